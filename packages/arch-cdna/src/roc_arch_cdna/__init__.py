@@ -1,0 +1,1 @@
+"""AMD CDNA 1 to 4 for roc."""

@@ -1,0 +1,1 @@
+"""Hook implementations. Each imports what it returns only when it is called."""

@@ -1,0 +1,1 @@
+"""AMD gfx1250 for roc."""

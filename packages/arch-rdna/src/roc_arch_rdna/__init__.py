@@ -1,0 +1,1 @@
+"""AMD RDNA 1 to 4 for roc."""

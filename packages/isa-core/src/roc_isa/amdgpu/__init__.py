@@ -1,0 +1,1 @@
+"""What all AMD GPUs share: encodings, syntax, semantics and code objects."""

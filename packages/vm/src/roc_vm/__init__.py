@@ -1,0 +1,1 @@
+"""Runs AMD GPU code objects on the CPU."""
