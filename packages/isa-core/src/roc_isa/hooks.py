@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
+    from roc_isa.amdgpu.abi import LaunchAbi
+    from roc_isa.amdgpu.matrix import MatrixShape
+    from roc_isa.analysis.rules import Rules
     from roc_isa.architecture import Architecture
+    from roc_isa.encodings import Encodings
+    from roc_isa.selection import Selection
+    from roc_isa.semantics import Definitions
 
 HOOK_VERSION = 1
 """The version of these hooks. A plugin states the one that it was written for as `ROC_HOOK_VERSION`."""
@@ -25,3 +31,33 @@ hookimpl = pluggy.HookimplMarker("roc")
 @hookspec
 def roc_architectures() -> Iterable[Architecture] | None:
     """Return the processors that the plugin adds. This runs at start-up, so it must load no tables."""
+
+
+@hookspec
+def roc_encodings(arch: Architecture) -> Encodings | None:
+    """Return the processor's instruction encodings, or more of them. They serve decoding and assembly alike."""
+
+
+@hookspec
+def roc_semantics(arch: Architecture) -> Iterable[Definitions] | None:
+    """Return what the processor's instructions do. For one opcode, a later definition replaces an earlier one."""
+
+
+@hookspec
+def roc_launch_abi(arch: Architecture) -> LaunchAbi | None:
+    """Return how a wave of the processor learns where it is in a launch, and the limits of a launch."""
+
+
+@hookspec
+def roc_matrix_shapes(arch: Architecture) -> Iterable[MatrixShape] | None:
+    """Return the processor's matrix instructions, with the register layout of each operand."""
+
+
+@hookspec
+def roc_hazards(arch: Architecture) -> Rules | None:
+    """Return the processor's wait counters and pipeline hazards."""
+
+
+@hookspec
+def roc_selection(arch: Architecture) -> Selection | None:
+    """Return the instructions that the compiler may choose for the processor, or more of them."""
