@@ -1,0 +1,90 @@
+"""The public way from bytes to instructions, and from one line of text to bytes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from roc_isa.architecture import Architecture
+from roc_isa.encodings import Bytes, Codec, Encodings
+from roc_isa.errors import InvalidInstruction, Unsupported
+from roc_isa.instruction import Instruction
+from roc_isa.listing import Listing
+from roc_isa.registry import get_architecture, registry
+
+if TYPE_CHECKING:
+    from roc_isa.assembly.expressions import Scope
+    from roc_isa.assembly.fixups import Fixup
+    from roc_isa.assembly.lexer import Tokens
+
+
+class Decoder:
+    """The instruction set of a processor, such as `gfx942` or `cdna3`. It is cheap to make one again."""
+
+    def __init__(self, arch: str | Architecture, wave_size: int | None = None) -> None:
+        self.arch = get_architecture(arch)
+        self.wave_size = self.arch.wave_sizes[0] if wave_size is None else wave_size
+        if self.wave_size not in self.arch.wave_sizes:
+            sizes = " or ".join(map(str, self.arch.wave_sizes))
+            raise Unsupported(f"{self.arch.name} has no wave size {wave_size}: use {sizes}")
+        parts = registry().collect("roc_encodings", self.arch)
+        if not parts:
+            raise Unsupported(f"no plugin provides the encodings of {self.arch.name}")
+        self._codec = _codec(_Parts(parts), self.wave_size)
+
+    def decode(self, data: Bytes, offset: int = 0) -> Instruction:
+        """Return the instruction that starts at an offset. Raise InvalidInstruction for bad or truncated words."""
+        if offset < 0:
+            raise InvalidInstruction(f"offset {offset} is negative")
+        return self._codec.decode(data, offset)
+
+    def listing(self, data: Bytes, starts: Iterable[int] = ()) -> Listing:
+        """List a whole section at once. Words that are no instruction become `.long`, and the listing goes on.
+
+        Decoding begins afresh at each offset in `starts`, such as those of the section's symbols.
+        """
+        return self._codec.listing(data, sorted({0, *(start for start in starts if 0 < start < len(data))}))
+
+    def encode(self, tokens: Tokens, scope: Scope) -> tuple[bytes, tuple[Fixup, ...]]:
+        """Encode one statement for the assembler. `roc_isa.assemble` is the way to assemble text."""
+        return self._codec.encode(tokens, scope)
+
+    @property
+    def opcodes(self) -> frozenset[str]:
+        """Every `Instruction.opcode` that the processor has."""
+        return self._codec.opcodes
+
+    @property
+    def mnemonics(self) -> frozenset[str]:
+        """Every instruction's name on this processor, without a suffix for its encoding."""
+        return self._codec.mnemonics
+
+    def examples(self, opcode: str) -> list[bytes]:
+        """Return one legal instance of each encoding and variant of an opcode; none if the processor lacks it."""
+        return self._codec.examples(opcode)
+
+    def __repr__(self) -> str:
+        return f"Decoder({self.arch.name!r}, wave_size={self.wave_size})"
+
+
+class _Parts:
+    """The plugins' answers for a processor, equal by identity: they need not be hashable."""
+
+    def __init__(self, answers: list[Encodings]) -> None:
+        self.answers = answers
+
+    def __hash__(self) -> int:
+        return id(self.answers)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Parts) and other.answers is self.answers
+
+
+@functools.cache
+def _codec(parts: _Parts, wave_size: int) -> Codec:
+    own, *others = parts.answers
+    codec = own.codec(wave_size, None)
+    for encodings in others:
+        codec = encodings.codec(wave_size, codec)
+    return codec
