@@ -1,0 +1,1 @@
+"""What the instructions that all AMD GPUs share do."""

@@ -1,0 +1,114 @@
+"""An AMD GPU's wave: its special registers, its mode, and the raw values of operands."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from roc_isa.amdgpu.registers import AGPR_BASE, APERTURES, EXEC, M0, NAMED_SCALARS, VCC
+from roc_isa.errors import Unsupported
+from roc_isa.operand import Operand, OperandKind
+from roc_isa.semantics import U32, U64, Bool, Int, Machine, Slot, ballot, lane_bit, split
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+_TRAP_TEMPORARIES = range(108, 124)
+
+
+class Wave(Machine):
+    """What the definitions of AMD instructions act on."""
+
+    @property
+    def mode(self) -> int:
+        """The MODE register."""
+        mode = self.scalar(Slot.MODE).known
+        assert mode is not None  # A trace ends where the mode stops being known.
+        return mode
+
+    def in_mode(self, inst: Instruction) -> Instruction:
+        high_bits = self.mode >> 12 & 0xFF if self.arch.has("1024-addressable-vgprs") else 0
+        # MODE has the destination's two bits first; s_set_vgpr_msb has them last.
+        return inst.in_mode(vgpr_msb=high_bits >> 2 | (high_bits & 3) << 6) if high_bits else inst
+
+    def mask(self, index: int) -> Int:
+        """Return the lane mask that starts at a scalar register: one register in wave32, and two in wave64."""
+        return self.pair(index) if self.lanes == 64 else self.scalar(index)
+
+    def set_mask(self, index: int, condition: Bool) -> None:
+        """Write a lane mask with the bits of the active lanes where a condition holds."""
+        for offset, dword in enumerate(split(ballot(condition & self.active), U32)):
+            self.set_scalar(index + offset, dword)
+
+    @property
+    def exec(self) -> Int:
+        return self.mask(EXEC)
+
+    @property
+    def active(self) -> Bool:
+        """Each lane's bit of EXEC."""
+        return lane_bit(self.exec)
+
+    @property
+    def vcc(self) -> Int:
+        return self.mask(VCC)
+
+    @property
+    def m0(self) -> U32:
+        return self.scalar(M0)
+
+    @property
+    def scc(self) -> Bool:
+        return self.scalar(Slot.SCC) != 0
+
+    def set_scc(self, condition: Bool) -> None:
+        self.set_scalar(Slot.SCC, condition.to(U32))
+
+    def read(self, operand: Operand, active: Bool | None = None) -> list[U32]:
+        """Return an operand's dwords, with no modifier applied. Pass `active` if only those lanes matter."""
+        dwords = range(operand.width)
+        if not operand.reads_value or operand.name == "null":
+            return [U32(0) for _ in dwords]
+        if operand.is_constant:
+            return [U32(operand.value >> 32 * (dword if operand.width == 2 else 0)) for dword in dwords]
+        if operand.is_vgpr:
+            return [self.vector(vector_index(operand) + dword, active) for dword in dwords]
+        first = scalar_index(operand)
+        if first is not None:
+            return [self.scalar(first + dword) for dword in dwords]
+        return [*split(self._computed(operand.name), U32), *[U32(0)] * operand.width][: operand.width]
+
+    def write(self, operand: Operand, dwords: Sequence[U32], active: Bool | None = None) -> None:
+        """Set an operand's first dwords. Vector registers change in the `active` lanes, by default EXEC's."""
+        if not operand.is_writable or operand.name == "null":
+            return
+        if operand.is_vgpr:
+            for offset, dword in enumerate(dwords):
+                self.set_vector(vector_index(operand) + offset, dword, self.active if active is None else active)
+            return
+        first = scalar_index(operand)
+        if first is None:
+            raise Unsupported(f"{operand.name} can't be written")
+        for offset, dword in enumerate(dwords):
+            self.set_scalar(first + offset, dword)
+
+    def _computed(self, name: str) -> U64:
+        if name in APERTURES:
+            return U64(APERTURES[name])
+        if name == "src_scc":
+            return self.scc.to(U64)
+        if name in ("src_vccz", "src_execz"):
+            return ((self.vcc if name == "src_vccz" else self.exec) == 0).to(U64)
+        raise Unsupported(f"roc has no value for {name}")
+
+
+def vector_index(operand: Operand) -> int:
+    """Return where a VGPR or AGPR operand starts in the one file that holds both."""
+    return operand.index + (AGPR_BASE if operand.kind is OperandKind.AGPR else 0)
+
+
+def scalar_index(operand: Operand) -> int | None:
+    """Return the scalar register where an operand starts, or None if its value is computed."""
+    if operand.kind is OperandKind.SGPR or operand.index in _TRAP_TEMPORARIES:
+        return operand.index
+    return NAMED_SCALARS.get(operand.name)

@@ -1,0 +1,217 @@
+"""Makes nodes: folds constants, applies identities, and shares equal nodes within a trace."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from typing import Any, Self
+
+import numpy as np
+
+from roc_isa.semantics.evaluate import evaluator, to_bits
+from roc_isa.semantics.ir import BITS, Node
+
+
+class Scope:
+    """The nodes made so far for one trace or subroutine. It is the current one inside its `with` block."""
+
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.nodes: dict[tuple[Any, ...], Node] = {}
+        self._tokens: list[Token[Scope | None]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(_current.set(self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._tokens.pop())
+
+
+_current: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+
+def current_scope() -> Scope:
+    """Return the scope of the trace that is being made."""
+    scope = _current.get()
+    if scope is None:
+        raise RuntimeError("lane values exist only while an instruction is traced")
+    return scope
+
+
+class _Constant(Node):
+    __slots__ = ("__weakref__",)
+
+
+_constants: weakref.WeakValueDictionary[tuple[str, int | tuple[int, ...]], Node] = weakref.WeakValueDictionary()
+_ONES = {type: (1 << bits) - 1 for type, bits in BITS.items()}
+
+
+def const(type: str, bits: int) -> Node:
+    """Return the node of a uniform bit pattern."""
+    key = type, bits & _ONES[type]
+    return _constants.get(key) or _constants.setdefault(key, _Constant("const", type, (), key[1], False))
+
+
+def lane_const(type: str, bits: tuple[int, ...]) -> Node:
+    """Return the node of one bit pattern for each lane."""
+    if bits.count(bits[0]) == len(bits):
+        return const(type, bits[0])
+    return _constants.setdefault((type, bits), _Constant("lanes", type, (), bits, True))
+
+
+TRUE, FALSE = const("i1", 1), const("i1", 0)
+_VARYING = {"ballot": False, "read_lane": False, "lane_bit": True, "push": True, "contract": True, "call": True}
+_COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
+
+
+def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
+    """Return a node for a pure operation on at least one argument: an old or a simpler one if that is equal."""
+    if type != "void" and all([arg.__class__ is _Constant for arg in args]):  # noqa: C419 (a list is quicker)
+        return _fold(Node(op, type, args, attr, False))
+    if op in _COMMUTATIVE and args[0].op == "const":
+        args = args[::-1]
+    nodes = current_scope().nodes
+    key = op, type, attr, args
+    node = nodes.get(key)
+    if node is None:
+        rule = _RULES.get(op)
+        node = rule(type, *args) if rule else None
+        if node is None:
+            node = Node(op, type, args, attr, _VARYING.get(op, True in [arg.varying for arg in args]))
+        nodes[key] = node
+    return node
+
+
+def _fold(node: Node) -> Node:
+    scope = _current.get()
+    lanes = scope.lanes if scope else 1
+    with np.errstate(all="ignore"):
+        result = evaluator(node, lanes)(*[evaluator(arg, lanes)() for arg in node.args])
+    return lane_const(node.type, tuple(to_bits(result).tolist()))
+
+
+def _is(node: Node, bits: int) -> bool:
+    return node.op == "const" and node.attr == bits & _ONES[node.type]
+
+
+def _add(type: str, a: Node, b: Node) -> Node | None:
+    if _is(b, 0):
+        return a
+    if b.op == "const" and a.op == "add" and a.args[1].op == "const":
+        return make("add", type, a.args[0], const(type, a.args[1].attr + b.attr))
+    return None
+
+
+def _mul(_: str, a: Node, b: Node) -> Node | None:
+    return a if _is(b, 1) else b if _is(b, 0) else None
+
+
+def _and(_: str, a: Node, b: Node) -> Node | None:
+    if a is b or _is(b, -1) or (a.op == "and" and b in a.args):
+        return a
+    return b if _is(b, 0) or (b.op == "and" and a in b.args) else None
+
+
+def _or(_: str, a: Node, b: Node) -> Node | None:
+    return a if a is b or _is(b, 0) else b if _is(b, -1) else None
+
+
+def _xor(_: str, a: Node, b: Node) -> Node | None:
+    return a if _is(b, 0) else a.args[0] if a.op == "xor" and a.args[1] is b else None
+
+
+def _unless_zero(_: str, a: Node, b: Node) -> Node | None:
+    return a if _is(b, 0) else None
+
+
+def _select(type: str, condition: Node, chosen: Node, other: Node) -> Node | None:
+    if condition is TRUE or chosen is other:
+        return chosen
+    if condition is FALSE:
+        return other
+    if other.op == "select" and other.args[0] is condition:
+        return make("select", type, condition, chosen, other.args[2])
+    return None
+
+
+def _bitcast(type: str, a: Node) -> Node | None:
+    return a if a.type == type else make("bitcast", type, a.args[0]) if a.op == "bitcast" else None
+
+
+def _upper_half_of(node: Node) -> Node | None:
+    return node.args[0] if node.op == "lshr" and _is(node.args[1], BITS[node.type] // 2) else None
+
+
+def _trunc(type: str, a: Node) -> Node | None:
+    if a.op in ("pack", "zext", "sext") and a.args[0].type == type:
+        return a.args[0]
+    whole = _upper_half_of(a)
+    if whole and whole.op in ("pack", "zext") and whole.args[0].type == type and BITS[type] * 2 == BITS[a.type]:
+        return whole.args[1] if whole.op == "pack" else const(type, 0)
+    return None
+
+
+def _pack(type: str, low: Node, high: Node) -> Node | None:
+    if _is(high, 0):
+        return make("zext", type, low)
+    if low.op == high.op == "trunc" and low.args[0].type == type and _upper_half_of(high.args[0]) is low.args[0]:
+        return low.args[0]
+    return None
+
+
+def _has_ballot(mask: Node, depth: int = 3) -> bool:
+    if mask.op in ("and", "or", "xor") and depth:
+        return any(_has_ballot(arg, depth - 1) for arg in mask.args)
+    return mask.op == "ballot"
+
+
+def _lane_bit(_: str, mask: Node) -> Node | None:
+    """Keep a condition in its lanes when it only passes through the scalar unit's bitwise operations."""
+    if mask.op == "ballot":
+        return mask.args[0]
+    if _has_ballot(mask):
+        return make(mask.op, "i1", *[make("lane_bit", "i1", arg) for arg in mask.args])
+    return None
+
+
+def _ballot(type: str, condition: Node) -> Node | None:
+    if condition.op == "lane_bit" and condition.args[0].type == type:
+        return condition.args[0]
+    if not condition.varying:
+        return make("select", type, condition, const(type, (1 << current_scope().lanes) - 1), const(type, 0))
+    if condition.op == "and" and any(arg.op in ("lane_bit", "lanes") or not arg.varying for arg in condition.args):
+        return make("and", type, *[make("ballot", type, arg) for arg in condition.args])
+    return None
+
+
+def _if_uniform(_: str, value: Node, *rest: Node) -> Node | None:
+    return None if value.varying else value
+
+
+def _permute(type: str, value: Node, source: Node) -> Node | None:
+    if not source.varying or not value.varying:
+        return make("read_lane", type, value, source)
+    if source.op == "lanes":
+        return make("shuffle", type, value, attr=tuple(lane % len(source.attr) for lane in source.attr))
+    return None
+
+
+_RULES: dict[str, Callable[..., Node | None]] = {
+    "add": _add,
+    "mul": _mul,
+    "and": _and,
+    "or": _or,
+    "xor": _xor,
+    **dict.fromkeys(("sub", "shl", "lshr", "ashr"), _unless_zero),
+    "select": _select,
+    "bitcast": _bitcast,
+    "trunc": _trunc,
+    "pack": _pack,
+    "lane_bit": _lane_bit,
+    "ballot": _ballot,
+    "read_lane": _if_uniform,
+    "shuffle": _if_uniform,
+    "permute": _permute,
+}
