@@ -1,1 +1,19 @@
 """What the instructions that all AMD GPUs share do."""
+
+import importlib
+
+from roc_isa.semantics import Definitions
+
+_MODULES: list[str] = [
+    # Each has a table called DEFINITIONS.
+]
+
+
+def tables_in(package: str, modules: list[str]) -> list[Definitions]:
+    """Import some modules of a package, and return their tables. A later table overrides an earlier one."""
+    return [importlib.import_module(f"{package}.{module}").DEFINITIONS for module in modules]
+
+
+def common_definitions() -> list[Definitions]:
+    """Return the tables that every AMD plugin starts from."""
+    return tables_in(__name__, _MODULES)
