@@ -1,0 +1,9 @@
+"""The launch ABI of gfx1250."""
+
+from roc_isa import Architecture
+from roc_isa.amdgpu.abi import LaunchAbi
+
+
+def launch_abi(arch: Architecture) -> LaunchAbi:
+    """Return the limits of a launch."""
+    return LaunchAbi(arch, lds_bytes=320 << 10, lds_granule=2048, scratch_bytes=256 << 10, max_cluster_size=16)

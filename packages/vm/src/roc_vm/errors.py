@@ -1,0 +1,59 @@
+"""What a launch raises."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+
+from roc_isa import RocError
+
+
+class LaunchError(RocError, ValueError, TypeError):
+    """A launch was refused before anything ran."""
+
+
+class UnknownName(RocError, KeyError):
+    """A module has no kernel or variable of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class KernelFault(RocError):
+    """A kernel was stopped: it did what it must not, or ran out of time. What doesn't apply to the fault is None."""
+
+    kernel: str | None = None
+    workgroup: tuple[int, int, int] | None = None
+    wave: int | None = None
+    lane: int | None = None
+    offset: int | None = None
+    """The instruction's address in the code object."""
+    instruction: str | None = None
+    address: int | None = None
+    """The address of a bad access."""
+
+
+class KernelTimeout(KernelFault, TimeoutError):
+    """A kernel ran for longer than its `timeout`."""
+
+
+class Cause(enum.IntEnum):
+    """Why an engine refused to go on."""
+
+    LOAD = 1
+    STORE = 2
+    MISALIGNED = 3
+    INSTRUCTION = 4
+    """The instruction's definition says why."""
+
+
+@dataclass
+class Trap(Exception):
+    """An engine's account of a fault, which `roc_vm.faults` turns into a `KernelFault`."""
+
+    cause: Cause
+    offset: int = 0
+    lane: int | None = None
+    address: int = 0
+    size: int = 0
+    reason: str = ""

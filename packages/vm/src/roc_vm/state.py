@@ -1,0 +1,135 @@
+"""The records that Python and native code share. Both engines run on them, so either can take over a wave."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+from ctypes import c_int32, c_int64, c_uint32, c_uint64, c_void_p
+
+from roc_isa.semantics.ir import FILE_SIZES, File, Stop
+
+QUANTUM = 20_000
+"""The fuel that a wave gets for one turn. An ordinary instruction burns one unit."""
+
+RANGE_HINTS = 32
+NEW = len(Stop)
+"""In place of a `Stop`: the wave has not begun."""
+
+Words3 = c_uint32 * 3
+
+
+class Status(enum.IntEnum):
+    """Why the native scheduler returns to Python."""
+
+    DONE = 0
+    OUT_OF_BUDGET = 1
+    NO_CODE = 2
+    """The current wave has reached code that isn't compiled."""
+    FAULT = 3
+    DEADLOCK = 4
+    SPINNING = 5
+
+
+class Range(ctypes.Structure):
+    """Host memory that a kernel may touch."""
+
+    _fields_ = [("start", c_uint64), ("size", c_uint64)]
+
+
+class Entry(ctypes.Structure):
+    """A row of the open hash table of compiled code."""
+
+    _fields_ = [("key", c_uint64), ("function", c_void_p), ("block", c_uint64)]
+
+
+class WaveState(ctypes.Structure):
+    """A wave. Its vector registers follow, at `VECTORS`, and before them its work-item ids."""
+
+    _fields_ = [
+        ("function", c_void_p),  # The compiled code to resume in, or null to look `pc` up.
+        ("block", c_uint32),
+        ("stop", c_uint32),
+        ("pc", c_uint64),
+        ("signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
+        ("scratch", Range),
+        ("scalars", c_uint32 * FILE_SIZES[File.SCALAR]),
+    ]
+
+
+VECTORS = 1280
+WAVE_STRIDE = VECTORS + FILE_SIZES[File.VECTOR] * 64 * 4 + 1024  # Not a multiple of a page, so waves spread in caches.
+
+
+class LaunchState(ctypes.Structure):
+    """What all workgroups of a launch share."""
+
+    _fields_ = [
+        ("next_id", c_uint64),
+        ("_own_cache_line", c_uint64 * 8),
+        ("total", c_uint64),
+        ("batch", c_uint64),  # How many workgroups to claim at once.
+        ("items", Words3),
+        ("block", Words3),
+        ("clusters", Words3),
+        ("cluster", Words3),
+        ("cluster_states", c_uint64),
+        ("mode", c_uint32),
+        ("start_block", c_uint32),
+        ("start_function", c_void_p),
+        ("origin", c_uint64),  # The address of the code object's image.
+        ("entries", c_void_p),  # An Entry whose key is the table's mask, and then the table.
+        ("ranges", c_void_p * 2),  # Sorted and disjoint: what may be read, and what may be written.
+        ("range_counts", c_uint64 * 2),
+    ]
+
+
+class FaultRecord(ctypes.Structure):
+    """The first fault of a workgroup; see `Trap`."""
+
+    _fields_ = [
+        ("cause", c_uint32),
+        ("offset", c_uint32),
+        ("lane", c_int32),
+        ("size", c_uint32),
+        ("address", c_uint64),
+        ("reason", ctypes.c_char_p),
+    ]
+
+
+class GroupState(ctypes.Structure):
+    """A place for one workgroup after another."""
+
+    _fields_ = [
+        ("launch", c_void_p),
+        ("waves", c_void_p),
+        ("wave", c_void_p),  # The one whose turn it is.
+        ("lds", c_void_p),
+        ("lds_bytes", c_uint32),
+        ("fuel", c_int32),
+        ("next_id", c_uint64),  # The ids that it has claimed and not begun.
+        ("end_id", c_uint64),
+        ("may_claim", c_uint32),
+        ("live", c_uint32),  # Waves that have not ended.
+        ("finished", c_uint64),  # Workgroups.
+        ("shape", c_uint32),  # The size of workgroup that the waves' ids and masks are set for.
+        ("cursor", c_uint32),  # From here: the round of turns that is under way.
+        ("level", c_int32),  # How often the barrier has completed.
+        ("next_level", c_int32),
+        ("moved", c_uint32),
+        ("repeats", c_uint32),  # Polls in a row that saw nothing new, and the fuel burnt since the first.
+        ("idle", c_int64),
+        ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.
+        ("fault", FaultRecord),
+        ("hints", Range * RANGE_HINTS * 2),  # The range that some instructions last read, and last wrote.
+        ("registers", c_uint32 * FILE_SIZES[File.GROUP]),
+        ("spare", c_uint64 * 8),  # Where a scalar load that isn't wholly in range is put together.
+    ]
+
+
+def entry_key(offset: int, mode: int) -> int:
+    """Return the key of the code at an offset of the image, compiled for a mode."""
+    return mode << 32 | offset
+
+
+ENTRY_HASH = 0x9E37_79B9_7F4A_7C15
+"""A key's first row is the top 32 bits of its product with this, under the mask."""
