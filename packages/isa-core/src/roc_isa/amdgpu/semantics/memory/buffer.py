@@ -1,0 +1,48 @@
+"""Buffer instructions that move data as it is."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from roc_isa.amdgpu.semantics.control import nothing
+from roc_isa.amdgpu.semantics.memory import access
+from roc_isa.amdgpu.semantics.memory.access import read
+from roc_isa.amdgpu.semantics.memory.descriptors import Descriptor, descriptor
+from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.instruction import Instruction
+from roc_isa.semantics import U32, Address
+
+DEFINITIONS = AmdDefinitions()
+define = DEFINITIONS.define
+
+
+def resource(m: Wave, inst: Instruction) -> Descriptor:
+    """Return the instruction's descriptor."""
+    return descriptor(m.arch, m.read(inst.operands["srsrc"]))
+
+
+def in_buffer(m: Wave, inst: Instruction, size: int, typed: bool = False) -> list[Address]:
+    registers = read(m, inst, "vaddr") if "vaddr" in inst.operands else []
+    index = registers[0] if inst.modifiers.get("idxen") else None
+    offset = registers[-1] if inst.modifiers.get("offen") else U32(0)
+    scalar = m.read(inst.operands["soffset"])[0] if "soffset" in inst.operands else U32(0)
+    return [resource(m, inst).locate(index, offset, inst.modifiers.get("offset", 0), scalar, m.active, typed)]
+
+
+DEFINITIONS.actions |= access.family("buffer", in_buffer)
+DEFINITIONS.actions |= {
+    f"buffer_load_lds_{name}": partial(access.load_to_lds, in_buffer, transfer)
+    for name, transfer in (access.DWORDS | access.NARROW).items()
+}
+define("buffer_gl0_inv")(nothing)
+
+
+@define("buffer_store_lds_dword")
+def store_from_lds(m: Wave, inst: Instruction) -> None:
+    m.store(in_buffer(m, inst, 4)[0], 4, m.load(access.lds_row(m, inst, 4), 4))
+
+
+@define("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_invl2", "buffer_wbl2", "buffer_inv", "buffer_gl1_inv")
+def fence(m: Wave, inst: Instruction) -> None:
+    m.fence()
