@@ -6,6 +6,10 @@ from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
     # Each has a table called DEFINITIONS.
+    "control",
+    "hardware",
+    "barriers",
+    "memory",
 ]
 
 
