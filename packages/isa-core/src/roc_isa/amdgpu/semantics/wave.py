@@ -11,13 +11,20 @@ from roc_isa.operand import Operand, OperandKind
 from roc_isa.semantics import U32, U64, Bool, Int, Machine, Slot, ballot, lane_bit, split
 
 if TYPE_CHECKING:
+    from roc_isa.architecture import Architecture
     from roc_isa.instruction import Instruction
+    from roc_isa.semantics.ir import Node
 
 _TRAP_TEMPORARIES = range(108, 124)
 
 
 class Wave(Machine):
     """What the definitions of AMD instructions act on."""
+
+    def __init__(self, arch: Architecture, lanes: int, mode: int = 0) -> None:
+        super().__init__(arch, lanes, mode)
+        self.flushed: set[Node] = set()
+        """The bit patterns in this trace that are known not to be subnormal floats."""
 
     @property
     def mode(self) -> int:

@@ -1,0 +1,80 @@
+"""What the MODE register says about floating-point arithmetic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.semantics import BF16, F32, Bool, Float, Rounding, select
+from roc_isa.semantics.values import F
+
+GPR_INDEXING = 1 << 27
+_DX10_CLAMP, _IEEE, _FP16_OVERFLOW = 1 << 8, 1 << 9, 1 << 23
+
+
+class FloatMode:
+    """A wave's float mode. f32 has its own settings, f16 shares f64's, and bf16 has none."""
+
+    __slots__ = ("_bits", "_has_legacy_bits", "_wave")
+
+    def __init__(self, wave: Wave) -> None:
+        self._wave = wave
+        self._bits = wave.mode
+        self._has_legacy_bits = not wave.arch.has("gfx12-insts")
+
+    @property
+    def ieee(self) -> bool:
+        """Whether a signalling NaN wins in min and max, as in IEEE 754-2008. From gfx12 on it never does."""
+        return self._has_legacy_bits and bool(self._bits & _IEEE)
+
+    @property
+    def dx10_clamp(self) -> bool:
+        """Whether `clamp` turns a NaN into zero."""
+        return not self._has_legacy_bits or bool(self._bits & _DX10_CLAMP)
+
+    @property
+    def saturates_halves(self) -> bool:
+        """Whether a narrow float that overflows becomes the largest finite one (FP16_OVFL)."""
+        return bool(self._bits & _FP16_OVERFLOW)
+
+    def rounding(self, kind: type[Float]) -> Rounding:
+        """Return the direction in which results of a type are rounded."""
+        return Rounding(0 if kind is BF16 else self._bits >> (0 if kind is F32 else 2) & 3)
+
+    def flushes_inputs(self, kind: type[Float]) -> bool:
+        """Tell whether subnormal sources of a type count as zero."""
+        return kind is not BF16 and not self._bits & (0x10 if kind is F32 else 0x40)
+
+    def flushes_results(self, kind: type[Float]) -> bool:
+        """Tell whether subnormal results of a type become zero."""
+        return kind is not BF16 and not self._bits & (0x20 if kind is F32 else 0x80)
+
+    def flush(self, value: F) -> F:
+        """Return `value.flushed()`, at no cost if an earlier instruction of the trace has seen to that."""
+        if value.bits.node in self._wave.flushed:
+            return value
+        result = value.flushed()
+        self._wave.flushed.add(result.bits.node)
+        return result
+
+    def saturate(self, result: F, excuses: Iterable[Bool]) -> F:
+        """Apply FP16_OVFL. An infinity stays where one of the conditions says that it is no overflow."""
+        if result.width != 16 or not self.saturates_halves:
+            return result
+        overflowed = result.is_inf
+        for excuse in excuses:
+            overflowed &= ~excuse
+        return select(overflowed, result.bits - 1, result.bits).view(type(result))
+
+    def scale(self, result: F, omod: int) -> F:
+        """Apply the output modifier, which before gfx12 works only where subnormals and IEEE mode are off."""
+        kind = type(result)
+        if self._has_legacy_bits and (self.ieee or not self.flushes_results(kind)):
+            return result
+        scaled = (result * (1.0, 2.0, 4.0, 0.5)[omod]).flushed()
+        return select(scaled == 0.0, 0.0, scaled)
+
+    def clamp(self, result: F) -> F:
+        """Hold a result to the range from +0 to 1."""
+        clamped = select(result > 0.0, select(result < 1.0, result, 1.0), 0.0)
+        return clamped if self.dx10_clamp else select(result.is_nan, result, clamped)

@@ -1,0 +1,133 @@
+"""What the scalar and the vector ALU both do around an instruction's function, and the scalar one itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.signature import Pair, Rule, Signature
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.operand import Operand, OperandKind
+from roc_isa.semantics import I64, U16, U32, UNSIGNED, Bool, Float, Int, Value, join, rounding, split
+from roc_isa.semantics.values import F, V
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+_SHORT_LITERAL = 255
+
+
+class Alu:
+    """One instruction's view of a wave. Besides its operands' own roles, `dst` names its destination."""
+
+    def __init__(self, wave: Wave, inst: Instruction, rules: frozenset[Rule] = frozenset()) -> None:
+        self.wave = wave
+        self.inst = inst
+        self.rules = rules
+        self.operands = inst.operands
+        self.modifiers = inst.modifiers
+        self.mode = FloatMode(wave)
+
+    def operand(self, role: str) -> Operand:
+        """Return the operand that has a role."""
+        if role == "dst":
+            return self.operands.get("vdst") or self.operands.get("sdst") or self.operands["src0"]
+        return self.operands[role]
+
+    def source(self, role: str, kind: type[V], *, flush: bool = True) -> V:
+        """Return a source as the instruction's function is to see it."""
+        raise NotImplementedError
+
+    def deliver(self, result: Any) -> None:
+        """Write whatever an instruction's function has returned."""
+        raise NotImplementedError
+
+    def run(self, signature: Signature) -> None:
+        """Fetch a function's arguments, call it, and write its results."""
+        self.deliver(self.call(signature, [self.source(role, kind) for role, kind, _ in signature.sources]))
+
+    def call(self, signature: Signature, arguments: Sequence[Any]) -> Any:
+        """Call a function in the rounding mode that applies, and modify its result as the instruction asks."""
+        direction = signature.rounded and self.mode.rounding(signature.rounded)
+        if not direction:
+            return self._call(signature, arguments)
+        with rounding(direction):
+            return self._call(signature, arguments)
+
+    def _call(self, signature: Signature, arguments: Sequence[Any]) -> Any:
+        given = {"alu": self, "mode": self.mode, "result": signature.result}
+        keywords = {name: given[name] if name in given else self.modifiers.get(name, 0) for name in signature.keywords}
+        result = signature.function(*arguments, **keywords)
+        if isinstance(result, Float):
+            return self.mode.saturate(result, self._exact_infinities(arguments))
+        return result
+
+    def _exact_infinities(self, arguments: Sequence[Any]) -> Iterator[Bool]:
+        for argument in arguments:
+            if isinstance(argument, Float):
+                yield argument.is_inf | (argument == 0.0) if Rule.HAS_POLE in self.rules else argument.is_inf
+
+    def _flush_source(self, value: F) -> F:
+        if Rule.FLUSHES in self.rules or (
+            self.mode.flushes_inputs(type(value)) and Rule.KEEPS_SUBNORMAL_SOURCES not in self.rules
+        ):
+            return self.mode.flush(value)
+        return value
+
+    def _flush_result(self, value: F) -> F:
+        if Rule.FLUSHES in self.rules or (
+            self.mode.flushes_results(type(value)) and Rule.KEEPS_SUBNORMAL_RESULT not in self.rules
+        ):
+            return self.mode.flush(value)
+        return value
+
+
+class ScalarAlu(Alu):
+    """The scalar ALU. A condition is SCC, and a 16-bit result clears the rest of its register."""
+
+    def source(self, role: str, kind: type[V], *, flush: bool = True) -> V:
+        if kind is Bool:
+            return kind(self.wave.scc.node)
+        operand = self.operand(role)
+        if role == "simm16":
+            extends = issubclass(kind, Int) and kind.signed and operand.value & 0x8000
+            return kind.from_bits(operand.value | -0x8000 if extends else operand.value & 0xFFFF)
+        value = constant(operand, kind) if operand.is_constant else from_dwords(self.wave.read(operand), kind)
+        return self._flush_source(value) if flush and isinstance(value, Float) else value
+
+    def deliver(self, result: Any) -> None:
+        if isinstance(result, Pair):
+            result = join(self._flush_result(result.low), self._flush_result(result.high), U32)
+        for value in result if isinstance(result, tuple) else (result,):
+            if isinstance(value, Bool):
+                self.wave.set_scc(value)
+                continue
+            dwords = to_dwords(self._flush_result(value) if isinstance(value, Float) else value)
+            self.wave.write(self.operand("dst"), dwords)
+            if Rule.TESTS_RESULT in self.rules:
+                self.wave.set_scc(value != 0)
+
+
+def constant(operand: Operand, kind: type[V]) -> V:
+    """Return a constant operand's value. Only signed operations extend the sign of a 32-bit literal."""
+    bits = operand.value
+    if kind is I64 and operand.kind is OperandKind.LITERAL and operand.index == _SHORT_LITERAL and bits >> 31 == 1:
+        bits -= 1 << 32
+    return kind.from_bits(bits >> 16 if operand.high and kind.width <= 16 else bits)
+
+
+def from_dwords(dwords: Sequence[U32], kind: type[V]) -> V:
+    """Return the value of a type that the lowest bits of some dwords hold."""
+    if kind.width == 32:
+        return dwords[0].view(kind)
+    if kind.width == 64:
+        return join(dwords[0], dwords[1], kind)
+    return dwords[0].to(UNSIGNED[kind.width]).view(kind)
+
+
+def to_dwords(value: Value) -> list[U32]:
+    """Return the dwords that hold a value, padded with zeros."""
+    if value.width == 32:
+        return [value.view(U32)]
+    return split(value, U32) if value.width == 64 else [value.view(U16).to(U32)]
