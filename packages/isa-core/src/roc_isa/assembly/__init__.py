@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from roc_isa.architecture import Architecture
+from roc_isa.architecture import Architecture
+from roc_isa.registry import get_architecture, registry
 
 
 def assemble(text: str, arch: str | Architecture, wave_size: int | None = None) -> bytes:
-    """Assemble text, which may have labels, macros and directives, and return its machine code."""
-    # Instruction parsers import the lexer from this package, and need nothing of whole files.
-    from roc_isa.assembly.flat import assemble_flat
+    """Assemble text, which may have labels, macros and directives, and return machine code that starts at address 0.
 
-    return assemble_flat(text, arch, wave_size)
+    Data sections follow the code. Of a file that declares kernels, the result is its code object's `.text`.
+    """
+    # Instruction parsers import the lexer from this package, and need nothing of whole files.
+    from roc_isa.assembly.assembler import Assembler
+
+    dialect: type[Assembler]
+    processor = get_architecture(arch)
+    if processor.isa == "amdgpu":
+        from roc_isa.amdgpu.assembler.dialect import AmdgpuAssembler as dialect
+    else:
+        dialect = next(iter(registry().collect("roc_assembly_dialect", processor)), Assembler)
+    return dialect.assemble(dialect.job_type(text, arch, wave_size)).flat_image()

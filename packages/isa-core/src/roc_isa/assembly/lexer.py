@@ -10,14 +10,15 @@ from collections.abc import Iterable
 
 from roc_isa.errors import AssemblyError
 
-STRING = r'"(?:[^"\\\n]|\\.)*"'
+STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+"""It matches a string that is never closed too, so that no line is scanned twice."""
 CHARACTER = r"'(?:[^\\\n]|\\.)'"
 NAME = r"(?:[A-Za-z_$]|\.(?!\d))[\w.$]*"
 
 _TOKEN = re.compile(
     rf"""[A-Za-z_$][\w.$]*
     | [,\[\]()]
-    | 0[xX][\da-fA-F]*\.?[\da-fA-F]*[pP][-+]?\d+
+    | 0[xX][\da-fA-F]*+\.?[\da-fA-F]*+[pP][-+]?\d+
     | (?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?(?![\w.$]) | \d+[eE][-+]?\d+(?![\w.$])
     | \d\w* | \.[\w.$]* | @[\w@]+
     | :: | << | >> | <= | >= | <> | == | != | && | \|\|
@@ -25,8 +26,9 @@ _TOKEN = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _NAME = re.compile(NAME, re.ASCII)
+_CLOSED_STRING = re.compile(STRING.removesuffix("?"))
 _FLOAT = re.compile(r"(?:\d+\.\d*|\.\d+)(?:[eE][-+]?\d+)?|\d+[eE][-+]?\d+", re.ASCII)
-_HEX_FLOAT = re.compile(r"0[xX][\da-fA-F]*\.?[\da-fA-F]*[pP][-+]?\d+", re.ASCII)
+_HEX_FLOAT = re.compile(r"0[xX][\da-fA-F]*+\.?[\da-fA-F]*+[pP][-+]?\d+", re.ASCII)
 _INTEGER = re.compile(r"(?:0x([\da-f]+)|0b([01]+)|(0[0-7]*)|([1-9]\d{0,30})|(\d[\da-f]*)h)u?l{0,2}", re.ASCII | re.I)
 _INTEGER_BASES = (16, 2, 8, 10, 16)
 _ESCAPE = re.compile(rb"\\([0-7]{1,3}|[xX][\da-fA-F]+|.)", re.DOTALL)
@@ -39,10 +41,10 @@ END = ""
 class StatementError(AssemblyError):
     """A statement is wrong. Whoever knows its file and line adds them."""
 
-    def __init__(self, message: str, column: int = 0) -> None:
+    def __init__(self, message: str, column: int | None = None) -> None:
         super().__init__(message)
         self.column = column
-        """Where in the statement's text, from 0."""
+        """Where in the statement's text, from 0; None for the statement as a whole."""
 
 
 class Tokens:
@@ -100,7 +102,7 @@ class Tokens:
     def string(self) -> bytes:
         """Take a string in double quotes."""
         token = self.peek()
-        if len(token) < 2 or token[0] != '"':
+        if not _CLOSED_STRING.fullmatch(token):
             raise self.unexpected("a string in double quotes")
         try:
             value = unescape(token[1:-1])
@@ -114,6 +116,12 @@ class Tokens:
         wanted = self.position if position is None else position
         starts = (match.start() for index, match in enumerate(_TOKEN.finditer(self.text)) if index == wanted)
         return next(starts, len(self.text.rstrip()))
+
+    def rest(self) -> str:
+        """Take all that is left, as text."""
+        text = self.text[self.column() :].rstrip()
+        self.position = len(self.items) - 2
+        return text
 
     def error(self, message: str, position: int | None = None) -> StatementError:
         """Return an error that points at a token; by default the next one."""

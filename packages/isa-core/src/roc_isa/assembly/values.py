@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
-from roc_isa.assembly.lexer import StatementError
+from roc_isa.assembly.lexer import StatementError, quote
 
 
 class Placed(Protocol):
@@ -21,12 +21,16 @@ class Address(NamedTuple):
     section: Placed
     offset: int
     specifier: str = ""
+    addend: int = 0
+    """What is added after the specifier."""
 
 
 class Expression:
     """A value that is not known yet, or that depends on where the code is loaded."""
 
-    __slots__ = ("value",)
+    __slots__ = ("missing", "value")
+    missing: Symbol | None
+    """The undefined symbol that stopped its last evaluation."""
     value: int | Address | None
     """Its value, once it has been evaluated."""
 
@@ -39,6 +43,7 @@ class Symbol(Expression):
     def __init__(self, name: str, value: int | Address | None = None) -> None:
         self.name = name
         self.value = value
+        self.missing = None
         self.definition: Expression | None = None
 
     @property
@@ -56,7 +61,7 @@ class Operation(Expression):
         self.name = name
         self.function = function
         self.operands = operands
-        self.value = None
+        self.value = self.missing = None
 
 
 class Unresolved(StatementError):
@@ -76,9 +81,15 @@ def evaluate(root: int | Expression) -> int | Address:
     """Return an expression's value. Each node is computed once, and without recursion, however long the chain."""
     if isinstance(root, int):
         return root
-    stack, entered = [root], set()
+    stack = [root]
+    entered: set[Expression] = set()
     while root.value is None:
         node = stack[-1]
+        missing = node.missing or node
+        if isinstance(missing, Symbol) and not missing.defined:
+            for each in stack:
+                each.missing = missing if each in entered else each.missing
+            raise Unresolved(f"undefined symbol {quote(missing.name)}", missing.name)
         operands = _operands(node)
         waiting = [each for each in operands if not isinstance(each, int) and each.value is None]
         if not waiting:
@@ -87,7 +98,7 @@ def evaluate(root: int | Expression) -> int | Address:
             stack.pop()
         elif node in entered:
             name = next(each.name for each in reversed(stack) if isinstance(each, Symbol) and each in entered)
-            raise StatementError(f"symbol {name!r} is defined in terms of itself")
+            raise StatementError(f"symbol {quote(name)} is defined in terms of itself")
         else:
             entered.add(node)
             stack += waiting
@@ -98,9 +109,7 @@ def _operands(node: Expression) -> tuple[int | Expression, ...]:
     if isinstance(node, Operation):
         return node.operands
     assert isinstance(node, Symbol)
-    if node.definition is None:
-        raise Unresolved(f"undefined symbol {node.name!r}", node.name)
-    return (node.definition,)
+    return () if node.definition is None else (node.definition,)
 
 
 def _apply(node: Expression, values: list[int | Address]) -> int | Address:
@@ -113,6 +122,8 @@ def _apply(node: Expression, values: list[int | Address]) -> int | Address:
     if len(values) == 2:
         left, right = values[::-1] if node.name == "+" and isinstance(values[0], int) else values
         if isinstance(left, Address) and isinstance(right, int) and node.name in ("+", "-"):
+            if left.specifier:
+                return left._replace(addend=wrap(node.function(left.addend, right)))
             return left._replace(offset=wrap(node.function(left.offset, right)))
         if isinstance(left, Address) and isinstance(right, Address) and node.name in _ON_DISTANCES:
             return node.function(_distance(left, right), 0)

@@ -57,10 +57,8 @@ def _compressed(data: memoryview, label: str) -> tuple[list[Entry], int]:
         raise InvalidCodeObject(f"{label}: compressed bundle version {version} with method {method} isn't supported")
     *whole, expanded = _SIZES[version].unpack_from(data, _COMPRESSION.size)
     start = _COMPRESSION.size + _SIZES[version].size
-    if whole:
-        end = whole[0]
-    else:
-        end = following.start() if (following := _NEXT_BUNDLE.search(data, start)) else len(data)
+    following = None if whole else _NEXT_BUNDLE.search(data, start)
+    end = whole[0] if whole else following.start() if following else len(data)
     if not start < end <= len(data):
         raise InvalidCodeObject(f"{label}: a compressed bundle runs past the end of the file, which is truncated")
     if expanded > MAX_BUNDLE_SIZE:

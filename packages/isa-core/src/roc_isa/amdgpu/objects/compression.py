@@ -22,6 +22,7 @@ def decompress(method: str, data: memoryview, offset: int, size: int, label: str
 
     if size > MAX_EXPANDED_SIZE:
         raise InvalidCodeObject(f"{label}: a compressed part expands past the limit of {MAX_EXPANDED_SIZE >> 30} GiB")
+    chunks: Iterator[bytes]
     if method == "zstd":
         chunks = zstandard.ZstdDecompressor(max_window_size=1 << 31).read_to_iter(data, write_size=_CHUNK)
     else:

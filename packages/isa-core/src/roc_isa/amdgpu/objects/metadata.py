@@ -43,12 +43,17 @@ def read_metadata(file: elf.ElfFile) -> dict[str, Any]:
             raise file.error("the metadata note isn't valid MessagePack") from None
         if problem := document_problem(note):
             raise file.error(f"the metadata is damaged: {problem}")
-        for key, value in note.items():
-            if key in (KERNELS, "amdhsa.printf") and key in merged:
-                merged[key] += value
-            else:
-                merged.setdefault(key, value)
+        join_metadata(merged, note)
     return merged
+
+
+def join_metadata(document: dict[str, Any], more: dict[str, Any]) -> None:
+    """Add another document's kernels and printf formats, and any keys that are new."""
+    for key, value in more.items():
+        if key in (KERNELS, "amdhsa.printf") and key in document:
+            document[key] += value
+        else:
+            document.setdefault(key, value)
 
 
 def document_problem(document: object) -> str | None:
