@@ -17,17 +17,17 @@ DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define
 
 
-def resource(m: Wave, inst: Instruction) -> Descriptor:
+def resource(m: Wave, inst: Instruction, formatted: bool) -> Descriptor:
     """Return the instruction's descriptor."""
-    return descriptor(m.arch, m.read(inst.operands["srsrc"]))
+    return descriptor(m.arch, m.read(inst.operands["srsrc"]), formatted)
 
 
-def in_buffer(m: Wave, inst: Instruction, size: int, typed: bool = False) -> list[Address]:
+def in_buffer(m: Wave, inst: Instruction, size: int, formatted: bool = False) -> list[Address]:
     registers = read(m, inst, "vaddr") if "vaddr" in inst.operands else []
     index = registers[0] if inst.modifiers.get("idxen") else None
     offset = registers[-1] if inst.modifiers.get("offen") else U32(0)
     scalar = m.read(inst.operands["soffset"])[0] if "soffset" in inst.operands else U32(0)
-    return [resource(m, inst).locate(index, offset, inst.modifiers.get("offset", 0), scalar, m.active, typed)]
+    return [resource(m, inst, formatted).locate(index, offset, inst.modifiers.get("offset", 0), scalar, m.active)]
 
 
 DEFINITIONS.actions |= access.family("buffer", in_buffer)

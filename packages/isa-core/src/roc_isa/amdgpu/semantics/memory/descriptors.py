@@ -24,8 +24,10 @@ def excess(a: N, b: N) -> N:
 class Descriptor:
     """CDNA's descriptor, from which the later ones differ."""
 
-    def __init__(self, words: Sequence[U32]) -> None:
+    def __init__(self, words: Sequence[U32], formatted: bool) -> None:
         self.words = words
+        self.formatted = formatted
+        """Whether the instruction converts its data."""
 
     @property
     def base(self) -> U64:
@@ -41,7 +43,7 @@ class Descriptor:
 
     @property
     def stride(self) -> U32:
-        return self.plain_stride | select(self.adds_lane, self.words[3].field(15, 4) << 14, 0)
+        return self.plain_stride | select(self.adds_lane & (not self.formatted), self.words[3].field(15, 4) << 14, 0)
 
     @property
     def scalar_size(self) -> U64:
@@ -74,14 +76,12 @@ class Descriptor:
         """Return what a formatted access has in a channel: 0 or 1 for that constant, or 4 + a component's number."""
         return self.words[3].field(3 * channel, 3)
 
-    def locate(
-        self, index: U32 | None, offset: U32, immediate: int, scalar: U32, active: Bool, typed: bool = False
-    ) -> Address:
+    def locate(self, index: U32 | None, offset: U32, immediate: int, scalar: U32, active: Bool) -> Address:
         """Return the address of each lane's record `index`, at `offset + immediate + scalar`."""
         offset += immediate
         record = select(self.adds_lane, lane_id(), 0) + (0 if index is None else index)
         limit = self._limit(record, index is not None, scalar)
-        if not typed:  # A descriptor with no format is unbound.
+        if not self.formatted:  # A descriptor with no format is unbound.
             limit = select(self.has_format | self.adds_lane, limit, 0)
         room = excess(limit, offset)
         scalar, offset = self._divide(scalar, offset)
@@ -187,9 +187,7 @@ class WideDescriptor(Descriptor):
     def swizzled(self) -> Bool:
         return self.words[3].bit(28)
 
-    def locate(
-        self, index: U32 | None, offset: U32, immediate: int, scalar: U32, active: Bool, typed: bool = False
-    ) -> Address:
+    def locate(self, index: U32 | None, offset: U32, immediate: int, scalar: U32, active: Bool) -> Address:
         common, stride = scalar.to(U64) + immediate, self.stride.to(U64)
         record = U64(0) if index is None else index.to(U64)
         limit = excess(self.size, record * stride)
@@ -216,9 +214,9 @@ _BY_FEATURE = {
 }
 
 
-def descriptor(arch: Architecture, words: Sequence[U32]) -> Descriptor:
+def descriptor(arch: Architecture, words: Sequence[U32], formatted: bool = False) -> Descriptor:
     """Interpret four dwords as a processor's buffer descriptor."""
-    return next((kind for feature, kind in _BY_FEATURE.items() if arch.has(feature)), Descriptor)(words)
+    return next((kind for feature, kind in _BY_FEATURE.items() if arch.has(feature)), Descriptor)(words, formatted)
 
 
 def scratch_descriptor(arch: Architecture, lanes: int) -> tuple[int, int, int]:
