@@ -7,6 +7,9 @@ from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
     # Each has a table called DEFINITIONS.
+    "clusters",
+    "movers",
+    "tensor",
 ]
 
 
