@@ -1,0 +1,58 @@
+"""The memory behind `malloc` and `new` in kernels. As on a GPU, there is one heap, and it outlives launches."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import threading
+
+import numpy as np
+
+HEAP_BYTES = 256 << 20
+_TABLE_BYTES = 128 << 10
+_PAGE, _SLAB = 4 << 10, 2 << 20
+
+
+class Heap:
+    """Hands out blocks. The device library cuts small objects from slabs by itself, and keeps its books in `table`."""
+
+    def __init__(self, size: int = HEAP_BYTES) -> None:
+        self.table = np.zeros(_TABLE_BYTES, np.uint8)
+        self.memory = np.zeros(size, np.uint8)
+        start = self.memory.ctypes.data
+        self._gaps = [(start, start + size)]
+        self._ends: dict[int, int] = {}
+        self._lock = threading.Lock()
+
+    def allocate(self, size: int) -> int:
+        """Return the address of a new block, or 0 if there is no room."""
+        alignment = _SLAB if size == _SLAB else _PAGE  # The library tells what a pointer is from its low bits.
+        with self._lock:
+            for index, (low, high) in enumerate(self._gaps):
+                start = low + -low % alignment
+                end = start + max(size + -size % _PAGE, _PAGE)
+                if end <= high:
+                    self._gaps[index : index + 1] = [gap for gap in ((low, start), (end, high)) if gap[0] < gap[1]]
+                    self._ends[start] = end
+                    return start
+        return 0
+
+    def free(self, start: int) -> bool:
+        """Take a block back. Return whether there was one."""
+        with self._lock:
+            end = self._ends.pop(start, None)
+            if end is None:
+                return False
+            first = last = bisect.bisect(self._gaps, (start,))
+            if last < len(self._gaps) and self._gaps[last][0] == end:
+                end, last = self._gaps[last][1], last + 1
+            if first and self._gaps[first - 1][1] == start:
+                start, first = self._gaps[first - 1][0], first - 1
+            self._gaps[first:last] = [(start, end)]
+        return True
+
+
+@functools.cache
+def device_heap() -> Heap:
+    """Return the process's heap."""
+    return Heap()
