@@ -1,8 +1,10 @@
 """What the instructions that gfx1250 adds to RDNA's do."""
 
 import roc_arch_rdna.semantics
+from roc_arch_gfx1250.semantics.wmma import scaled_wmma
 from roc_isa import Architecture
 from roc_isa.amdgpu.semantics import tables_in
+from roc_isa.amdgpu.semantics.matrix import matrix_definitions
 from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
@@ -15,4 +17,8 @@ _MODULES: list[str] = [
 
 def definitions(arch: Architecture) -> list[Definitions]:
     """Return a processor's tables. They may define opcodes that it doesn't decode."""
-    return [*roc_arch_rdna.semantics.definitions(arch), *tables_in(__name__, _MODULES)]
+    return [
+        *roc_arch_rdna.semantics.definitions(arch),
+        *tables_in(__name__, _MODULES),
+        matrix_definitions(arch, scaled_wmma),
+    ]

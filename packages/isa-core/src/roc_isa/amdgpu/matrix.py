@@ -12,9 +12,18 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 TYPE_BITS = {
-    "f64": 64, "f32": 32, "xf32": 32, "i32": 32, "f16": 16, "bf16": 16,
+    "f64": 64,
+    "f32": 32,
+    "xf32": 32,
+    "i32": 32,
+    "f16": 16,
+    "bf16": 16,
     **dict.fromkeys(("i8", "iu8", "fp8", "bf8", "fp8fnuz", "bf8fnuz", "e8m0"), 8),
-    "fp6": 6, "bf6": 6, "fp4": 4, "iu4": 4, "index": 2,
+    "fp6": 6,
+    "bf6": 6,
+    "fp4": 4,
+    "iu4": 4,
+    "index": 2,
 }
 """The width of each element type. An `iu` type is signed if the operand's bit of `neg_lo` is set."""
 

@@ -10,6 +10,8 @@ _MODULES: list[str] = [
     "hardware",
     "barriers",
     "memory",
+    "dot",
+    "small_conversions",
 ]
 
 

@@ -1,0 +1,53 @@
+"""What the modifiers of WMMA and SWMMAC instructions mean."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from roc_isa.amdgpu.matrix import SPARE, Layout, MatrixShape
+from roc_isa.amdgpu.semantics.matrix import read_operands
+from roc_isa.amdgpu.semantics.matrix_product import FLOAT_TYPES, Factor, Product, multiply
+from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.errors import Unsupported
+from roc_isa.semantics import U32
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+
+def execute_wmma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
+    """Return the registers of an instruction's result."""
+    product, a, b, c = prepare(m, inst, shape)
+    if shape.indices:
+        if product.index_set >> shape.indices.elements.count(SPARE):
+            raise Unsupported(f"{inst.mnemonic} has no set of indices numbered {product.index_set}")
+        return multiply(product, a, b, c, m.read(inst.operands["src2"]))
+    if SPARE not in shape.d.elements:
+        return multiply(product, a, b, c)
+    shift = 16 * (inst.modifiers.get("op_sel", 0) >> 2 & 1)
+    halves = multiply(product, a, b, [register >> shift for register in c])
+    kept = (register & 0xFFFF_0000 >> shift for register in m.read(inst.operands["vdst"]))
+    return [half << shift | other for half, other in zip(halves, kept, strict=True)]
+
+
+def prepare(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[Product, list[U32], list[U32], list[U32]]:
+    """Return an instruction's settings, and A, B and C with their signs as its modifiers make them."""
+    a, b, c = read_operands(m, inst, shape)
+    low, high, clamp, index_set = (inst.modifiers.get(name, 0) for name in ("neg_lo", "neg_hi", "clamp", "index_key"))
+    saturate = shape.saturable and FloatMode(m).saturates_halves
+    if shape.d.type == "i32":
+        signs = Factor(signed=bool(low & 1)), Factor(signed=bool(low & 2))
+        return Product(shape, *signs, index_set, saturate or bool(clamp)), a, b, c
+    a, b = _negated(a, shape.a, low & 1, high & 1), _negated(b, shape.b, low >> 1 & 1, high >> 1 & 1)
+    signs_of_c = 0x8000_8000 if shape.c.bits == 16 else 0x8000_0000
+    if not shape.sparse:
+        c = [register & ~(signs_of_c * (high >> 2 & 1)) ^ signs_of_c * (low >> 2 & 1) for register in c]
+    return Product(shape, index_set=index_set, saturate=saturate), a, b, c
+
+
+def _negated(registers: list[U32], layout: Layout, low: int, high: int) -> list[U32]:
+    if (low or high) and layout.type not in FLOAT_TYPES:
+        raise Unsupported(f"a matrix of {layout.type} can't be negated")
+    signs = low << 15 | high << 31 if layout.bits == 16 else low << 31
+    return [register ^ signs for register in registers]

@@ -1,0 +1,60 @@
+"""What MFMA and WMMA instructions share: finding the shape, reading operands and writing the result."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from roc_isa.amdgpu.matrix import Layout, MatrixShape
+from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.architecture import Architecture
+from roc_isa.errors import Unsupported
+from roc_isa.operand import Operand
+from roc_isa.registry import registry
+from roc_isa.semantics import U32, Bool
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+Multiplier = Callable[[Wave, "Instruction", MatrixShape], list[U32]]
+
+
+def matrix_definitions(arch: Architecture, multiplier: Multiplier) -> AmdDefinitions:
+    """Return the table of a processor's matrix instructions. `multiplier` gives D, which all lanes write."""
+    variants: dict[str, list[MatrixShape]] = {}
+    for shape in itertools.chain(*registry().collect("roc_matrix_shapes", arch)):
+        variants.setdefault(shape.opcode, []).append(shape)
+
+    def execute(m: Wave, inst: Instruction) -> None:
+        for shape in variants[inst.opcode]:
+            if shape.wave_size == m.lanes and all(
+                inst.modifiers.get(name, 0) == code for name, code in shape.modifiers
+            ):
+                m.write(inst.operands["vdst"], multiplier(m, inst, shape), Bool(True))
+                return
+        raise Unsupported(f"{inst.mnemonic} names a matrix format that doesn't exist")
+
+    table = AmdDefinitions()
+    table.define(*variants)(execute)
+    return table
+
+
+def read_matrix(m: Wave, operand: Operand, layout: Layout) -> list[U32]:
+    """Return a matrix's registers, in all lanes. A constant is the value of every element."""
+    if operand.is_vgpr:
+        if operand.width < layout.registers:
+            raise Unsupported(f"{operand} is too few registers for a matrix of {layout.type}")
+        return m.read(operand)[: layout.registers]
+    if not operand.is_constant:
+        raise Unsupported(f"{operand} can't hold a matrix")
+    pattern = sum(operand.value % (1 << layout.bits) << start for start in range(0, 64, layout.bits))
+    return [U32(pattern >> 32 * (index % 2)) for index in range(layout.registers)]
+
+
+def read_operands(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[list[U32], list[U32], list[U32]]:
+    """Return the registers of A, B and C."""
+    operands = inst.operands
+    c = read_matrix(m, operands["vdst" if shape.sparse else "src2"], shape.c)
+    return read_matrix(m, operands["src0"], shape.a), read_matrix(m, operands["src1"], shape.b), c

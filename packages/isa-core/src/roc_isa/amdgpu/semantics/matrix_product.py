@@ -1,0 +1,221 @@
+"""A matrix instruction's arithmetic, from raw registers to raw registers, derived from its layouts."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from roc_isa.amdgpu.matrix import COPY, SPARE, Bit, Layout, MatrixShape, Subnormals
+from roc_isa.amdgpu.semantics.small_floats import FORMATS, decode, from_code, narrow, pack, power_of_two, unpack
+from roc_isa.semantics import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    I32,
+    U32,
+    Bool,
+    Contraction,
+    Float,
+    contract,
+    join,
+    per_lane,
+    permute,
+    select,
+    shared,
+    split,
+)
+
+FLOAT_TYPES: dict[str, type[Float]] = {"f16": F16, "bf16": BF16, "f32": F32, "xf32": F32, "f64": F64}
+
+# Sums of integer products stay within 2**22 of zero. Added to this, they are exact, and are the low bits of the float.
+_INTEGER_ANCHOR = 1.5 * 2**23
+_SIGN_WEIGHT, _NAN_WEIGHT = 2.0**7, 2.0**22
+
+
+@dataclass(frozen=True)
+class Factor:
+    """What an instruction's modifiers say about A or B."""
+
+    signed: bool = True
+    scale_type: str = "e8m0"
+    scale_part: int = 0
+    """The value of the spare bits of the scale's layout."""
+
+
+@dataclass(frozen=True)
+class Product:
+    """Everything about a matrix instruction but the contents of its registers."""
+
+    shape: MatrixShape
+    a: Factor = Factor()
+    b: Factor = Factor()
+    index_set: int = 0
+    saturate: bool = False
+    flush_factors: bool = False
+
+
+@shared
+def multiply(product: Product, a: list[U32], b: list[U32], c: list[U32], *extra: list[U32]) -> list[U32]:
+    """Return D's registers. `extra` has those of the sparse indices, or those of A's scales and of B's."""
+    shape, wide = product.shape, _accumulator_type(product)
+    a_values = [value.to(wide) for value in _values(a, shape.a, product.a.signed, product.flush_factors)]
+    b_values = [value.to(wide) for value in _values(b, shape.b, product.b.signed, product.flush_factors)]
+    if shape.a_scale and shape.b_scale:
+        a_values = _scaled(a_values, shape.a, extra[0], shape.a_scale, product.a)
+        b_values = _scaled(b_values, shape.b, extra[1], shape.b_scale, product.b)
+    integers, flush = shape.d.type == "i32", shape.subnormals is Subnormals.FLUSH
+    start = [F32(_INTEGER_ANCHOR)] * len(c) if integers else _values(c, shape.c, flush=flush)
+    start = [value.to(wide) for value in start]
+    if shape.indices:
+        indices = _matching(extra[0], shape.indices, shape.a, product.index_set)
+        sums = _sparse_sums(shape, a_values, [index & 3 for index in indices], b_values, start)
+    else:
+        sums = contract(_contraction(shape.a, shape.b, shape.d), a_values, b_values, start)
+    if integers:
+        return [_accumulate(total, old, product.saturate) for total, old in zip(sums, c, strict=True)]
+    result_type = FLOAT_TYPES[shape.d.type]
+    saturate = Bool(product.saturate and result_type is not wide)
+    results = [narrow(total, result_type, saturate & ~total.is_inf) for total in sums]
+    return _registers([result.flushed() for result in results] if flush else results, shape.d)
+
+
+def _accumulator_type(product: Product) -> type[Float]:
+    """Sum in f64 where a scaled element may not fit f32, or where overflow must be told from infinite operands."""
+    shape = product.shape
+    may_overflow = shape.a.type in ("f32", "xf32", "bf16")
+    return F64 if shape.d.type == "f64" or shape.a_scale or (product.saturate and may_overflow) else F32
+
+
+def _values(registers: list[U32], layout: Layout, signed: bool = True, flush: bool = False) -> Sequence[Float]:
+    if layout.type == "f64":
+        return [join(low, high, F64) for low, high in zip(registers[::2], registers[1::2], strict=True)]
+    codes = registers if SPARE in layout.elements else unpack(registers, layout.bits)
+    if layout.type in FORMATS:
+        return [decode(code, FORMATS[layout.type]) for code in codes]
+    if layout.type not in FLOAT_TYPES:
+        fields = (code.to(I32 if signed else U32).field(0, layout.bits) for code in codes)
+        return [field.to(I32).to(F32) for field in fields]
+    if layout.type == "xf32":
+        return [select(code.view(F32).is_nan, code, code & ~0x1FFF).view(F32) for code in codes]
+    if layout.type == "bf16":  # Kept in whole dwords, it needs no conversion.
+        values: list[Float] = [(code << 16).view(F32) for code in codes]
+    else:
+        values = [from_code(code, FLOAT_TYPES[layout.type]) for code in codes]
+    return [value.flushed() for value in values] if flush else values
+
+
+def _registers(values: Sequence[Float], layout: Layout) -> list[U32]:
+    if layout.bits == 16:
+        return pack([value.bits.to(U32) for value in values], 32 if SPARE in layout.elements else 16)
+    return [dword for value in values for dword in split(value, U32)]
+
+
+def _accumulate(anchored: Float, old: U32, saturate: bool) -> U32:
+    increase = anchored.view(U32) - F32(_INTEGER_ANCHOR).view(U32)
+    total = old + increase
+    if not saturate:
+        return total
+    return select(((old ^ total) & (increase ^ total)).to(I32) < 0, (old >> 31) + I32.max, total)
+
+
+def _scaled(
+    values: Sequence[Float], layout: Layout, registers: list[U32], scales: Layout, factor: Factor
+) -> list[Float]:
+    codes = _matching(registers, scales, layout, factor.scale_part)
+    if factor.scale_type == "e8m0":
+        numbers = [power_of_two(code) for code in codes]
+    else:
+        numbers = [abs(decode(code, FORMATS[factor.scale_type])) for code in codes]
+    return [value * number.to(type(value)) for value, number in zip(values, numbers, strict=True)]
+
+
+def _sparse_sums(
+    shape: MatrixShape, a: Sequence[Float], indices: list[U32], b: Sequence[Float], start: Sequence[Float]
+) -> list[Float]:
+    """Multiply by A with its zeros put back. They must not make NaNs of the rows of B that they stand against."""
+    layout = _contraction(_expanded(shape.a), shape.b, shape.d)
+    if shape.d.type == "i32":
+        return contract(layout, _expand(a, indices), b, start)
+    finite = [abs(value) < math.inf for value in b]
+    tame = [select(ok, value, select(value < 0.0, type(value)(-1.0), 1.0)) for ok, value in zip(finite, b, strict=True)]
+    sums = contract(layout, _expand(a, indices), tame, start)
+    # A second product counts the terms that B makes infinite, in a digit for each number of negative factors.
+    a_weights = _expand([_weight(value) for value in a], indices)
+    b_weights = [select(ok, 0.0, _weight(value)) for ok, value in zip(finite, b, strict=True)]
+    counts = contract(layout, a_weights, b_weights, [F32(0.0)] * len(sums))
+    return [_with_infinities(total, count) for total, count in zip(sums, counts, strict=True)]
+
+
+def _weight(value: Float) -> F32:
+    return select(value > 0.0, 1.0, select(value < 0.0, F32(_SIGN_WEIGHT), _NAN_WEIGHT))
+
+
+def _with_infinities(total: Float, count: Float) -> Float:
+    digits = select(count < _NAN_WEIGHT, count + 2.0**23, math.nan).view(U32)
+    negative_digit = (int(_SIGN_WEIGHT) - 1) * int(_SIGN_WEIGHT)
+    positive, negative = digits & (0x7F_FFFF ^ negative_digit) != 0, digits & negative_digit != 0
+    infinity = type(total)(math.inf)
+    extreme = select((count >= _NAN_WEIGHT) | (positive & negative), math.nan, select(negative, -infinity, infinity))
+    return select(count > 0.0, total + extreme, total)
+
+
+def _expand(values: Sequence[Float], indices: list[U32]) -> list[Float]:
+    return [
+        select(indices[first] == place, values[first], 0.0)
+        + select(indices[first + 1] == place, values[first + 1], 0.0)
+        for first in range(0, len(values), 2)
+        for place in range(4)
+    ]
+
+
+def _expanded(layout: Layout) -> Layout:
+    def doubled(meanings: Iterable[Bit]) -> tuple[Bit, ...]:
+        return tuple(Bit("k", bit.position + 1) if bit.axis == "k" else bit for bit in meanings)
+
+    return Layout(layout.type, doubled(layout.lanes), (Bit("k", 0), *doubled(layout.elements)))
+
+
+def _offsets(layout: Layout, meanings: Sequence[Bit], are_lanes: bool = False) -> list[int]:
+    """For each number whose bits have these meanings, return how far into an operand they lead: element, then lane."""
+    weights = {bit: 1 << index for index, bit in enumerate(layout.lanes + layout.elements) if bit is not SPARE}
+    offsets = [0]
+    for index, bit in enumerate(meanings):
+        weight = weights.get(bit, 0) + (1 << index if are_lanes and layout.lanes[index] is COPY else 0)
+        offsets += [offset + weight for offset in offsets]
+    return offsets
+
+
+@functools.cache
+def _contraction(a: Layout, b: Layout, d: Layout) -> Contraction:
+    results = [bit for bit in d.elements if bit is not SPARE]
+    k = sorted(bit for bit in b.lanes + b.elements if bit.axis == "k")
+
+    def index(layout: Layout) -> tuple[tuple[int, ...], ...]:
+        by_lane = _offsets(layout, d.lanes, are_lanes=True)
+        return tuple(tuple(first + offset for offset in by_lane) for first in _offsets(layout, results))
+
+    return Contraction(a.count, b.count, index(a), index(b), tuple(_offsets(a, k)), tuple(_offsets(b, k)))
+
+
+def _matching(registers: list[U32], source: Layout, target: Layout, spare: int) -> list[U32]:
+    """For each element of one operand, fetch the code of another that has the same coordinates."""
+    first_lane, first_element = source.place({}, spare=spare)
+    lanes = 1 << len(source.lanes)
+    by_lane = [first_element * lanes + first_lane + offset for offset in _offsets(source, target.lanes)]
+
+    @functools.cache
+    def fetch(start: int) -> U32:
+        elements, holders = zip(*(divmod(start + offset, lanes) for offset in by_lane), strict=True)
+        numbers, shifts = zip(*(divmod(element * source.bits, 32) for element in elements), strict=True)
+        moved = registers
+        if holders != tuple(range(lanes)):
+            moved = [permute(register, per_lane(U32, holders.__getitem__)) for register in registers]
+        dword: U32 = moved[numbers[0]]
+        for number in sorted(set(numbers) - {numbers[0]}):
+            dword = select(per_lane(U32, numbers.__getitem__) == number, moved[number], dword)
+        return dword >> per_lane(U32, shifts.__getitem__)
+
+    return [fetch(start) for start in _offsets(source, target.elements)]

@@ -1,0 +1,251 @@
+"""Conversions to and from 4-, 6- and 8-bit floats, with their scales, and all that round stochastically."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+from roc_isa.amdgpu.semantics.signature import Pair
+from roc_isa.amdgpu.semantics.small_floats import (
+    FORMATS,
+    decode,
+    encode,
+    from_code,
+    narrow,
+    pack,
+    power_of_two,
+    round_at_random,
+    unpack,
+)
+from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.valu import VectorAlu
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.errors import Unsupported
+from roc_isa.semantics import BF16, F16, F32, I32, U32, U64, Bool, Float, join, per_lane, permute, select, shared
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+DEFINITIONS = AmdDefinitions()
+valu = DEFINITIONS.valu
+
+_WIDE_TYPES: dict[str, type[Float]] = {"f32": F32, "f16": F16, "bf16": BF16}
+_SDWA_SHIFTS = (0, 8, 16, 24, 0, 16, 0, 0)
+
+
+class Scale(enum.Enum):
+    """Where a conversion's power of two comes from."""
+
+    NONE = enum.auto()
+    EXPONENT = enum.auto()
+    """The exponent of its last source."""
+
+    SELECTED = enum.auto()
+    """A byte of its last source, in a lane that `scale_sel` picks."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """An instruction that converts `count` elements between a small format and a wide type."""
+
+    small: str
+    wide: type[Float]
+    count: int
+    scale: Scale = Scale.NONE
+    sources: int = 1
+    """How many sources hold the elements, which they give in turn."""
+
+    stochastic: bool = False
+    saturate: bool = False
+
+    def in_context(self, alu: VectorAlu) -> Conversion:
+        """Return the conversion with the format and the overflow rule that the processor and the wave give it."""
+        arch, small = alu.wave.arch, self.small
+        if arch.has("gfx940-insts") and not arch.has("gfx950-insts"):
+            small += "fnuz"
+        if arch.has("fp8e5m3-insts") and alu.modifiers.get("clamp") and (small, self.wide) == ("fp8", F32):
+            small = "e5m3" if self.scale is Scale.NONE else small
+        return replace(self, small=small, saturate=alu.mode.saturates_halves)
+
+    @property
+    def small_bits(self) -> int:
+        """How many bits the small elements fill."""
+        return self.count * FORMATS[self.small].width
+
+    def widen(self, m: Wave, inst: Instruction) -> None:
+        """Execute it from the small format."""
+        alu = VectorAlu(m, inst)
+        source = alu.dwords("src0")
+        source[0] >>= _source_shift(alu, self.small_bits)
+        scale = [] if self.scale is Scale.NONE else [self._scale(alu, "src1")]
+        dwords = (_widen_many if self.count > 2 else _widen)(self.in_context(alu), source, *scale)
+        _write_part(alu, dwords, self.count * self.wide.width)
+
+    def narrow(self, m: Wave, inst: Instruction) -> None:
+        """Execute it to the small format."""
+        alu = VectorAlu(m, inst)
+        roles = (f"src{index}" for index in itertools.count())
+        columns = [_elements(alu, next(roles), self.wide, self.count // self.sources) for _ in range(self.sources)]
+        values = [value for row in zip(*columns, strict=True) for value in row]
+        seed = alu.dwords(next(roles))[0] if self.stochastic else None
+        scale = None if self.scale is Scale.NONE else self._scale(alu, next(roles))
+        _write_part(alu, _narrow(self.in_context(alu), values, seed, scale), self.small_bits)
+
+    def _scale(self, alu: VectorAlu, role: str) -> U32:
+        if self.scale is Scale.EXPONENT:
+            return alu.dwords(role)[0] >> 23
+        choice = alu.modifiers.get("scale_sel", 0)
+        first_byte, second_byte = _scale_bytes(choice, FORMATS[self.small].width)
+        scales = permute(alu.dwords(role, all_lanes=True)[0], per_lane(U32, lambda lane: lane % 16 + choice % 2 * 16))
+        return scales >> per_lane(U32, lambda lane: 8 * (first_byte if lane < 16 else second_byte))
+
+
+def _scale_bytes(choice: int, width: int) -> tuple[int, int]:
+    """Return which byte scales the first 16 lanes, and which the others."""
+    if width < 8:
+        return ((0, 1), (2, 3), (0, 2), (1, 3))[choice >> 1 & 3]
+    if choice > 8:
+        raise Unsupported(f"roc doesn't know which scales scale_sel:{choice} gives to 8-bit floats")
+    return ((0, 0), (2, 2), (1, 1), (3, 3), (0, 1))[choice >> 1]
+
+
+def _source_shift(alu: VectorAlu, bits: int) -> int:
+    """Return where in its register a source of so many bits starts. Each generation says so in its own way."""
+    if "src0_sel" in alu.modifiers:
+        return _SDWA_SHIFTS[alu.modifiers["src0_sel"]]
+    if bits >= 32:
+        return 0
+    part = alu.modifiers.get("byte_sel", alu.modifiers.get("op_sel", 0) | alu.operand("src0").high)
+    return part * bits % 32
+
+
+def _write_part(alu: VectorAlu, dwords: list[U32], bits: int) -> None:
+    """Write a result of so many bits. If it is less than a register, the rest is kept."""
+    if bits >= 32:
+        alu.write_dwords(dwords)
+        return
+    selection = alu.modifiers.get("op_sel", 0) >> 2 & 3
+    if bits == 16:
+        shift = 16 if selection & 2 or alu.operand("dst").high else 0
+    else:
+        shift = 8 * alu.modifiers.get("byte_sel", selection)
+    alu.write_dwords([alu.old()[0] & ~((1 << bits) - 1 << shift) | dwords[0] << shift])
+
+
+def _elements(alu: VectorAlu, role: str, type: type[Float], count: int) -> list[Float]:
+    flush = type is F32
+    if count == 1:
+        return [alu.source(role, type, flush=flush)]
+    operand = alu.operand(role)
+    elements = (from_code(code, type) for code in unpack(alu.dwords(role), type.width))
+    return [alu.modified(element, absolute=operand.abs, negate=operand.neg, flush=flush) for element in elements]
+
+
+def _widen(conversion: Conversion, source: list[U32], scale: U32 | None = None) -> list[U32]:
+    format, codes = FORMATS[conversion.small], []
+    for code in unpack(source, format.width)[: conversion.count]:
+        value = decode(code, format)
+        scaled = value if scale is None else value * power_of_two(scale)
+        saturate = Bool(conversion.saturate and conversion.wide.width == 16) & ~value.is_inf
+        codes.append(narrow(scaled, conversion.wide, saturate).bits.to(U32))
+    return pack(codes, conversion.wide.width)
+
+
+_widen_many = shared(_widen)
+
+
+@shared
+def _narrow(conversion: Conversion, elements: list[Float], seed: U32 | None, scale: U32 | None) -> list[U32]:
+    format = FORMATS[conversion.small]
+    values = [element.to(F32) for element in elements]
+    if conversion.count == 8 and conversion.saturate and format.nan:  # Only these never saturate an infinity.
+        values = [select(value.is_inf, math.nan, value) for value in values]
+    if scale is not None:
+        values = [value * power_of_two(254 - scale) for value in values]
+    randoms = itertools.repeat(None) if seed is None else _randoms(seed, by_halves=conversion.count in (8, 16))
+    saturate = Bool(conversion.saturate)
+    return pack([encode(value, format, saturate, next(randoms)) for value in values], format.width)
+
+
+def _randoms(seed: U32, by_halves: bool) -> Iterator[U32]:
+    """Yield the random fraction for each element in turn."""
+    while True:
+        yield from (seed << 16, seed & 0xFFFF_0000) if by_halves else (seed,)
+        seed = next_random(seed)
+
+
+@valu("v_prng_b32")
+def next_random(state: U32) -> U32:
+    return state << 1 ^ (state.to(I32) >> 31).to(U32) & 197
+
+
+def _define_conversions() -> None:
+    def define(prefix: str, small: str, wide: str, widens: bool, count: int, scale: Scale, sources: int = 1) -> None:
+        stochastic = "sr" in prefix.split("_")
+        conversion = Conversion(small, _WIDE_TYPES[wide], count, scale, sources, stochastic)
+        opcode = f"v_cvt{prefix}_{wide}_{small}" if widens else f"v_cvt{prefix}_{small}_{wide}"
+        DEFINITIONS.define(opcode)(conversion.widen if widens else conversion.narrow)
+
+    for wide in _WIDE_TYPES:
+        pair_sources = 2 if wide == "f32" else 1
+        for small in "fp8", "bf8":
+            for prefix, scale in ("", Scale.NONE), ("_scalef32", Scale.EXPONENT):
+                define(prefix, small, wide, True, 1, scale)
+                define(f"{prefix}_pk", small, wide, True, 2, scale)
+                define(f"{prefix}_pk", small, wide, False, 2, scale, pair_sources)
+                define(f"{prefix}_sr", small, wide, False, 1, scale)
+        define("_scalef32_pk", "fp4", wide, True, 2, Scale.EXPONENT)
+        define("_scalef32_pk", "fp4", wide, False, 2, Scale.EXPONENT, pair_sources)
+        define("_scalef32_sr_pk", "fp4", wide, False, 2, Scale.EXPONENT)
+        for small, count in ("fp8", 8), ("bf8", 8), ("fp4", 8), ("fp6", 16), ("bf6", 16), ("fp6", 32), ("bf6", 32):
+            scale = Scale.EXPONENT if count == 32 else Scale.SELECTED
+            define(f"_scalef32_pk{count}" if count == 32 else f"_scale_pk{count}", small, wide, True, count, scale)
+            define(f"_scalef32_pk{count}", small, wide, False, count, Scale.EXPONENT)
+            define(f"_scalef32_sr_pk{count}", small, wide, False, count, Scale.EXPONENT)
+    for small in "fp6", "bf6":
+        define("_scalef32_2xpk16", small, "f32", False, 32, Scale.EXPONENT, sources=2)
+
+
+_define_conversions()
+
+
+def _half_at_random(alu: VectorAlu, role: str, type: type[Float], random: U32) -> U32:
+    return round_at_random(alu.source(role, F32), type, random, alu.mode.saturates_halves)
+
+
+def _define_stochastic_halves(name: str, type: type[Float]) -> None:
+    @DEFINITIONS.define(f"v_cvt_sr_{name}_f32")
+    def one(m: Wave, inst: Instruction) -> None:
+        alu = VectorAlu(m, inst)
+        _write_part(alu, [_half_at_random(alu, "src0", type, alu.dwords("src1")[0])], 16)
+
+    @DEFINITIONS.define(f"v_cvt_sr_pk_{name}_f32")
+    def two(m: Wave, inst: Instruction) -> None:
+        alu = VectorAlu(m, inst)
+        randoms = _randoms(alu.dwords("src2")[0], by_halves=True)
+        alu.write(
+            Pair(*[from_code(_half_at_random(alu, role, type, next(randoms)), type) for role in ("src0", "src1")])
+        )
+
+
+_define_stochastic_halves("f16", F16)
+_define_stochastic_halves("bf16", BF16)
+
+
+@valu("v_perm_pk16_b4_u4", "v_perm_pk16_b6_u4", "v_perm_pk16_b8_u4")
+def look_up_nibbles(high: list[U32], low: list[U32], indices: list[U32]) -> list[U32]:
+    return _look_up(low + high, indices)
+
+
+@shared
+def _look_up(table: list[U32], indices: list[U32]) -> list[U32]:
+    """Replace each of 16 nibbles by that entry of a table of 16."""
+    width = 2 * len(table)
+    first = join(table[0], table[1], U64)
+    second = join(table[-2], table[-1], U64) >> 64 - 8 * width
+    entries = (select(index.bit(3), second, first) >> (index & 7) * width for index in unpack(indices, 4))
+    return pack([entry.to(U32).field(0, width) for entry in entries], width)
