@@ -34,6 +34,10 @@ class Scope:
         """Return the value of a symbol, of `.` or of a numbered label such as `1f`."""
         return Symbol(name)
 
+    def is_defined(self, name: str) -> bool:
+        """Tell whether a symbol has a meaning by now."""
+        return False
+
 
 def _divide(left: int, right: int) -> int:
     if right == 0:

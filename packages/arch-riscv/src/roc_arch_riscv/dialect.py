@@ -1,0 +1,40 @@
+"""How RISC-V assembly files differ from the common syntax."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+from roc_arch_riscv.encoder import PCREL_LO
+from roc_isa.assembly import directives
+from roc_isa.assembly.assembler import Assembler, Pending
+from roc_isa.assembly.lexer import StatementError, Tokens
+from roc_isa.assembly.sections import absolute
+from roc_isa.assembly.values import Address, evaluate
+
+
+class RiscvAssembler(Assembler):
+    nop = (0x13).to_bytes(4, "little")
+    directives: ClassVar[Mapping[str, Callable[[Any, Tokens], None]]] = {
+        **directives.DIRECTIVES,
+        ".half": partial(directives.integers, size=2),
+        ".word": partial(directives.integers, size=4),
+        ".dword": partial(directives.integers, size=8),
+        ".align": partial(directives.align, power=True),
+        **dict.fromkeys((".option", ".attribute"), directives.ignore),
+    }
+
+    def store_address(self, pending: Pending, value: Address) -> None:
+        if value.specifier != PCREL_LO:
+            super().store_address(pending, value)
+            return
+        upper = self._relative.get(absolute(value))
+        target = evaluate(upper.fixup.expression) if upper else None
+        if upper is None or not isinstance(target, Address):
+            raise StatementError("%pcrel_lo takes the label of an auipc with %pcrel_hi")
+        self.store_number(pending, absolute(target) - upper.address)
+
+    @cached_property
+    def _relative(self) -> dict[int, Pending]:
+        return {pending.address: pending for pending in self.pending if pending.fixup.branch}
