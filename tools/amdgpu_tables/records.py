@@ -19,7 +19,7 @@ _WANTED = (
     "SubtargetFeature",
     "VOPProfile",
 )
-_DROPPED = {"!fields", "!locs", "!anonymous", "Pattern", "TSFlags"}
+_DROPPED = {"!fields", "!locs", "!anonymous", "Pattern"}
 
 
 def simplify(dump: dict[str, Any]) -> dict[str, Record]:
@@ -56,6 +56,7 @@ class Records:
     def __getitem__(self, name: str) -> Record:
         return self.records[name]
 
+    @functools.cache  # noqa: B019 (there is one instance, and it lives as long as the program)
     def of_class(self, name: str) -> list[Record]:
         """Return the records that derive from a class."""
         return [record for record in self.records.values() if name in record.get("!superclasses", ())]
@@ -70,7 +71,7 @@ class Records:
             pending += feature.get("Implies", ())
         return frozenset(found)
 
-    @functools.cache  # noqa: B019 (there is one instance, and it lives as long as the program)
+    @functools.cache  # noqa: B019
     def holds(self, predicate: str, features: frozenset[str]) -> bool:
         """Tell whether the assembler takes a predicate to be true of a processor."""
         record = self[predicate]

@@ -60,6 +60,12 @@ class Decoder:
         """Every instruction's name on this processor, without a suffix for its encoding."""
         return self._codec.mnemonics
 
+    def mnemonic(self, opcode: str) -> str:
+        """Return this processor's name for an opcode, without a suffix for its encoding."""
+        if opcode not in self._codec.opcodes:
+            raise Unsupported(f"{self.arch.name} has no opcode {opcode}")
+        return self._codec.mnemonic(opcode)
+
     def examples(self, opcode: str) -> list[bytes]:
         """Return one legal instance of each encoding and variant of an opcode; none if the processor lacks it."""
         return self._codec.examples(opcode)

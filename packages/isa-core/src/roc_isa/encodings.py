@@ -53,6 +53,10 @@ class Codec(ABC):
         """Every instruction's name on this processor, without a suffix for its encoding."""
         return self.opcodes
 
+    def mnemonic(self, opcode: str) -> str:
+        """Return this processor's name for one of its opcodes."""
+        return opcode
+
     @abstractmethod
     def examples(self, opcode: str) -> list[bytes]:
         """Return one legal instance of each encoding and variant of an opcode."""

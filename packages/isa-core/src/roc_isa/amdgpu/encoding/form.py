@@ -1,0 +1,93 @@
+"""One encoding of one opcode."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from roc_isa.amdgpu.encoding.immediates import Branch, OptionalNumber
+from roc_isa.amdgpu.encoding.machine import Machine
+from roc_isa.amdgpu.encoding.registers import Literal, Register
+from roc_isa.amdgpu.encoding.slot import Memo, Slot
+
+Piece = tuple[int, Memo[int, str]]
+"""A mask, and the text for each value of the bits under it."""
+
+
+@dataclass(eq=False)
+class Form:
+    """The words for which `word & mask == value & mask`. Other fixed bits are in `value` for the assembler's sake."""
+
+    machine: Machine
+    mnemonic: str
+    suffix: str
+    opcode: str
+    format: str
+    size: int
+    """In bytes, without a literal."""
+    mask: int
+    value: int
+    flags: frozenset[str]
+    notes: frozenset[str]
+    """The table's flags that have a colon: `reads:exec`, `writes:scc`, `indexed:src0`."""
+    slots: Sequence[Slot]
+    halves: tuple[Form, ...] = field(default=())
+    """The two instructions of a dual-issue pair."""
+
+    def __post_init__(self) -> None:
+        self.encoding = self.format.partition(".")[0]
+        self.match = self.value & self.mask
+        self.operands = [slot for slot in self.slots if not slot.is_modifier and not slot.hidden]
+        self.modifiers = tuple(slot for slot in self.slots if slot.is_modifier)
+        self.branch = next((slot for slot in self.slots if isinstance(slot, Branch)), None)
+        self.least_size = self.size + max((s.literal_size for s in self.slots if isinstance(s, Literal)), default=0)
+        marks = [mark for slot in self.slots if isinstance(slot, Register) for mark in slot.literals]
+        self.literals = [(mask, value, self.size + size) for mask, value, size in marks if self.least_size == self.size]
+        """The mask and value of each source that announces a literal, and the size that the instruction then has."""
+        self.template, self.pieces = self._layout()
+        self.text = _formatter(self.template, self.pieces)
+        """Return a word's text. Raise InvalidInstruction if an operand or a modifier has a reserved value."""
+
+    def _layout(self) -> tuple[str, list[Piece]]:
+        if self.halves:
+            return " :: ".join(half.template for half in self.halves), [p for half in self.halves for p in half.pieces]
+        template, separator = self.mnemonic + self.suffix, " "
+        for slot in self.operands:
+            template += "%s" if isinstance(slot, OptionalNumber) else f"{separator}%s"
+            separator = slot.separator
+        pieces = [(slot.mask, slot.texts) for slot in self.operands]
+        return (template + "%s", [*pieces, _joined(self.modifiers)]) if self.modifiers else (template, pieces)
+
+
+def pair(x: Form, y: Form) -> Form:
+    """Return the form that issues two others together."""
+    name, opcode = f"{x.mnemonic} :: {y.mnemonic}", f"{x.opcode} :: {y.opcode}"
+    flags, notes, slots = x.flags | y.flags, x.notes | y.notes, [*x.slots, *y.slots]
+    return Form(
+        x.machine, name, "", opcode, "VOPD", x.size, x.mask | y.mask, x.value | y.value, flags, notes, slots, (x, y)
+    )
+
+
+def _join(modifiers: tuple[Slot, ...]) -> Piece:
+    """All the modifiers are one piece of text, since few of their combinations occur."""
+    mask = 0
+    for slot in modifiers:
+        mask |= slot.mask
+    return mask, Memo(lambda word: "".join([slot.texts[word & slot.mask] for slot in modifiers]))
+
+
+_joined = Memo(_join).__getitem__
+
+
+def _formatter(template: str, pieces: list[Piece]) -> Callable[[int], str]:
+    """Nearly all instructions have two to four pieces, and a loop would double the time that their text takes."""
+    if len(pieces) == 2:
+        (m0, t0), (m1, t1) = pieces
+        return lambda word: template % (t0[word & m0], t1[word & m1])
+    if len(pieces) == 3:
+        (m0, t0), (m1, t1), (m2, t2) = pieces
+        return lambda word: template % (t0[word & m0], t1[word & m1], t2[word & m2])
+    if len(pieces) == 4:
+        (m0, t0), (m1, t1), (m2, t2), (m3, t3) = pieces
+        return lambda word: template % (t0[word & m0], t1[word & m1], t2[word & m2], t3[word & m3])
+    return lambda word: template % tuple([texts[word & mask] for mask, texts in pieces])

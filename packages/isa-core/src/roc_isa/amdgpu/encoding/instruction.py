@@ -1,0 +1,200 @@
+"""A decoded AMD GPU instruction: its operands, and the registers that it reads and writes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from types import MappingProxyType
+
+from roc_isa.amdgpu.encoding import rocjitsu
+from roc_isa.amdgpu.encoding.form import Form
+from roc_isa.amdgpu.encoding.machine import EXEC, SCC, VCC, run_name
+from roc_isa.amdgpu.encoding.registers import Implied, Literal
+from roc_isa.amdgpu.encoding.slot import Entry
+from roc_isa.errors import Unsupported
+from roc_isa.instruction import SYNTAXES, Instruction
+from roc_isa.operand import Operand, OperandKind, RegisterSet
+
+_MEMORY = Operand(OperandKind.MEMORY, "memory", 0, fieldless=True)
+_FILE_SIZES = {OperandKind.VGPR: 256, OperandKind.AGPR: 256, OperandKind.SGPR: 106}
+
+# The place of each role among the four that s_set_vgpr_msb and s_set_gpr_idx_on speak of.
+_ALU_PLACES = {"src0": 0, "vdst1": 0, "src1": 1, "src2": 2, "index": 2, "vdst": 3}
+_MEMORY_PLACES = {"addr": 0, "vaddr": 0, "data0": 1, "vdata": 1, "data1": 2, "vdst": 3}
+_BUFFER_PLACES = _MEMORY_PLACES | {"vdata": 3}
+
+
+class AmdInstruction(Instruction):
+    """All but its text is worked out when it is first asked for."""
+
+    _vgpr_msb = 0
+    _gpr_index = 0
+
+    def __init__(self, form: Form, word: int, data: bytes, text: str) -> None:
+        self.form = form
+        self.word = word
+        self.data = data
+        self.opcode = form.opcode
+        self.encoding = form.encoding
+        self.flags = form.flags
+        self.arch = form.machine.arch
+        self.wave_size = form.machine.wave_size
+        self._text = text
+
+    @cached_property
+    def mnemonic(self) -> str:  # type: ignore[override]
+        return rocjitsu.mnemonic(self.form)
+
+    def disassemble(self, syntax: str = "llvm") -> str:
+        if syntax not in SYNTAXES:
+            raise Unsupported(f"unknown syntax {syntax!r}: use {' or '.join(SYNTAXES)}")
+        return self._text if syntax == "llvm" else rocjitsu.text(self.form, self.word)
+
+    @cached_property
+    def parts(self) -> tuple[AmdInstruction, ...]:
+        halves = (AmdInstruction(half, self.word, self.data, half.text(self.word)) for half in self.form.halves)
+        return tuple(half.in_mode(self._vgpr_msb, self._gpr_index) for half in halves)
+
+    @property
+    def branch_offset(self) -> int | None:
+        return self.form.branch.distance(self.word) if self.form.branch else None
+
+    def in_mode(self, vgpr_msb: int = 0, gpr_index: int = 0) -> AmdInstruction:
+        mode = vgpr_msb & 255, gpr_index & 15 if "VALU" in self.flags else 0
+        if mode == (self._vgpr_msb, self._gpr_index):
+            return self
+        moved = AmdInstruction(self.form, self.word, self.data, self._text)
+        moved._vgpr_msb, moved._gpr_index = mode
+        return moved
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Its operands, with what it does to each."""
+        if self.form.halves:
+            return [entry for part in self.parts for entry in part.entries]
+        word = self.word
+        entries = [entry for slot in self.form.slots for entry in slot.operands[word & slot.mask]]
+        if self.encoding == "MIMG" and "atomic" in self.flags and not self._returns():
+            entries = [entry for entry in entries if entry.role != "vdst"]
+        return [self._with_msb(entry) for entry in entries] if self._vgpr_msb else entries
+
+    def _returns(self) -> bool:
+        return bool(self.modifiers.get("glc") or self.modifiers.get("th", 0) & 1)
+
+    def _place(self, entry: Entry) -> int | None:
+        if entry.operand.kind is not OperandKind.VGPR or "unbanked" in self.flags:
+            return None
+        if "VALU" in self.flags:
+            return 3 if entry.slot.hidden and entry.role == "src2" else _ALU_PLACES.get(entry.role)
+        return (_BUFFER_PLACES if self.encoding in ("MUBUF", "MTBUF") else _MEMORY_PLACES).get(entry.role)
+
+    def _with_msb(self, entry: Entry) -> Entry:
+        place, operand = self._place(entry), entry.operand
+        if place is None:
+            return entry
+        index = operand.index + 256 * (self._vgpr_msb >> 2 * place & 3)
+        return entry._replace(operand=replace(operand, index=index, name=run_name("v", index, operand.width)))
+
+    @cached_property
+    def operands(self) -> Mapping[str, Operand]:
+        return MappingProxyType({} if self.form.halves else {entry.role: entry.operand for entry in self.entries})
+
+    @cached_property
+    def modifiers(self) -> Mapping[str, int]:
+        slots = () if self.form.halves else self.form.slots
+        return MappingProxyType({name: value for slot in slots for name, value in slot.modifiers(self.word).items()})
+
+    @cached_property
+    def indexed(self) -> frozenset[str]:
+        always = {note.removeprefix("indexed:") for note in self.form.notes if note.startswith("indexed:")}
+        places = ((entry.role, self._place(entry)) for entry in self.entries) if self._gpr_index else ()
+        return frozenset(
+            always | {role for role, place in places if place is not None and self._gpr_index >> place & 1}
+        )
+
+    @cached_property
+    def src_operands(self) -> tuple[Operand, ...]:
+        sources = [entry for entry in self.entries if entry.reads and "writes" not in entry.slot.settings]
+        if self.encoding == "SOPK":
+            sources.sort(key=lambda entry: not entry.slot.hidden)
+        return (*map(self._listed, sources), *self._fieldless("reads"), *[_MEMORY] * ("load" in self.flags))
+
+    @cached_property
+    def dst_operands(self) -> tuple[Operand, ...]:
+        results = [self._listed(entry) for entry in self.entries if entry.writes]
+        return (*results, *self._fieldless("writes"), *[_MEMORY] * ("store" in self.flags))
+
+    def _listed(self, entry: Entry) -> Operand:
+        operand = entry.operand
+        if isinstance(entry.slot, Implied | Literal):
+            return replace(operand, fieldless=True)
+        if self.encoding == "MIMG" and entry.role == "vdst" and "atomic" not in self.flags and operand.width < 4:
+            return replace(operand, size_bits=128, name=run_name(operand.name[0], operand.index, 4))
+        return operand
+
+    def _fieldless(self, access: str) -> Iterator[Operand]:
+        """The special registers that the opcode implies. That a vector instruction obeys EXEC goes without saying."""
+        machine, bits = self.form.machine, self._mask_bits()
+        for name, code, size in (("exec", EXEC, bits), ("vcc", VCC, bits), ("m0", machine.m0, 32), ("scc", SCC, 1)):
+            is_obeyed = (access, name) == ("reads", "exec") and "SALU" not in self.flags
+            if f"{access}:{name}" in self.form.notes and not is_obeyed:
+                yield Operand(OperandKind.SPECIAL, name, size, code, "mask" if size == bits else "i32", fieldless=True)
+
+    def _mask_bits(self) -> int:
+        """How much of EXEC or VCC an opcode means: a scalar operation has a width of its own."""
+        result = self.operands.get("sdst") if self.encoding == "SOP1" else None
+        return result.size_bits if result else self.wave_size
+
+    @cached_property
+    def defs(self) -> RegisterSet:
+        return RegisterSet(name for entry in self.entries if entry.writes for name in self._general(entry))
+
+    @cached_property
+    def uses(self) -> RegisterSet:
+        return RegisterSet(name for entry in self.entries if self._is_read(entry) for name in self._general(entry))
+
+    @cached_property
+    def implicit_defs(self) -> RegisterSet:
+        return self._special("writes", [entry for entry in self.entries if entry.writes])
+
+    @cached_property
+    def implicit_uses(self) -> RegisterSet:
+        registers = self._special("reads", [entry for entry in self.entries if self._is_read(entry)])
+        direct = any(entry.operand.name == "src_lds_direct" for entry in self.entries)
+        return RegisterSet({*registers, "m0"}) if direct or self.indexed or self.modifiers.get("gds") else registers
+
+    def _is_read(self, entry: Entry) -> bool:
+        """A result counts as read if some of its old value may remain in an active lane."""
+        if entry.reads or entry.role in self.indexed:
+            return True
+        if entry.role != "vdst" or not self.form.modifiers:
+            return False
+        given = self.modifiers.get
+        if "dpp_ctrl" in self.modifiers:
+            return (given("row_mask"), given("bank_mask"), given("bound_ctrl")) != (15, 15, 1)
+        return bool(given("tfe") or given("lwe")) or (given("dst_unused") == 2 and given("dst_sel") != 6)
+
+    def _general(self, entry: Entry) -> list[str]:
+        register = entry.operand.register
+        if register and entry.role in self.indexed:
+            end = (
+                1024
+                if self.arch.has("1024-addressable-vgprs") and entry.operand.is_vgpr
+                else _FILE_SIZES[entry.operand.kind]
+            )
+            register = register._replace(width=end - register.first)
+        return register.names if register else []
+
+    def _special(self, access: str, entries: list[Entry]) -> RegisterSet:
+        machine = self.form.machine
+        named = [entry.operand for entry in entries if entry.operand.kind is OperandKind.SPECIAL]
+        names = [name for operand in named for name in machine.single_names(operand.index, operand.width)]
+        for note in self.form.notes:
+            kind, _, name = note.partition(":")
+            if kind == access and name in ("exec", "vcc", "flat_scratch"):
+                is_whole = name == "flat_scratch" or self._mask_bits() == 64
+                names += [f"{name}_lo", f"{name}_hi"] if is_whole else [f"{name}_lo"]
+            elif kind == access:
+                names.append(name)
+        return RegisterSet(names)

@@ -1,0 +1,94 @@
+"""What the syntax needs to know about a processor: its wave size, and its registers' codes and names.
+
+Every register and constant has a *code*, as in a source field: SGPRs from 0, then special registers and constants,
+VGPRs from 256, and accumulators from 768.
+"""
+
+from __future__ import annotations
+
+from roc_isa.architecture import Architecture
+from roc_isa.errors import InvalidInstruction
+from roc_isa.operand import OperandKind
+
+VCC, TTMP, EXEC, SCC, LDS_DIRECT, LITERAL64, LITERAL = 106, 108, 126, 253, 254, 254, 255
+VGPR, ACCUMULATOR = 256, 512
+AGPR = VGPR | ACCUMULATOR
+
+_PAIRS = {102: "flat_scratch", 104: "xnack_mask", VCC: "vcc", EXEC: "exec"}
+_ANY_WIDTH = {
+    **{235: "src_shared_base", 236: "src_shared_limit", 237: "src_private_base", 238: "src_private_limit"},
+    **{239: "src_pops_exiting_wave_id", 251: "src_vccz", 252: "src_execz", SCC: "src_scc"},
+    230: "src_flat_scratch_base_lo",
+}
+
+
+class Machine:
+    """A processor at one wave size."""
+
+    def __init__(self, arch: Architecture, wave_size: int) -> None:
+        self.arch = arch
+        self.wave_size = wave_size
+        self.has = arch.has
+        self.major = arch.version[0]
+        self.sgprs = 106 if self.major >= 10 else 102
+        self.null, self.m0 = (124, 125) if self.major >= 11 else (125, 124)
+        self.longest = 20 if self.has("vop3-literal") else 16 if self.has("gfx950-insts") else 8
+        """The size of its longest instruction."""
+        pairs = {code: name for code, name in _PAIRS.items() if code >= self.sgprs}
+        halves = {
+            code + high: f"{name}_{half}" for code, name in pairs.items() for high, half in enumerate(("lo", "hi"))
+        }
+        singles = {self.m0: "m0", 231: "src_flat_scratch_base_hi", LDS_DIRECT: "src_lds_direct"}
+        self._names = {1: halves | singles | _ANY_WIDTH, 2: pairs | _ANY_WIDTH}
+
+    def register(self, code: int, width: int) -> tuple[OperandKind, int, str]:
+        """Return the kind, the index and the name of `width` registers. Hardware ignores a misaligned SGPR's low bits."""
+        if code >= AGPR:
+            if code - AGPR + width <= 256:
+                return OperandKind.AGPR, code - AGPR, run_name("a", code - AGPR, width)
+        elif code >= VGPR:
+            return OperandKind.VGPR, code - VGPR, run_name("v", code - VGPR, width)
+        elif code == self.null:
+            return OperandKind.SPECIAL, code, "null"
+        elif code < self.sgprs:
+            first = code & -scalar_alignment(width)
+            if first + width <= 106 and width <= 16:
+                return OperandKind.SGPR, first, run_name("s", first, width)
+        elif TTMP <= code < TTMP + 16:
+            first = code - TTMP & -scalar_alignment(width)
+            if first + width <= 16:
+                return OperandKind.SPECIAL, TTMP + first, run_name("ttmp", first, width)
+        elif name := self._names.get(width, {}).get(code):
+            return OperandKind.SPECIAL, code, name
+        raise InvalidInstruction(f"operand code {code} names no {32 * width}-bit register")
+
+    def single_names(self, code: int, width: int) -> list[str]:
+        """Return the name of each word of a special register that holds state."""
+        if TTMP <= code < TTMP + 16:
+            return [f"ttmp{code - TTMP + word}" for word in range(width)]
+        if code in (251, 252):
+            return self.single_names(VCC if code == 251 else EXEC, self.wave_size // 32)
+        if code == SCC:
+            return ["scc"]
+        return [] if code == self.null or code > 127 else [self._names[1][code + word] for word in range(width)]
+
+    def special_registers(self) -> dict[str, tuple[int, int]]:
+        """Return the code and width of each special register that the assembler takes. A width of 0 suits any."""
+        absent = set() if self.has("globally-addressable-scratch") else {230, 231}
+        absent |= {239, 251, 252} if self.major >= 11 else set()
+        named = {"null": (self.null, 0)} if self.major >= 10 else {}
+        for width, names in self._names.items():
+            for code in names.keys() - absent:
+                place = (code, 0 if code in _ANY_WIDTH else width)
+                named |= dict.fromkeys((names[code], names[code].removeprefix("src_")), place)
+        return named
+
+
+def scalar_alignment(width: int) -> int:
+    """Return the multiple at which a run of scalar registers starts."""
+    return width if width <= 2 else 4
+
+
+def run_name(prefix: str, first: int, width: int) -> str:
+    """Return the text for a run of registers."""
+    return f"{prefix}{first}" if width == 1 else f"{prefix}[{first}:{first + width - 1}]"

@@ -1,0 +1,374 @@
+"""Slots for registers, and for the constants that may stand in their place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from roc_isa.amdgpu.encoding.constants import INLINE_CODES, BadConstant, ConstantType, constant_type
+from roc_isa.amdgpu.encoding.field import fits
+from roc_isa.amdgpu.encoding.machine import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
+from roc_isa.amdgpu.encoding.slot import Entry, Memo, Slot
+from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.assembly.fixups import Fixup
+from roc_isa.assembly.values import Expression
+from roc_isa.errors import InvalidInstruction
+from roc_isa.operand import Operand, OperandKind
+
+_CLASSES = {"v": "a VGPR", "a": "an accumulator", "s": "a scalar register", "c": "an inline constant", "l": "a literal"}
+_ONE_LITERAL = "an instruction has room for only one literal"
+
+
+class _Refused(Exception):
+    """A slot can't hold a value."""
+
+
+def set_literal(statement: Statement, literal: int | Expression, size: int, offset: int, position: int) -> None:
+    """Put a literal of `size` bytes after the `offset` bytes of an instruction. Operands may share one."""
+    if statement.fixups or statement.literal_size not in (0, size * isinstance(literal, int)):
+        raise Mismatch(_ONE_LITERAL, position, certain=True)
+    statement.literal_size = size
+    if isinstance(literal, int):
+        statement.set(literal << 8 * offset, (1 << 8 * size) - 1 << 8 * offset, position, _ONE_LITERAL)
+    else:
+        statement.fixups = (Fixup(literal, offset, size),)
+
+
+class Widths:
+    """An operand's width, where it follows some modifiers. The table marks with `!` what the hardware forbids."""
+
+    def __init__(self, slot: Slot) -> None:
+        self._selector = slot.add_field(slot.settings.get("by", ""))
+        self._choices = slot.settings["widths"].split("/")
+        self.cause = slot.settings.get("because", "dim,a16").replace(",", " and ")
+
+    def of(self, word: int) -> list[int]:
+        """Return the width of each run of registers."""
+        return [int(width) for width in self._choices[self._selector.get(word)].lstrip("!").split(".")]
+
+    def is_legal(self, word: int) -> bool:
+        """Tell whether the modifiers suit the instruction."""
+        return not self._choices[self._selector.get(word)].startswith("!")
+
+
+class Register(Slot, kind="register"):
+    """A field that holds a code, or what becomes one when the bits of `flip` are inverted."""
+
+    def prepare(self) -> None:
+        settings, machine = self.settings, self.machine
+        self.accepts = settings["accepts"]
+        self.type = settings["type"]
+        self.bits = machine.wave_size if settings["bits"] == "wave" else int(settings["bits"])
+        self.width = (self.bits + 31) // 32
+        self.writes = "writes" in settings
+        self._flip = int(settings.get("flip", 0))
+        self._half = "half" in settings
+        self._packed_high = "packed_high" in settings
+        self._neg, self._abs, self._sext, self._high, self._narrow = map(
+            self.add_bit, ("neg", "abs", "sext", "high", "narrow")
+        )
+        self._widths = Widths(self) if "widths" in settings else None
+        self._constants = constant_type(self._constant_type())
+        self._has_literal64 = machine.has("64-bit-literals")
+        self.literals = self._literal_marks()
+        """The mask and value that announce a literal, and its size."""
+        if self.literals:
+            self.mask |= (1 << 64) - 1 << 8 * self.size
+        self._encodings = Memo(self._encode_register)
+
+    def _constant_type(self) -> str:
+        name = self.settings.get("constant", self.type) if "c" in self.accepts else "i32"
+        return "v2f16" if name == "splat" and self.machine.major < 11 else name
+
+    def _literal_marks(self) -> list[tuple[int, int, int]]:
+        is_sdwa = self._flip & self.field.values & VGPR
+        if is_sdwa or self._flip & VGPR or self.field.values & LITERAL != LITERAL or self.hidden:
+            return []
+        mask = self.field.put(511)
+        marks = [(mask, self.field.put(LITERAL), 4), *[(mask, self.field.put(LITERAL64), 8)] * self._has_literal64]
+        return [mark for mark in marks if self.size + mark[2] <= self.machine.longest]
+
+    def code(self, word: int) -> int:
+        """Return the code of its register or constant."""
+        code = self.field.get(word) ^ self._flip
+        if not code & VGPR:
+            return code & 255
+        return code & ~128 if self._packed_high else code
+
+    def _is_literal(self, code: int) -> bool:
+        if code == LITERAL and not self.literals:
+            raise InvalidInstruction("this encoding has no room for a literal")
+        return code == LITERAL or (code == LITERAL64 and len(self.literals) > 1)
+
+    def _width(self, word: int) -> int:
+        return self._widths.of(word)[0] if self._widths else self.width
+
+    def text(self, word: int) -> str:
+        code = self.code(word)
+        is_number = True
+        if code in INLINE_CODES:
+            text = self._constants.inline_text(code)
+        elif self._is_literal(code):
+            text = self._constants.literal_text(word >> 8 * self.size, code)
+            is_number = not text.startswith("lit")
+        else:
+            text, is_number = self.machine.register(code, self._width(word))[2], False
+            if self._half and code >= VGPR:
+                text += ".h" if word & self._high else ".l"
+        if word & self._abs:
+            text, is_number = f"|{text}|", False
+        if word & self._neg:
+            return f"neg({text})" if is_number else f"-{text}"
+        return f"sext({text})" if word & self._sext else text
+
+    def entries(self, word: int) -> Iterable[Entry]:
+        operand = self._operand(word)
+        if "returns_half" in self.settings:
+            operand = self._resized(operand, (operand.width + 1) // 2)
+        reads = not self.writes or "partial" in self.settings
+        return [Entry(self.role, operand, self, reads, self.writes or "updated" in self.settings)]
+
+    def _resized(self, operand: Operand, width: int) -> Operand:
+        code = operand.index + {OperandKind.VGPR: VGPR, OperandKind.AGPR: AGPR}.get(operand.kind, 0)
+        name = self.machine.register(code, width)[2]
+        return replace(operand, name=name, size_bits=32 * width, type=f"i{32 * width}")
+
+    def _operand(self, word: int) -> Operand:
+        code, value_type, constants = self.code(word), self.type, self._constants
+        bits = 32 * self._width(word) if self._widths else self.bits
+        high = bool(word & self._high) and (code >= VGPR or not self._packed_high)
+        if self._narrow and not word & self._narrow:
+            value_type, constants, bits, high = "f32", constant_type("f32"), 32, False
+        elif "c" not in self.accepts and bits == 64:
+            constants = constant_type("i64")
+        neg, absolute, sext = bool(word & self._neg), bool(word & self._abs), bool(word & self._sext)
+        if code in INLINE_CODES:
+            kind, value = OperandKind.INLINE, constants.inline[code]
+        elif self._is_literal(code):
+            kind, value = OperandKind.LITERAL, constants.literal_value(word >> 8 * self.size, code)
+        else:
+            kind, index, name = self.machine.register(code, (bits + 31) // 32)
+            return Operand(kind, name, bits, index, value_type, 0, neg, absolute, sext, high)
+        if bits == 16:
+            value = value >> 16 * high & 0xFFFF
+        name = constants.inline_text(code) if kind is OperandKind.INLINE else hex(value)
+        return Operand(kind, name, bits, code, value_type, value, neg, absolute, sext)
+
+    def parse(self, statement: Statement) -> None:
+        position = statement.tokens.position
+        value = statement.value()
+        try:
+            if value.code < 0:
+                value = self._parse_constant(statement, value, position)
+            bits, mask = self._encodings[value]
+        except (_Refused, BadConstant) as refusal:
+            raise Mismatch(str(refusal), position) from None
+        statement.values[self.role] = value
+        if (statement.word ^ bits) & statement.defined & mask:
+            raise Mismatch(self._clash(), position, certain=True)
+        statement.word |= bits
+        statement.defined |= mask
+        if self._widths:
+            statement.checks.append(lambda word: self._check_width(word, value, position))
+
+    def _clash(self) -> str:
+        if self._flip & 1:
+            return "of the two destinations, one must be even and the other odd"
+        return "the data and the result must be all VGPRs or all accumulators"
+
+    def _check_width(self, word: int, value: Value, position: int) -> None:
+        assert self._widths
+        if not self._widths.is_legal(word):
+            raise Mismatch(f"this instruction doesn't take such a {self._widths.cause}", position, certain=True)
+        if value.width != self._width(word):
+            raise Mismatch(f"by {self._widths.cause}, this is {self._width(word)} registers", position, certain=True)
+
+    def _parse_constant(self, statement: Statement, value: Value, position: int) -> Value:
+        """Return a constant as the code that stands for it, after setting the literal if it needs one."""
+        constants, number = self._constants, value.number
+        literal: int | Expression
+        if "c" not in self.accepts:
+            raise _Refused(self._expected())
+        if isinstance(number, Expression):
+            code, literal = LITERAL64 if self._has_literal64 and constants.width == 64 else LITERAL, number
+        else:
+            bits = constants.bits_of(number, wide=value.forced == "lit64")
+            if constants.is_float and (value.neg or value.abs) and not (self._neg or self._abs):
+                sign = 1 << constants.width - 1
+                bits = (bits & ~sign if value.abs else bits) ^ sign * value.neg
+                value = value._replace(neg=False, abs=False)
+            inline = None if value.forced else constants.inline_code(bits)
+            if inline is not None:
+                return Value(inline, 0, None, 0, *value[4:7])
+            code, literal = self._literal(constants, bits, value.forced)
+        if "l" not in self.accepts or not self.literals or (code == LITERAL64 and self.size > 4):
+            raise _Refused(self._expected())
+        set_literal(statement, literal, 8 if code == LITERAL64 else 4, self.size, position)
+        return Value(code, 0, None, 0, *value[4:7], forced="lit")
+
+    def _literal(self, constants: ConstantType, bits: int, forced: str) -> tuple[int, int]:
+        allow64 = self._has_literal64 and self.size == 4 and constants.width == 64
+        if forced == "lit64" and not allow64:
+            raise _Refused("this operand takes no 64-bit literal")
+        if allow64 and (forced == "lit64" or (forced and not constants.is_float)):
+            return LITERAL64, bits
+        if forced and constants.name == "f64" and constants.inline_code(bits) is not None and bits & 0xFFFFFFFF:
+            return LITERAL, bits & 0xFFFFFFFF
+        return constants.literal_for(bits, allow64)
+
+    def _encode_register(self, value: Value) -> tuple[int, int]:
+        """Return the bits for a register or a constant's code, and the mask of those that it decides."""
+        code = value.code
+        is_constant = code in INLINE_CODES or bool(value.forced)
+        if not is_constant:
+            self._check_register(value)
+        if self._packed_high and code >= VGPR:
+            if code >= VGPR + 128:
+                raise _Refused("this encoding reaches only the halves of v0 to v127")
+            code |= 128 * bool(value.high)
+        encoded = code ^ self._flip if code >= VGPR else code ^ self._flip & ~ACCUMULATOR
+        if encoded & ~self.field.values:
+            raise _Refused(self._expected())
+        bits, mask = self.field.put(encoded), self.field.mask
+        if value.high is not None and not self._packed_high:
+            bits, mask = bits | self._high * value.high, mask | self._high
+        for name, given, bit in (
+            ("neg", value.neg, self._neg),
+            ("abs", value.abs, self._abs),
+            ("sext", value.sext, self._sext),
+        ):
+            if given and not bit:
+                raise _Refused(f"this operand takes no {name}")
+            bits |= bit * given
+        return bits, mask
+
+    def _check_register(self, value: Value) -> None:
+        code, machine = value.code, self.machine
+        file = "a" if code >= AGPR else "v" if code >= VGPR else "d" if code == LDS_DIRECT else "s"
+        any_width = self._widths or (value.width == 0 and (self.width <= 2 or code == machine.null))
+        if file not in self.accepts or not (any_width or value.width == self.width):
+            raise _Refused(self._expected())
+        if (
+            file == "a"
+            and "v" in self.accepts
+            and self.role not in ("src0", "src1")
+            and not machine.has("gfx90a-insts")
+        ):
+            raise _Refused("this processor can't load or store accumulators")
+        if value.high is not None and not (self._half and file == "v" and (self._high or not value.high)):
+            raise _Refused("this operand is not half a register")
+        if file == "s":
+            name = machine.register(code, self.width)[2]
+            if (
+                name.removesuffix("_lo").removesuffix("_hi")
+                in (excluded := self.settings.get("excludes", "").split(","))
+                or name in excluded
+            ):
+                raise _Refused(f"this operand can't be {name}")
+        elif code % 2 and file != "d" and self._must_be_even(value.width):
+            raise _Refused("on this processor, these registers must start at an even one")
+
+    def _must_be_even(self, width: int) -> bool:
+        is_run = width > 1 and "unaligned" not in self.settings
+        return self.machine.has("vgpr-align2") and (is_run or "even" in self.settings)
+
+    def _expected(self) -> str:
+        kinds = [
+            text for letter, text in _CLASSES.items() if letter in self.accepts and (letter != "l" or self.literals)
+        ]
+        listed = " or ".join([", ".join(kinds[:-1]), kinds[-1]] if kinds[1:] else kinds)
+        return f"expected {listed}" + (f", {self.width} registers wide" if self.width > 1 and not self._widths else "")
+
+
+class MaskOrVcc(Register, kind="mask_or_vcc"):
+    """The result of an SDWA compare: the scalar register in the field if its top bit is set, and otherwise vcc."""
+
+    def _literal_marks(self) -> list[tuple[int, int, int]]:
+        return []
+
+    def code(self, word: int) -> int:
+        value = self.field.get(word)
+        return value & 127 if value & 128 else VCC
+
+    def _encode_register(self, value: Value) -> tuple[int, int]:
+        bits, mask = super()._encode_register(value)
+        return (0 if value.code == VCC else bits | self.field.put(128)), mask
+
+
+class Literal(Slot, kind="literal"):
+    """A constant that always follows the instruction, as in `v_fmaak_f32`."""
+
+    def prepare(self) -> None:
+        self._constants = constant_type(self.settings["type"])
+        self.literal_size = 8 if self._constants.width == 64 else 4
+        self.field = self.add_field(f"{8 * self.size}:{8 * self.literal_size}")
+
+    def text(self, word: int) -> str:
+        value = self.field.get(word)
+        if "short" in self.settings:
+            return self._constants.plain_text(value)
+        if self.literal_size == 8 and value >> 32 == 0:
+            return f"lit64({value:#x})"
+        return hex(value >> 32 if self.literal_size == 8 and not value & 0xFFFFFFFF else value)
+
+    def entries(self, word: int) -> Iterable[Entry]:
+        constants = self._constants
+        value = self.field.get(word) & (1 << constants.width) - 1
+        return [
+            Entry(
+                self.role,
+                Operand(OperandKind.LITERAL, hex(value), constants.width, LITERAL, constants.name, value),
+                self,
+            )
+        ]
+
+    def parse(self, statement: Statement) -> None:
+        position = statement.tokens.position
+        value = statement.value()
+        if value.code >= 0 or value.neg or value.abs or value.sext:
+            raise Mismatch("expected a constant", position)
+        literal = value.number
+        try:
+            if isinstance(literal, int) and self.literal_size == 8 and fits(literal, 32) and value.forced != "lit64":
+                literal = (literal & 0xFFFFFFFF) << 32
+            elif not isinstance(literal, Expression):
+                literal = self._constants.bits_of(literal, wide=True)
+        except BadConstant as error:
+            raise Mismatch(str(error), position) from None
+        set_literal(statement, literal, self.literal_size, self.size, position)
+
+
+class Implied(Slot, kind="implied"):
+    """An operand that is written, though the opcode leaves no choice: vcc or m0. Or a source that is always 0."""
+
+    def prepare(self) -> None:
+        name, machine = self.settings["name"], self.machine
+        if name == "0":
+            self._operand = Operand(OperandKind.INLINE, name, index=128)
+            return
+        code, bits, value_type = (VCC, machine.wave_size, "mask") if name == "vcc" else (machine.m0, 32, "i32")
+        self._operand = Operand(OperandKind.SPECIAL, machine.register(code, bits // 32)[2], bits, code, value_type)
+
+    def text(self, word: int) -> str:
+        return self._operand.name
+
+    def entries(self, word: int) -> Iterable[Entry]:
+        writes = "writes" in self.settings
+        return [Entry(self.role, self._operand, self, not writes, writes)]
+
+    def parse(self, statement: Statement) -> None:
+        position = statement.tokens.position
+        if statement.value() != Value(self._operand.index, self._operand.width):
+            raise Mismatch(f"expected {self._operand.name}", position)
+
+
+class Off(Slot, kind="off"):
+    """An address register that this form goes without."""
+
+    def text(self, word: int) -> str:
+        return "off"
+
+    def parse(self, statement: Statement) -> None:
+        if statement.tokens.peek().lower() != "off":
+            raise statement.mismatch("off")
+        statement.tokens.position += 1

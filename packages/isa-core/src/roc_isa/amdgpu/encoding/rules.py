@@ -1,0 +1,180 @@
+"""What the hardware forbids, beyond what one operand can tell by itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from roc_isa.amdgpu.encoding.constants import INLINE_CODES
+from roc_isa.amdgpu.encoding.form import Form
+from roc_isa.amdgpu.encoding.machine import LDS_DIRECT, VCC, VGPR
+from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+
+Rule = Callable[[Statement, Form, int], None]
+
+_SOURCES = ("src0", "src1", "src2")
+_ABSENT = Value()
+
+
+def rules_for(form: Form) -> list[Rule]:
+    """Return the rules that apply to a form."""
+    machine, flags = form.machine, form.flags
+    roles = {slot.role for slot in form.slots}
+    applicable = {
+        _constant_bus: "VALU" in flags and form.encoding != "VOPD",
+        _matrix_operands: "MFMA" in flags and "src2" in roles,
+        _dpp_second_source: "DPP" in flags and not machine.has("dpp-src1-sgpr"),
+        _indexed_source: "SDWA" in flags and "indexed:src0" in form.notes,
+        _accumulator_source: "writes_accumulator" in flags and not machine.has("gfx90a-insts"),
+        _dot_selects: "dot" in flags and "op_sel" in roles and (machine.has("gfx940-insts") or machine.major >= 11),
+        _packed_scalars: "packed" in flags and machine.major >= 12 and form.slots[0].settings.get("type") == "v2f32",
+        _null_register: "counts_from_register" in flags and machine.major >= 11,
+        _scaled_offset: "scale_offset" in roles,
+        _image_mask: "dmask" in roles,
+    }
+    return [rule for rule, applies in applicable.items() if applies]
+
+
+def _refuse(statement: Statement, role: str, message: str) -> Mismatch:
+    return Mismatch(message, statement.positions.get(role, 0), certain=True)
+
+
+def _modifier(form: Form, word: int, name: str) -> int:
+    return next((slot.field.get(word) for slot in form.modifiers if slot.role == name), 0)
+
+
+def _is_scalar_register(value: Value) -> bool:
+    return 0 <= value.code < VGPR and value.code not in INLINE_CODES and not value.forced
+
+
+def _scalars_read(statement: Statement, form: Form, values: dict[str, Value]) -> dict[tuple[int, int], str]:
+    """The distinct scalar registers that a vector instruction reads, each with the role of one operand."""
+    machine = statement.machine
+    scalars = {}
+    if "reads:m0" in form.notes and form.encoding != "VINTRP":
+        scalars[machine.m0, 1] = ""
+    if "reads:vcc" in form.notes or any(
+        slot.role == "src2" and slot.settings.get("name") == "vcc" for slot in form.slots[2:]
+    ):
+        scalars[VCC, machine.wave_size // 32] = ""
+    for role in _SOURCES:
+        value = values.get(role, _ABSENT)
+        if value.code < VGPR and _is_scalar_register(value) and value.code != machine.null:
+            if value.code == LDS_DIRECT:
+                _lds_direct(statement, form, role)
+            else:
+                scalars[value.code, value.width] = role
+    return scalars
+
+
+def _constant_bus(statement: Statement, form: Form, word: int) -> None:
+    scalars = _scalars_read(statement, form, statement.values)
+    limit = 1 if statement.machine.major < 10 or "one_scalar" in form.flags else 2
+    count = len(scalars) + bool(statement.literal_size)
+    if count > limit and not ("writes_lane" in form.flags and (statement.machine.m0, 1) in scalars):
+        raise _bus_error(statement, [*scalars.values()], limit)
+
+
+def _bus_error(statement: Statement, roles: list[str], limit: int) -> Mismatch:
+    amount = "one scalar register or literal" if limit == 1 else "two scalar registers or literals"
+    return _refuse(statement, roles[-1] or "src0", f"the constant bus carries only {amount} for this instruction")
+
+
+def _lds_direct(statement: Statement, form: Form, role: str) -> None:
+    if statement.machine.has("gfx90a-insts") or statement.machine.major >= 11:
+        raise _refuse(statement, role, "this processor has no lds_direct")
+    if role != "src0" or form.flags & {"reversed", "SDWA"}:
+        raise _refuse(statement, role, "this operand can't be lds_direct")
+
+
+def _matrix_operands(statement: Statement, form: Form, word: int) -> None:
+    result, addend = statement.values["vdst"], statement.values.get("src2", _ABSENT)
+    if addend.code in INLINE_CODES and statement.machine.has("mfma-inline-literal-bug"):
+        raise _refuse(statement, "src2", "on this processor, the addend can't be a constant")
+    if result.width > 4 and addend.code >= VGPR and 0 < abs(result.code - addend.code) < result.width:
+        raise _refuse(statement, "src2", "the addend must be the result's registers, or share none with it")
+
+
+def _dpp_second_source(statement: Statement, form: Form, word: int) -> None:
+    if 0 <= statement.values.get("src1", _ABSENT).code < VGPR:
+        raise _refuse(statement, "src1", "with DPP, this operand must be a VGPR on this processor")
+
+
+def _indexed_source(statement: Statement, form: Form, word: int) -> None:
+    if statement.values["src0"].code < VGPR:
+        raise _refuse(statement, "src0", "an indexed source must be a VGPR")
+
+
+def _accumulator_source(statement: Statement, form: Form, word: int) -> None:
+    if _is_scalar_register(statement.values["src0"]):
+        raise _refuse(statement, "src0", "on this processor, the source must be a VGPR or an inline constant")
+
+
+def _dot_selects(statement: Statement, form: Form, word: int) -> None:
+    if statement.machine.major >= 11:
+        is_wrong = form.encoding == "VOP3" and bool(_modifier(form, word, "op_sel") & 3)
+    else:
+        is_wrong = bool(_modifier(form, word, "op_sel")) or "op_sel_hi" in statement.positions
+    if is_wrong:
+        raise _refuse(statement, "op_sel", "a dot product can't select halves on this processor")
+
+
+def _packed_scalars(statement: Statement, form: Form, word: int) -> None:
+    upper = _modifier(form, word, "op_sel") | _modifier(form, word, "op_sel_hi")
+    for place, role in enumerate(_SOURCES):
+        if upper >> place & 1 and _is_scalar_register(statement.values.get(role, _ABSENT)):
+            raise _refuse(
+                statement, role, "only the low word of a scalar source is read: clear its op_sel and op_sel_hi"
+            )
+
+
+def _null_register(statement: Statement, form: Form, word: int) -> None:
+    if statement.values["src0"].code != statement.machine.null:
+        raise _refuse(statement, "src0", "on this processor, the register must be null")
+
+
+def _scaled_offset(statement: Statement, form: Form, word: int) -> None:
+    values = statement.values
+    if form.encoding == "SMEM":
+        can_scale = values.get("sbase", _ABSENT).width != 4
+    else:
+        can_scale = "vaddr" in values and (form.encoding == "SCRATCH" or "saddr" in values)
+    if _modifier(form, word, "scale_offset") and not (can_scale and statement.machine.has("gfx1250-insts")):
+        raise _refuse(statement, "scale_offset", "this instruction has no offset register to scale")
+
+
+def _image_mask(statement: Statement, form: Form, word: int) -> None:
+    mask = _modifier(form, word, "dmask")
+    if "atomic" in form.flags and mask not in (1, 3, 15):
+        raise _refuse(statement, "dmask", "an atomic's dmask is 0x1, 0x3 or 0xf")
+    if "gather4" in form.flags and mask.bit_count() != 1:
+        raise _refuse(statement, "dmask", "a gather's dmask has exactly one bit set")
+    if "multisample" in form.flags and _modifier(form, word, "dim") < 6:
+        raise _refuse(statement, "dim", "the image must be multisampled")
+
+
+def check_pair(statement: Statement, x: Form, x_values: dict[str, Value], y: Form) -> None:
+    """Check the two halves of a dual-issue instruction against each other. The statement has the second's values."""
+    y_values, machine = statement.values, statement.machine
+    scalars = _scalars_read(statement, x, x_values) | _scalars_read(statement, y, y_values)
+    if len(scalars) + bool(statement.literal_size) > 2:
+        raise _bus_error(statement, [*scalars.values()], 2)
+    if _registers(x_values["vdst"]) & _registers(y_values["vdst"]):
+        raise _refuse(statement, "vdst", "the two destinations must differ")
+    if x.opcode == y.opcode == "v_mov_b32" and machine.major >= 12:
+        return
+    for role, banks in (("src0", 4), ("src1", 4), ("src2", 4 if x.size > 8 else 2)):
+        one, other = _bank_operand(x, x_values, role), _bank_operand(y, y_values, role)
+        if min(one.code, other.code) < VGPR or (one[:2] == other[:2] and machine.major >= 12):
+            continue
+        if {code % banks for code in _registers(one)} & {code % banks for code in _registers(other)}:
+            message = f"the two {role} operands must be in different VGPR banks: their numbers are equal modulo {banks}"
+            raise _refuse(statement, role if role in y_values else "vdst", message)
+
+
+def _bank_operand(form: Form, values: dict[str, Value], role: str) -> Value:
+    is_tied = any(slot.role == role and slot.hidden and "name" not in slot.settings for slot in form.slots)
+    return values.get("vdst" if is_tied else role, _ABSENT)
+
+
+def _registers(value: Value) -> set[int]:
+    return set(range(value.code, value.code + value.width))

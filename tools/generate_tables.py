@@ -1,0 +1,65 @@
+"""Write the AMD plugins' processor lists and encoding tables from LLVM 22's records.
+
+    llvm-tblgen-22 --dump-json -I llvm/include -I llvm/lib/Target/AMDGPU llvm/lib/Target/AMDGPU/AMDGPU.td -o amdgpu.json
+    python tools/generate_tables.py amdgpu.json
+
+The first command needs LLVM's sources and 18 GiB of memory.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from amdgpu_tables import processors, table
+from amdgpu_tables.opcodes import Opcodes, aliases_of
+from amdgpu_tables.records import Records, simplify
+from amdgpu_tables.selection import forms_of
+
+PACKAGES = Path(__file__).resolve().parent.parent / "packages"
+
+
+def package_directory(package: str) -> Path:
+    return PACKAGES / f"arch-{package}" / "src" / f"roc_arch_{package}"
+
+
+def write_tables(records: Records) -> None:
+    """Write one table for each major version of each plugin."""
+    opcodes = Opcodes()
+    groups: dict[tuple[str, int], list[table.Target]] = {}
+    for family in processors.FAMILIES:
+        for name in family.members:
+            major = processors.version(name)[0]
+            for wave_size in family.wave_sizes:
+                features = records.features(name) | {f"wavefrontsize{wave_size}"}
+                features |= {"real-true16"} if major >= 11 else set()
+                forms = forms_of(records, features, major)
+                aliases = aliases_of(records, features, {form.real.mnemonic for form in forms})
+                target = table.Target(f"{name}/{wave_size}", forms, opcodes.assign(forms, aliases), aliases)
+                groups.setdefault((family.package, major), []).append(target)
+    for (package, major), targets in groups.items():
+        path = package_directory(package) / "tables" / f"gfx{major}.txt"
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(table.render(targets))
+
+
+def write_processors(records: Records) -> None:
+    for package in dict.fromkeys(family.package for family in processors.FAMILIES):
+        path = package_directory(package) / "processors.py"
+        path.write_text(processors.render(records, package))
+        subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", path], check=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("dump", type=Path, help="the output of llvm-tblgen --dump-json")
+    records = Records(simplify(json.loads(parser.parse_args().dump.read_bytes())))
+    write_processors(records)
+    write_tables(records)
+
+
+if __name__ == "__main__":
+    main()
