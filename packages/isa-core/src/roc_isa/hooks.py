@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.matrix import MatrixShape
     from roc_isa.analysis.rules import Rules
     from roc_isa.architecture import Architecture
+    from roc_isa.assembly.assembler import Assembler
     from roc_isa.encodings import Encodings
     from roc_isa.selection import Selection
     from roc_isa.semantics import Definitions
@@ -36,6 +37,11 @@ def roc_architectures() -> Iterable[Architecture] | None:
 @hookspec
 def roc_encodings(arch: Architecture) -> Encodings | None:
     """Return the processor's instruction encodings, or more of them. They serve decoding and assembly alike."""
+
+
+@hookspec
+def roc_assembly_dialect(arch: Architecture) -> type[Assembler] | None:
+    """Return how the processor's assembly files differ from the common syntax: comments, padding, directives."""
 
 
 @hookspec

@@ -7,16 +7,27 @@ from roc_vm.errors import KernelFault, KernelTimeout, LaunchError
 
 if TYPE_CHECKING:
     from roc_vm.compute_unit import ComputeUnit, Wave
-    from roc_vm.kernel import Kernel
+    from roc_vm.kernel import Kernel, launch_abi
     from roc_vm.module import Module, load
 
-__all__ = ["ComputeUnit", "Kernel", "KernelFault", "KernelTimeout", "LaunchError", "Module", "Wave", "load"]
+__all__ = [
+    "ComputeUnit",
+    "Kernel",
+    "KernelFault",
+    "KernelTimeout",
+    "LaunchError",
+    "Module",
+    "Wave",
+    "launch_abi",
+    "load",
+]
 
 # Imported on first use: stepping needs no LLVM, and a cached launch needs no semantics.
 _MODULE_OF = {
     "ComputeUnit": "compute_unit",
     "Wave": "compute_unit",
     "Kernel": "kernel",
+    "launch_abi": "kernel",
     "Module": "module",
     "load": "module",
 }

@@ -12,13 +12,6 @@ class LaunchError(RocError, ValueError, TypeError):
     """A launch was refused before anything ran."""
 
 
-class UnknownName(RocError, KeyError):
-    """A module has no kernel or variable of that name."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
-
-
 class KernelFault(RocError):
     """A kernel was stopped: it did what it must not, or ran out of time. What doesn't apply to the fault is None."""
 
@@ -52,7 +45,7 @@ class Trap(Exception):
     """An engine's account of a fault, which `roc_vm.faults` turns into a `KernelFault`."""
 
     cause: Cause
-    offset: int = 0
+    offset: int | None
     lane: int | None = None
     address: int = 0
     size: int = 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 import numpy as np
 
@@ -23,11 +24,6 @@ _FULL = PRINTF_BUFFER_BYTES - (64 << 10)
 _PRINT, _MEMORY = 2, 3
 _BEGINS, _ENDS = 1, 2
 _HEADER = np.dtype([("next", "<u8"), ("lanes", "<u8"), ("service", "<u4"), ("waiting", "<u4")])
-
-
-def _write(text: bytes) -> None:
-    if text:
-        sys.stdout.write(text.decode(errors="replace"))
 
 
 def _is_assertion(text: str) -> bool:
@@ -71,7 +67,13 @@ class Services:
     """
 
     def __init__(
-        self, kinds: Iterable[str], waves: int, workgroups: int, items: int, formats: Sequence[str] = ()
+        self,
+        kinds: Iterable[str],
+        waves: int,
+        workgroups: int,
+        items: int,
+        formats: Sequence[str] = (),
+        output: TextIO | None = None,
     ) -> None:
         """Serve the kinds of argument that a kernel has, for at most so many `waves` at a time.
 
@@ -81,7 +83,7 @@ class Services:
         self.buffers: list[Array] = []
         self._packets: _Packets | None = None
         self._records: Array | None = None
-        self._formats = formats
+        self._formats, self._output = formats, output
         self._messages: dict[int, bytearray] = {}
         self._last_message = self._pending_bytes = 0
         self._errors: list[str] = []
@@ -165,8 +167,11 @@ class Services:
         if message[:1] == b"\1":
             self._hold_error(text.decode(errors="replace"))
         else:
-            _write(text)
+            self._write(text)
         return len(text)
+
+    def _write(self, text: bytes) -> None:
+        (self._output or sys.stdout).write(text.decode(errors="replace"))
 
     def _hold_error(self, text: str) -> None:
         """Keep a message for standard error until it is known whether a trap follows."""
@@ -178,6 +183,6 @@ class Services:
     def _print_records(self, records: Array) -> None:
         used, records[0] = int(records[0]), 0
         for text in printf.expand_buffer(records[2:].view(np.uint8)[:used].tobytes(), self._formats):
-            _write(text)
+            self._write(text)
         if used > _FULL:
             raise KernelFault(f"printf: the kernel's output has filled the buffer of {PRINTF_BUFFER_BYTES >> 20} MiB")

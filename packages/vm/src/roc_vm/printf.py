@@ -92,8 +92,8 @@ def _float_digits(number: float, kind: str, keeps_point: bool, precision: int) -
     whole, _, fraction = mantissa.partition(".")
     if 0 <= precision < len(fraction):
         rounded = round(int(whole + fraction, 16) / 16 ** (len(fraction) - precision))
-        whole, *digits = f"{rounded:0{precision + 1}x}"
-        fraction = "".join(digits)
+        digits = f"{rounded:0{precision + 1}x}"
+        whole, fraction = digits[0], digits[1:]
     fraction = fraction.rstrip("0").ljust(precision, "0")
     return f"{whole}{'.' * bool(fraction or keeps_point)}{fraction}p{exponent}"
 

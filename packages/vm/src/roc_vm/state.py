@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 from ctypes import c_int32, c_int64, c_uint32, c_uint64, c_void_p
+from typing import NamedTuple
 
 from roc_isa.semantics.ir import FILE_SIZES, File, Stop
 
@@ -76,7 +77,6 @@ class LaunchState(ctypes.Structure):
         ("mode", c_uint32),
         ("start_block", c_uint32),
         ("start_function", c_void_p),
-        ("origin", c_uint64),  # The address of the code object's image.
         ("entries", c_void_p),  # An Entry whose key is the table's mask, and then the table.
         ("ranges", c_void_p * 2),  # Sorted and disjoint: what may be read, and what may be written.
         ("range_counts", c_uint64 * 2),
@@ -103,6 +103,7 @@ class GroupState(ctypes.Structure):
         ("launch", c_void_p),
         ("waves", c_void_p),
         ("wave", c_void_p),  # The one whose turn it is.
+        ("origin", c_uint64),  # The address of the code object's image.
         ("lds", c_void_p),
         ("lds_bytes", c_uint32),
         ("fuel", c_int32),
@@ -126,9 +127,24 @@ class GroupState(ctypes.Structure):
     ]
 
 
-def entry_key(offset: int, mode: int) -> int:
-    """Return the key of the code at an offset of the image, compiled for a mode."""
-    return mode << 32 | offset
+TEMPORARIES = 4096
+"""Where, after a `GroupState`, compiled code keeps the values that wait between the steps of a block."""
+TEMPORARY_BYTES = 4 << 20
+
+START = -1
+"""In place of an offset: what sets a new wave's registers, and then goes to the kernel's first instruction."""
+
+
+class Location(NamedTuple):
+    """An address in the code object, with the MODE register that the code there is traced for."""
+
+    offset: int
+    mode: int
+
+    @property
+    def key(self) -> int:
+        """Its key in the table of compiled code."""
+        return self.mode << 32 | self.offset
 
 
 ENTRY_HASH = 0x9E37_79B9_7F4A_7C15

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from roc_isa.architecture import Architecture
 
 if TYPE_CHECKING:
-    from roc_isa.amdgpu.objects import KernelDescriptor
+    from roc_isa.amdgpu.objects import KernelDescriptor, KernelInfo
     from roc_isa.semantics import Machine
 
 Dim3 = tuple[int, int, int]
@@ -48,11 +48,11 @@ class LaunchAbi:
             | descriptor.fp16_overflow << 23
         )
 
-    def start_wave(self, wave: Machine, descriptor: KernelDescriptor) -> None:
+    def start_wave(self, wave: Machine, kernel: KernelInfo) -> None:
         """Set a new wave's registers. This is traced and run like an instruction that precedes the kernel."""
         from roc_isa.amdgpu.wave_start import start_wave
 
-        start_wave(wave, descriptor)
+        start_wave(wave, kernel)
 
 
 def dispatch_packet(

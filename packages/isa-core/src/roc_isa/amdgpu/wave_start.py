@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.amdgpu.objects.descriptor import USER_SGPRS, KernelDescriptor
-from roc_isa.amdgpu.registers import EXEC, TTMP
+from roc_isa.amdgpu.registers import EXEC, KEEPS_HALF, TTMP
+from roc_isa.amdgpu.semantics.memory.descriptors import scratch_descriptor
 from roc_isa.semantics import ITEM_ID, U32, File, GroupSlot, Machine, Slot, split
 
 _AXES = GroupSlot.X, GroupSlot.Y, GroupSlot.Z
 _CLUSTER_AXES = GroupSlot.CLUSTER_X, GroupSlot.CLUSTER_Y, GroupSlot.CLUSTER_Z
 
 
-def start_wave(wave: Machine, descriptor: KernelDescriptor) -> None:
+def start_wave(wave: Machine, kernel: KernelInfo) -> None:
     """Set the user and system SGPRs, the work-item ids and EXEC."""
-    user = _user_sgprs(wave, descriptor)
-    for index, value in enumerate(user):
+    descriptor = kernel.descriptor
+    wave.set_scalar(KEEPS_HALF, -("sramecc-" in kernel.code_object.target))
+    for index, value in enumerate(_user_sgprs(wave, descriptor)):
         wave.set_scalar(index, value)
     for index, value in enumerate(_system_sgprs(wave, descriptor), descriptor.user_sgpr_count):
         wave.set_scalar(index, value)
@@ -51,9 +54,8 @@ def _user_sgprs(wave: Machine, descriptor: KernelDescriptor) -> list[U32]:
 def _scratch_resource(wave: Machine) -> list[U32]:
     """Return a buffer descriptor that interleaves the lanes' dwords, as the scratch instructions do."""
     low, high = split(wave.pair(Slot.SCRATCH), U32)
-    index_stride, add_lane_id = 3 if wave.lanes == 64 else 2, 1 << 23
-    raw_range_check = 1 << 24 | 3 << 28 if wave.arch.has("gfx10-insts") else 0
-    return [low, high | 1 << 31, U32(-1), U32(0x14FAC | index_stride << 21 | add_lane_id | raw_range_check)]
+    flags, *rest = scratch_descriptor(wave.arch, wave.lanes)
+    return [low, high | flags, *map(U32, rest)]
 
 
 def _system_sgprs(wave: Machine, descriptor: KernelDescriptor) -> list[U32]:

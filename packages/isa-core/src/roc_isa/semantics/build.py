@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar, Token
@@ -69,7 +70,8 @@ _COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
 def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
     """Return a node for a pure operation on at least one argument: an old or a simpler one if that is equal."""
     if type != "void" and all([arg.__class__ is _Constant for arg in args]):  # noqa: C419 (a list is quicker)
-        return _fold(Node(op, type, args, attr, False))
+        scope = _current.get()
+        return _fold(op, type, args, attr, scope.lanes if scope else 1)
     if op in _COMMUTATIVE and args[0].op == "const":
         args = args[::-1]
     nodes = current_scope().nodes
@@ -84,9 +86,11 @@ def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
     return node
 
 
-def _fold(node: Node) -> Node:
-    scope = _current.get()
-    lanes = scope.lanes if scope else 1
+@functools.lru_cache(maxsize=1 << 16)
+def _fold(op: str, type: str, args: tuple[Node, ...], attr: Any, lanes: int) -> Node:
+    if op == "bitcast" and args[0].op == "const":
+        return const(type, args[0].attr)
+    node = Node(op, type, args, attr, False)
     with np.errstate(all="ignore"):
         result = evaluator(node, lanes)(*[evaluator(arg, lanes)() for arg in node.args])
     return lane_const(node.type, tuple(to_bits(result).tolist()))
@@ -94,6 +98,25 @@ def _fold(node: Node) -> Node:
 
 def _is(node: Node, bits: int) -> bool:
     return node.op == "const" and node.attr == bits & _ONES[node.type]
+
+
+def _possible_bits(node: Node, depth: int = 4) -> int:
+    """Return the bits of an integer that aren't plainly zero."""
+    if node.op == "const":
+        return int(node.attr)
+    if depth and node.op in ("and", "or"):
+        first, second = (_possible_bits(arg, depth - 1) for arg in node.args)
+        return first & second if node.op == "and" else first | second
+    if depth and node.op in ("shl", "lshr") and node.args[1].op == "const":
+        bits, amount = _possible_bits(node.args[0], depth - 1), int(node.args[1].attr) % BITS[node.type]
+        return (bits << amount if node.op == "shl" else bits >> amount) & _ONES[node.type]
+    return _ONES[node.args[0].type if node.op == "zext" else node.type]
+
+
+def _shift_right(type: str, a: Node, b: Node) -> Node | None:
+    if b.op == "const" and not _possible_bits(a) >> b.attr % BITS[type]:
+        return const(type, 0)
+    return a if _is(b, 0) else None
 
 
 def _add(type: str, a: Node, b: Node) -> Node | None:
@@ -108,7 +131,11 @@ def _mul(_: str, a: Node, b: Node) -> Node | None:
     return a if _is(b, 1) else b if _is(b, 0) else None
 
 
-def _and(_: str, a: Node, b: Node) -> Node | None:
+def _and(type: str, a: Node, b: Node) -> Node | None:
+    if b.op == "const" and (possible := _possible_bits(a)) & b.attr in (0, possible):
+        return a if possible & b.attr else const(type, 0)
+    if b.op == "const" and a.op == "and" and a.args[1].op == "const":
+        return make("and", type, a.args[0], const(type, a.args[1].attr & b.attr))
     if a is b or _is(b, -1) or (a.op == "and" and b in a.args):
         return a
     return b if _is(b, 0) or (b.op == "and" and a in b.args) else None
@@ -204,7 +231,10 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "and": _and,
     "or": _or,
     "xor": _xor,
-    **dict.fromkeys(("sub", "shl", "lshr", "ashr"), _unless_zero),
+    "sub": _unless_zero,
+    "ashr": _unless_zero,
+    "shl": lambda _, a, b: a if _is(a, 0) or _is(b, 0) else None,
+    "lshr": _shift_right,
     "select": _select,
     "bitcast": _bitcast,
     "trunc": _trunc,

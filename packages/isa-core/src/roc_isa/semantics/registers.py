@@ -62,7 +62,10 @@ class GroupSlot(enum.IntEnum):
     """The size of a cluster, in workgroups; 1 in a launch that has none."""
 
     PRIVATE = 16
-    """The first of the registers that are the instruction set's own. The first 64 start as zero."""
+    """The first of 64 registers that are the instruction set's own, and start as zero."""
+
+    LAUNCH_STATE = 80
+    """64 bits: the global address of memory that the whole grid shares, and that starts as zero."""
 
 
 ITEM_ID = -1

@@ -84,7 +84,7 @@ class Frame:
         first = np.broadcast_to(base + (high.astype(np.uint64) << 32 | low), lanes)[:, None]
         byte = np.arange(access.size, dtype=np.uint64)
         place = (first & 3) + byte
-        addresses = first - (first & 3) + (place >> 2) * pitch + (place & 3)
+        addresses = first - (first & 3) + (place >> 2) * pitch.astype(np.uint64) + (place & 3)
         dword_end = np.minimum((byte | 3) + 1, access.size)
         moved = lanes_of(mask, lanes)[:, None] & (dword_end <= room[:, None])
         if access.space is Space.LOCAL:

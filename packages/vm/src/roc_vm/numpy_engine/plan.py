@@ -36,7 +36,7 @@ def _stateful(node: Node, lanes: int) -> Evaluator | None:
 
 
 class Plan:
-    """The steps of a trace whose origin is the address of its first instruction."""
+    """The steps of a trace. The frame's `pc` holds the trace's origin before it runs, and the next address after."""
 
     def __init__(self, trace: Machine) -> None:
         operations = trace.operations()
@@ -55,7 +55,7 @@ class Plan:
             else:
                 self._values[place[node]] = evaluator(node, trace.lanes)()
         self._writes = [(*register, place[node]) for register, node in trace.writes.items()]
-        self._place, self._exit, self._size = place, trace.exit, trace.next_offset
+        self._place, self._exit, self._next = place, trace.exit, trace.next_offset
 
     def run(self, frame: Frame) -> Stop | None:
         """Carry the trace out and move the frame's `pc`. Return why the wave stops, if it does.
@@ -72,7 +72,7 @@ class Plan:
             frame.put(file, index, values[place])
         exit = self._exit
         if exit is None or not values[self._place[exit.when]][0]:
-            frame.pc += self._size
+            frame.pc = (frame.pc + self._next) % (1 << 64)
             return None
         if isinstance(exit.target, int):
             frame.pc = (frame.pc + exit.target) % (1 << 64)

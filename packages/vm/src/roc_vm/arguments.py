@@ -1,0 +1,170 @@
+"""Checks a launch's arguments against the kernel's metadata, and lays them out."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from roc_isa.amdgpu.objects import KernelArgument, KernelInfo, demangle
+from roc_vm.buffers import locate
+from roc_vm.errors import LaunchError
+from roc_vm.memory import Region
+
+_SIGNED = "char|signed char|short|int|long|long long|ptrdiff_t|intptr_t|u?int(8|16|32|64)_t"
+_UNSIGNED = "bool|u(char|short|int|long)|unsigned( char| short| int| long| long long)?|size_t|uintptr_t"
+_KINDS = {"f": "half|_Float16|__half|float|double", "u": f"{_UNSIGNED}|uint(8|16|32|64)_t", "i": _SIGNED}
+
+
+class Arguments:
+    """The checked arguments of one launch."""
+
+    __slots__ = ("fields", "keep", "local_sizes", "regions")
+
+    def __init__(self) -> None:
+        self.fields: list[tuple[int, bytes]] = []
+        """Offsets in the kernarg segment, and their bytes."""
+        self.regions: list[Region] = []
+        self.local_sizes: list[tuple[KernelArgument, int]] = []
+        """The arguments that point to LDS, and how much each needs."""
+        self.keep: list[object] = []
+
+    def add_buffer(self, value: object, name: str) -> int:
+        """Let the kernel reach an array, and return its address."""
+        address, region = locate(value, name, self.keep)
+        self.regions.append(region)
+        return address
+
+
+class Signature:
+    """The arguments that a kernel takes from its caller."""
+
+    def __init__(self, info: KernelInfo) -> None:
+        self.info = info
+        self.parameters = [arg for arg in info.args if not arg.hidden]
+        self._names = [
+            f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)
+        ]
+
+    def bind(self, values: Sequence[Any], buffers: Sequence[Any]) -> Arguments:
+        """Check a launch's `args` and `buffers`."""
+        if not isinstance(values, list | tuple) or not isinstance(buffers, list | tuple):
+            raise LaunchError("args and buffers must be lists, with one item for each argument or array")
+        bound = Arguments()
+        if not self.info.metadata:
+            self._bind_by_alignment(values, bound)
+        elif len(values) != len(self.parameters):
+            expected = ", ".join(arg.type_name or _describe(arg) for arg in self.parameters)
+            raise LaunchError(f"it takes {len(self.parameters)} arguments ({expected}), and was given {len(values)}")
+        for index, (parameter, value) in enumerate(zip(self.parameters, values, strict=False)):
+            name, kind = self._names[index], parameter.value_kind
+            if kind == "global_buffer":
+                data = _pointer(value, name, bound)
+            elif kind == "by_value":
+                data = _value_bytes(value) or self._convert(value, index, bound)
+            elif kind == "dynamic_shared_pointer":
+                bound.local_sizes.append((parameter, _local_size(value, name)))
+                continue
+            else:
+                raise LaunchError(f"{name} is of the kind {kind}, which roc doesn't support")
+            if len(data) != parameter.size:
+                raise LaunchError(f"{name} takes {parameter.size} bytes, and {_type_of(value)} has {len(data)}")
+            bound.fields.append((parameter.offset, data))
+        for index, buffer in enumerate(buffers):
+            bound.add_buffer(buffer, f"buffers[{index}]")
+        return bound
+
+    def _convert(self, value: Any, index: int, bound: Arguments) -> bytes:
+        """Return a Python number as the parameter's type; or a pointer, for a parameter that can hold one."""
+        name, size = self._names[index], self.parameters[index].size
+        if not isinstance(value, int | float):
+            if size == 8 and self._number_kinds[index] is None:
+                return _pointer(value, name, bound)
+            raise LaunchError(
+                f"{name} takes {size} bytes by value: pass a NumPy scalar or bytes, not {_type_of(value)}"
+            )
+        kind = self._number_kinds[index]
+        if kind is None or size not in (1, 2, 4, 8) or (kind, size) == ("f", 1):
+            if repr(value) in ("0", "0.0", "False"):
+                return bytes(size)
+            examples = [f"np.{stem}{8 * size}({value})" for stem in ("int", "float")] if size in (2, 4, 8) else []
+            advice = " or ".join(examples) or f"{size} bytes or a NumPy scalar"
+            raise LaunchError(f"the metadata doesn't give the type of {name}: pass {advice}")
+        if kind != "f" and isinstance(value, float):
+            raise LaunchError(f"{name} is an integer, and was given {value}")
+        try:
+            with np.errstate(over="raise"):
+                return np.array(value, f"<{kind}{size}").tobytes()
+        except (OverflowError, FloatingPointError):
+            raise LaunchError(f"{name} is a {np.dtype(f'{kind}{size}')}, which can't hold {value}") from None
+
+    @cached_property
+    def _number_kinds(self) -> list[str | None]:
+        """NumPy's letter for each parameter that the metadata, or else the kernel's C++ name, says is a number."""
+        declared = _declared_types(self.info.name)
+        if len(declared) != len(self.parameters):
+            declared = [""] * len(self.parameters)
+        types = [arg.type_name or spelled for arg, spelled in zip(self.parameters, declared, strict=True)]
+        return [next((kind for kind, names in _KINDS.items() if re.fullmatch(names, type)), None) for type in types]
+
+    def _bind_by_alignment(self, values: Sequence[Any], bound: Arguments) -> None:
+        """With no metadata to go by, lay the arguments out as C would."""
+        offset = 0
+        for index, value in enumerate(values):
+            name = f"argument {index}"
+            if isinstance(value, int | float) and not isinstance(value, np.generic):
+                raise LaunchError(f"it has no metadata to give the type of {name}: pass a NumPy scalar")
+            data = _value_bytes(value) or _pointer(value, name, bound)
+            offset += -offset % min(len(data) & -len(data), 8)
+            bound.fields.append((offset, data))
+            offset += len(data)
+        declared = self.info.descriptor.kernarg_size
+        if offset > (declared or UNDECLARED_KERNARG_BYTES):
+            raise LaunchError(f"its arguments take {declared or UNDECLARED_KERNARG_BYTES} bytes at most, not {offset}")
+
+
+UNDECLARED_KERNARG_BYTES = 4096
+
+
+def _describe(parameter: KernelArgument) -> str:
+    return "pointer" if parameter.value_kind == "global_buffer" else f"{parameter.size} bytes"
+
+
+def _type_of(value: Any) -> str:
+    return f"a {value.dtype}" if isinstance(value, np.generic) else f"the {type(value).__name__}"
+
+
+def _value_bytes(value: Any) -> bytes:
+    """Return the bytes of something that is passed as it is, or none."""
+    if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
+        return b"" if value.dtype.hasobject else value.tobytes()
+    return value if isinstance(value, bytes) else b""
+
+
+def _pointer(value: Any, name: str, bound: Arguments) -> bytes:
+    if value is None:
+        address = 0
+    elif type(value) is int or isinstance(value, np.uint64 | np.int64):
+        address = int(value)
+        if not 0 <= address < 1 << 64:
+            raise LaunchError(f"{name} is a pointer, and {value} is no address")
+    else:
+        address = bound.add_buffer(value, name)
+    return address.to_bytes(8, "little")
+
+
+def _local_size(value: Any, name: str) -> int:
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise LaunchError(f"{name} points to LDS: pass the number of bytes that it needs")
+    return int(value)
+
+
+def _declared_types(name: str) -> list[str]:
+    """Return the parameter types in a mangled name."""
+    text, count = demangle(name) if name.startswith("_Z") else "", 1
+    while count:  # Drop what is nested in brackets, but for the last pair: the parameter list.
+        text, count = re.subn(r"<[^<>()]*>|\([^<>()]*\)(?!$)", "?", text)
+    return text[text.rindex("(") + 1 : -1].split(", ") if text.endswith(")") and "(" in text else []

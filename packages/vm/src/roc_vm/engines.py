@@ -1,0 +1,80 @@
+"""The two ways to take a wave's turn. The scheduler calls on an engine whenever it has no code for a wave."""
+
+from __future__ import annotations
+
+import ctypes
+from abc import ABC, abstractmethod
+
+from roc_isa.semantics import Slot
+from roc_vm.errors import Cause, Trap
+from roc_vm.jit.library import Library
+from roc_vm.jit.program import EntryTable, Program
+from roc_vm.jit.scheduler import scheduler
+from roc_vm.state import NEW, START, Location
+from roc_vm.tracer import Tracer
+from roc_vm.workgroup import Workgroup
+from roc_vm.workspace import Workspace
+
+_Scheduler = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
+
+
+class Engine(ABC):
+    """How one kernel's instructions are carried out."""
+
+    runs_in_parallel = compiles = False
+
+    def __init__(self, tracer: Tracer, library: Library) -> None:
+        self.tracer = tracer
+        self.table = EntryTable()
+        self.schedule = _Scheduler(library.address(scheduler(tracer.lanes)))
+        """Runs a workgroup's waves for a budget of fuel, without the GIL, and returns a `Status`."""
+
+    def prepare(self, workspace: Workspace) -> None:
+        """Get ready for a launch."""
+        workspace.state.entries, workspace.state.start_function = self.table.address, None
+
+    def location(self, group: Workgroup) -> Location:
+        """Return where the wave is whose turn it is."""
+        wave = group.waves[group.state.cursor]
+        offset = (wave.pc - group.state.origin) % (1 << 64)
+        if wave.stop == NEW:
+            offset = START
+        elif offset >= len(self.tracer.image.memory):
+            raise Trap(Cause.INSTRUCTION, None, reason=f"the wave jumped to {wave.pc:#x}, outside the code object")
+        return Location(offset, wave.scalars[Slot.MODE])
+
+    @abstractmethod
+    def supply(self, workspace: Workspace, group: Workgroup) -> None:
+        """Give the wave whose turn it is a function to resume in. May raise `Trap`."""
+
+    def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:  # noqa: B027
+        """Learn that the scheduler has just spent some time on a workgroup."""
+
+
+class JitEngine(Engine):
+    """Runs native code."""
+
+    runs_in_parallel = compiles = True
+
+    def __init__(self, tracer: Tracer, library: Library) -> None:
+        super().__init__(tracer, library)
+        self._program = Program(tracer, library)
+        self.table = self._program.table
+        self._start = Location(START, tracer.abi.mode(tracer.info.descriptor))
+
+    def prepare(self, workspace: Workspace) -> None:
+        state = workspace.state
+        state.start_function, state.start_block = self._program.entry(self._start)
+        state.entries = self.table.address
+
+    def supply(self, workspace: Workspace, group: Workgroup) -> None:
+        wave = group.waves[group.state.cursor]
+        wave.function, wave.block = self._program.entry(self.location(group))
+        workspace.state.entries = self.table.address
+
+    def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
+        self._program.has_run_for(seconds)
+        if successors := self._program.successors:
+            self.prepare(workspace)
+            for wave in group.waves:
+                wave.function = successors.get(wave.function, wave.function)

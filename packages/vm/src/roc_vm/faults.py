@@ -1,0 +1,103 @@
+"""Words for what went wrong in a kernel."""
+
+from __future__ import annotations
+
+import contextlib
+
+from roc_isa import InvalidCodeObject
+from roc_isa.semantics import GroupSlot, Stop
+from roc_vm.errors import Cause, KernelFault, Trap
+from roc_vm.memory import Region
+from roc_vm.state import NEW
+from roc_vm.tracer import Tracer
+from roc_vm.workgroup import Workgroup
+from roc_vm.workspace import Workspace
+
+
+def recorded_trap(group: Workgroup) -> Trap:
+    """Return the fault that native code has noted."""
+    record = group.state.fault
+    reason = (record.reason or b"").decode()
+    return Trap(
+        Cause(record.cause),
+        record.offset,
+        None if record.lane < 0 else record.lane,
+        record.address,
+        record.size,
+        reason,
+    )
+
+
+def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgroup) -> KernelFault:
+    """Return the error for a trap of the wave whose turn it is."""
+    problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
+    fault = located(KernelFault, problem, tracer, group, group.state.cursor, trap.offset, trap.lane)
+    fault.address = None if trap.cause is Cause.INSTRUCTION else trap.address
+    return fault
+
+
+def stuck_fault(kind: type[KernelFault], problem: str, tracer: Tracer, group: Workgroup) -> KernelFault:
+    """Return the error for a workgroup that doesn't finish, naming a wave that is under way, if one is."""
+    waves = group.waves[: group.registers[GroupSlot.WAVES]]
+    live = [index for index, wave in enumerate(waves) if wave.stop not in (Stop.END, NEW)]
+    index = min(live, key=lambda index: waves[index].stop == Stop.BARRIER, default=None)
+    if index is None:
+        return located(kind, problem, tracer, group)
+    offset = waves[index].pc - group.state.origin - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
+    return located(kind, problem, tracer, group, index, offset)
+
+
+def located(
+    kind: type[KernelFault],
+    problem: str,
+    tracer: Tracer,
+    group: Workgroup,
+    wave: int | None = None,
+    offset: int | None = None,
+    lane: int | None = None,
+) -> KernelFault:
+    """Return an error that says where a problem is."""
+    where = [f"kernel {tracer.info.name!r}", f"workgroup {group.place}"]
+    where += [f"{name} {number}" for name, number in (("wave", wave), ("lane", lane)) if number is not None]
+    inst = None if offset is None else tracer.decode(offset)
+    instruction = None if inst is None or isinstance(inst, str) else inst.disassemble()
+    if offset is not None:
+        problem += f", in `{instruction}` at {offset:#x}" if instruction else f", at {offset:#x}"
+        with contextlib.suppress(InvalidCodeObject):
+            line = tracer.image.code_object.source_line(offset)
+            problem += f" ({line})" if line else ""
+    fault = kind(f"{', '.join(where)}: {problem}")
+    fault.kernel, fault.workgroup, fault.wave, fault.lane = tracer.info.name, group.place, wave, lane
+    fault.offset, fault.instruction = offset, instruction
+    return fault
+
+
+def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
+    verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}[trap.cause]
+    access = f"a {trap.size}-byte {verb} at {trap.address:#x}"
+    if trap.cause is Cause.MISALIGNED:
+        return f"{access} is not aligned to its size"
+    if group.scratch_area.start <= trap.address < group.scratch_area.end:
+        size = workspace.geometry.scratch_bytes
+        return f"stack overflow: {access} is outside the {size} bytes of scratch that a work-item has (see stack_bytes)"
+    for region in workspace.regions:
+        if region.start <= trap.address <= region.end - trap.size and not region.writable:
+            return f"{access} is in {region.name}, which is read-only"
+    candidates = workspace.argument_regions or workspace.regions
+    nearest = min(workspace.regions, key=lambda region: _distance(region, trap.address))
+    if _distance(nearest, trap.address) > 256:
+        nearest = min(candidates, key=lambda region: _distance(region, trap.address))
+    null = " (a null pointer)" if trap.address < 1 << 16 else ""
+    return f"{access}{null} is out of bounds: {_relation(nearest, trap.address)}"
+
+
+def _distance(region: Region, address: int) -> float:
+    # Running off the end of one array is likelier than stopping just short of the next.
+    return 2 * (region.start - address) if address < region.start else max(address - region.end, 0)
+
+
+def _relation(region: Region, address: int) -> str:
+    whole = f"{region.name}, which has {region.end - region.start} bytes"
+    if address < region.start:
+        return f"{region.start - address} bytes before {whole}"
+    return f"at offset {address - region.start} of {whole}"

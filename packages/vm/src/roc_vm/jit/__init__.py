@@ -1,0 +1,1 @@
+"""The engine that compiles traces to native SIMD code with LLVM."""

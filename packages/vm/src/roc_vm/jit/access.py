@@ -1,0 +1,252 @@
+"""The routines through which compiled code reaches memory. No guest address gets to the host unchecked.
+
+A load or store finds the range of its first active lane, and moves all the lanes that lie wholly in it by the
+quickest pattern that fits each chunk. The rest, which are rare, go one at a time through `_each_lane`.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from roc_isa.semantics.ir import Access, Fault, Space, Subroutine
+from roc_vm.errors import Cause
+from roc_vm.jit import patterns
+from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
+from roc_vm.jit.lower import TYPES, lower
+from roc_vm.jit.ranges import cause_of, find_range, record_fault
+from roc_vm.state import GroupState
+
+_COMMON = ("ptr", "i64", "ptr", "ptr", "i64", "i32", "ptr", "i32")
+
+
+class _Operands(NamedTuple):
+    """The parameters that all accesses have; see `Access`. `high` and `room` may be null."""
+
+    group_pointer: Var
+    base: Var
+    low: Var
+    high: Var
+    mask: Var
+    pitch: Var
+    room: Var
+    site: Var
+
+    @property
+    def group(self) -> Record:
+        return Record(self.group_pointer, GroupState)
+
+    def address(self, lane: Var) -> Var:
+        return (
+            self.base
+            + (_optional(self.high, lane, 0).resize("i64") << 32)
+            + (self.low + lane * 4).load("i32").resize("i64")
+        )
+
+
+def _optional(array: Var, lane: Var, default: int) -> Var:
+    return (array != 0).select(array + lane * 4, array.builder.table("i32", [default])).load("i32")
+
+
+def routine(op: str, access: Access, lanes: int) -> Routine:
+    """Return the routine for a `load`, `store` or `atomic`. After the common parameters it takes its data."""
+    name = f"{op}.{access.space.name.lower()}.{access.size}.{lanes}"
+    if access.update:
+        body = functools.partial(_atomic, access.space, access.size, lanes, access.update)
+        return Routine(f"{name}.{access.update!r}", "void", (*_COMMON, "ptr", "ptr"), body)
+    body = functools.partial(_move, access.space, access.size, lanes, op == "store")
+    return Routine(name, "void", (*_COMMON, "ptr noalias"), body)
+
+
+def _return_if_faulted(builder: Builder, group: Record) -> None:
+    with builder.when(group.fault.cause.get() != 0, rare=True):
+        builder.ret()
+
+
+def _move(space: Space, size: int, lanes: int, writing: bool, builder: Builder, *params: Var) -> None:
+    operands, data = _Operands(*params[:-1]), params[-1]
+    whole = vector(lanes, "i32")
+    if writing:
+        _return_if_faulted(builder, operands.group)
+    mask, others = builder.variable(operands.mask), builder.variable(builder.constant("i64", 0))
+    with builder.when(operands.room != 0):
+        room = operands.room.load(whole)
+        mask.set(mask.get() & (room >= min(size, 4)).bits())
+        others.set((room < size).bits())
+    with builder.when(mask.get() == 0):
+        if not writing:
+            data.store(builder.constant(vector(lanes * -(-size // 4), "i32"), 0))
+        builder.ret()
+    if space is Space.LOCAL:
+        shift, capacity = operands.base.resize("i32"), operands.group.lds_bytes.get()
+        offsets = operands.low.load(whole) + shift
+        pointer, pitch = operands.group.lds.get(), None
+        others.set(others.get() | (offsets >= capacity.intrinsic("usub.sat", size - 1)).bits())
+    else:
+        shift, pitch = builder.constant("i32", 0), operands.pitch
+        pointer, outside = _global_window(builder, operands, mask.get().lowest_bit(), size, lanes, writing)
+        others.set(others.get() | outside)
+    layout = patterns.Layout(pointer, operands.low, shift, pitch, data, size, lanes)
+    (patterns.store if writing else patterns.load)(builder, layout, mask.get() & ~others.get())
+    rest = mask.get() & others.get()
+    with builder.when(rest != 0, rare=True):
+        builder.call(_EACH_LANE, *operands._replace(mask=rest), data, space, int(writing), size, lanes)
+
+
+def _global_window(
+    builder: Builder, operands: _Operands, lane: Var, size: int, lanes: int, writing: bool
+) -> tuple[Var, Var]:
+    """Return the pointer that the low offsets count from, and the lanes that don't lie simply in one lane's range."""
+    whole, low, pitch = vector(lanes, "i32"), (operands.low + lane * 4).load("i32").resize("i64"), operands.pitch
+    base, outside = builder.variable(operands.base), builder.variable(builder.constant("i64", 0))
+    with builder.when(operands.high != 0):
+        high = (operands.high + lane * 4).load("i32")
+        base.set(operands.base + (high.resize("i64") << 32))
+        outside.set((operands.high.load(whole) != high).bits())
+    offsets = operands.low.load(whole)
+    with builder.when(pitch != 4):
+        outside.set(outside.get() | (offsets + base.get().resize("i32") & min(size, 4) - 1 != 0).bits())
+    address = base.get() + low
+    start, length = find_range(builder, operands.group, address, int(writing), operands.site)
+    span = pitch.resize("i64") * ((size - 1) // 4) + min(size, 4)
+    # In terms of low offsets: `before` bytes of the range precede the lane's, and `after` follow its access.
+    before, remaining = (address - start).min(low), start + length - address
+    after = (remaining - span).min(~low & 0xFFFF_FFFF)
+    beyond = (offsets - (low - before).resize("i32") > (before + after).resize("i32")).bits()
+    fits = (length != 0) & (remaining >= span)
+    return base.get().cast("inttoptr", "ptr"), fits.select(beyond, -1) | outside.get()
+
+
+def _each_lane(builder: Builder, *params: Var) -> None:
+    """Move lanes one at a time, and each a dword at a time; or a byte at a time where its dwords are split."""
+    operands, (data, space, writing, size, lanes) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
+    group, dword = operands.group, size.min(4)
+    with builder.each_bit(operands.mask) as (lane, next_lane):
+        address, room = operands.address(lane), _optional(operands.room, lane, -1).resize("i64")
+        piece = ((operands.pitch == 4) | (address & 3 == 0)).select(dword, 1)
+        with builder.count(size, piece) as (byte, next_piece):
+            builder.goto_if(((byte | 3) + 1).min(size) > room, next_lane)
+            place = (address & 3) + byte
+            target = (address & ~3) + (place >> 2) * operands.pitch.resize("i64") + (place & 3)
+            pointer = builder.variable(target.cast("inttoptr", "ptr"))
+            with builder.when(space == Space.LOCAL):
+                offset = address + byte & 0xFFFF_FFFF
+                builder.goto_if(offset + dword > group.lds_bytes.get().resize("i64"), next_piece)
+                pointer.set(group.lds.get() + offset)
+            with builder.when(space == Space.GLOBAL):
+                _check(builder, operands, lane, (target, piece), (address, size), writing)
+            register = data + ((byte >> 2) * lanes + lane) * 4 + (byte & 3)
+            source, destination = ((writing == flag).select(register, pointer.get()) for flag in (1, 0))
+            for count in 1, 2, 4:
+                with builder.when(piece == count):
+                    destination.store(source.load(f"i{8 * count}"))
+
+
+_EACH_LANE = Routine("each_lane", "void", (*_COMMON, "ptr", "i32", "i32", "i64", "i64"), _each_lane)
+
+
+def _check(
+    builder: Builder, operands: _Operands, lane: Var, piece: tuple[Var, Var], whole: tuple[Var, Var], writing: Var
+) -> None:
+    """Fault and return unless a piece of an access lies in a range. Each is an address and a size."""
+    start, length = find_range(builder, operands.group, piece[0], writing, operands.site)
+    with builder.when((length == 0) | (start + length - piece[0] < piece[1]), rare=True):
+        details = {"lane": lane.resize("i32"), "address": whole[0], "size": whole[1].resize("i32")}
+        record_fault(builder, operands.group, cause_of(writing), offset=operands.site, **details)
+        builder.ret()
+
+
+def _atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Builder, *params: Var) -> None:
+    operands, (data, result) = _Operands(*params[:-2]), params[-2:]
+    group, word = operands.group, f"i{8 * size}"
+    result.store(builder.constant(vector(lanes, word), 0))
+    _return_if_faulted(builder, group)
+    lds, capacity = group.lds.get(), group.lds_bytes.get().resize("i64")
+    with builder.each_bit(operands.mask) as (lane, next_lane):
+        builder.goto_if(_optional(operands.room, lane, -1) < size, next_lane, rare=True)
+        address = operands.address(lane)
+        if space is Space.LOCAL:
+            address &= 0xFFFF_FFFF
+            builder.goto_if(address + size > capacity, next_lane, rare=True)
+        else:
+            extent = address, address.like(size)
+            _check(builder, operands, lane, extent, extent, builder.constant("i32", 1))
+        with builder.when(address & size - 1 != 0, rare=True):
+            details = {"lane": lane.resize("i32"), "address": address}
+            record_fault(builder, group, Cause.MISALIGNED, offset=operands.site, size=size, **details)
+            builder.ret()
+        inputs = [(data + (lane + index * lanes) * size).load(word) for index in range(len(update.params) - 1)]
+        if space is Space.LOCAL:  # A workgroup's waves take turns on one thread.
+            old = (lds + address).load(word)
+            (lds + address).store(_updated(update, [old, *inputs]))
+        else:
+            old = _exchange(builder, address.cast("inttoptr", "ptr"), size, update, inputs)
+        (result + lane * size).store(old)
+
+
+def _exchange(builder: Builder, pointer: Var, size: int, update: Subroutine, inputs: list[Var]) -> Var:
+    word = f"i{8 * size}"
+    with builder.loop() as loop:
+        old = builder.value(word, f"load atomic {word}, {pointer} acquire, align {size}")
+        outcome = builder.value(
+            f"{{{word}, i1}}", f"cmpxchg {pointer}, {old}, {_updated(update, [old, *inputs])} seq_cst monotonic"
+        )
+        builder.goto_if(builder.value("i1", f"extractvalue {outcome}, 1"), loop.done)
+    return old
+
+
+def _updated(update: Subroutine, words: list[Var]) -> Var:
+    """Apply an atomic's function to one lane."""
+    values = {param: word.view(TYPES[param.type]) for (param,), word in zip(update.params, words, strict=True)}
+    for node in update.operations:
+        if node.op == "const":
+            values[node] = words[0].builder.constant(TYPES[node.type], node.attr)
+        elif node.op != "param":
+            values[node] = lower(node, [values[arg] for arg in node.args])
+    return values[update.results[0]].view(words[0].type)
+
+
+def load_scalar(builder: Builder, group: Var, access: Access, address: Var, room: Var) -> list[Var]:
+    """Write a scalar load, and return its dwords."""
+    pointer = builder.call(_LOCATE, group, address, access.size, room.resize("i64"), access.offset)
+    element = f"i{8 * min(access.size, 4)}"
+    return [(pointer + offset).load(element).resize("i32") for offset in range(0, access.size, 4)]
+
+
+def _locate(builder: Builder, group_pointer: Var, address: Var, size: Var, room: Var, site: Var) -> None:
+    """Return a pointer to a scalar load's bytes; to a copy, padded with zeros, if only some of them are there."""
+    group, pointer = Record(group_pointer, GroupState), address.cast("inttoptr", "ptr")
+    start, length = find_range(builder, group, address, 0, site)
+    available = (length != 0).select(start + length - address, 0)
+    with builder.when(available.min(room) < size, rare=True):
+        spare, wanted = group.spare.pointer, (room >= size).select(size, room & ~3)
+        spare.store(builder.constant(vector(8, "i64"), 0))
+        with builder.when(available < wanted):  # As in `widening_is_harmless`.
+            with builder.when((address % wanted != 0) | (available <= (wanted > 4).select(wanted >> 1, 0))):
+                record_fault(
+                    builder, group, Cause.LOAD, offset=site, lane=-1, address=address, size=wanted.resize("i32")
+                )
+                builder.ret(spare)
+        with builder.when(wanted != 0), builder.count(available.min(wanted)) as (byte, _):
+            (spare + byte).store((pointer + byte).load("i8"))
+        builder.ret(spare)
+    builder.ret(pointer)
+
+
+_LOCATE = Routine("locate", "ptr", ("ptr", "i64", "i64", "i64", "i32"), _locate)
+
+
+def fault_if(builder: Builder, group: Var, fault: Fault, lanes: Var) -> None:
+    """Write a `fault` operation. Its text goes into the module as numbers, so no text can break the IR."""
+    with builder.when(lanes != 0, rare=True):
+        builder.call(
+            _FAULT, group, lanes, builder.table("i8", [*fault.reason.encode(errors="replace"), 0]), fault.offset
+        )
+
+
+def _fault(builder: Builder, group: Var, lanes: Var, reason: Var, site: Var) -> None:
+    lane = (lanes == -1).select(-1, lanes.lowest_bit().resize("i32"))
+    record_fault(builder, Record(group, GroupState), Cause.INSTRUCTION, offset=site, lane=lane, reason=reason)
+
+
+_FAULT = Routine("fault", "void", ("ptr", "i64", "ptr", "i32"), _fault)

@@ -1,0 +1,72 @@
+"""Native checks of guest addresses against the launch's ranges, and the record of a fault."""
+
+from __future__ import annotations
+
+import ctypes
+
+from roc_isa.semantics import GroupSlot
+from roc_vm.errors import Cause
+from roc_vm.jit.builder import Builder, Cell, Operand, Record, Routine, Var
+from roc_vm.state import RANGE_HINTS, WAVE_STRIDE, GroupState, LaunchState, Range, WaveState
+
+OUT_OF_FUEL = -(1 << 24)
+
+
+def _holds(candidate: Record, address: Var) -> Var:
+    holds: Var = address - candidate.start.get() < candidate.size.get()
+    return holds
+
+
+def find_range(builder: Builder, group: Record, address: Var, writing: Operand, site: Var) -> tuple[Var, Var]:
+    """Return the start and size of the range that holds an address, or a size of 0.
+
+    An instruction mostly hits the range that it hit last, so that is tried first.
+    """
+    hint: Record = group.hints[writing][site >> 2 & RANGE_HINTS - 1]
+    found = builder.variable(hint.pointer)
+    with builder.when(~_holds(hint, address)):
+        scratch = Record(group.wave.get(), WaveState).scratch
+        found.set(scratch.pointer)
+        with builder.when(~_holds(scratch, address), rare=True):
+            found.set(builder.call(_SEARCH, group.pointer, address, writing, hint.pointer))
+    result = Record(found.get(), Range)
+    return result.start.get(), result.size.get()
+
+
+def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
+    group = Record(group_pointer, GroupState)
+    launch = Record(group.launch.get(), LaunchState)
+    table = launch.ranges[writing].get()
+    low, high = builder.variable(builder.constant("i64", 0)), builder.variable(launch.range_counts[writing].get())
+    with builder.loop() as loop:
+        builder.goto_if(low.get() >= high.get(), loop.done)
+        middle = low.get() + high.get() >> 1
+        candidate = Record(table + middle * ctypes.sizeof(Range), Range)
+        with builder.when(_holds(candidate, address)):
+            hint.store(candidate.pointer.load("i128"))
+            builder.ret(hint)
+        below = address < candidate.start.get()
+        low.set(below.select(low.get(), middle + 1))
+        high.set(below.select(middle, high.get()))
+    with builder.count(group.registers[GroupSlot.WAVES].get().resize("i64")) as (index, _):
+        scratch = Record(group.waves.get() + index * WAVE_STRIDE, WaveState).scratch
+        with builder.when(_holds(scratch, address)):
+            builder.ret(scratch.pointer)
+    builder.ret(builder.table("i64", [0, 0]))
+
+
+_SEARCH = Routine("search_ranges", "ptr", ("ptr", "i64", "i32", "ptr"), _search)
+
+
+def record_fault(builder: Builder, group: Record, cause: Operand, **details: Operand) -> None:
+    """Note a fault, unless there is one already. The wave goes on to its next loop or stop, but stores nothing."""
+    with builder.when(group.fault.cause.get() == 0):
+        for name, value in {"cause": cause, **details}.items():
+            cell: Cell = getattr(group.fault, name)
+            cell.set(value)
+    group.fuel.set(OUT_OF_FUEL)
+
+
+def cause_of(writing: Var) -> Var:
+    """Return the cause of a bad access."""
+    return (writing != 0).select(writing.like(Cause.STORE), Cause.LOAD)

@@ -1,0 +1,266 @@
+"""The native loop that claims workgroups, starts their waves and gives each its turns, for both engines.
+
+It returns to Python only with a `Status`, and picks up where it left off when it is called again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from roc_isa.semantics import GroupSlot, Slot, Stop
+from roc_vm.jit.builder import Builder, Cell, Record, Routine, Var, vector
+from roc_vm.state import (
+    ENTRY_HASH,
+    NEW,
+    QUANTUM,
+    VECTORS,
+    WAVE_STRIDE,
+    Entry,
+    GroupState,
+    LaunchState,
+    Status,
+    WaveState,
+)
+
+_TURN_COST = 20
+_SLEEP_COST = QUANTUM // 8
+_SPIN_FUEL = 4 * QUANTUM
+"""A workgroup is spinning when it has burnt this much while its polls saw nothing new."""
+
+_NEVER = (1 << 31) - 1
+_ZEROED_SCALARS, _ZEROED_GROUP_REGISTERS = 16, 64
+
+
+def scheduler(lanes: int) -> Routine:
+    """Return the function of a `GroupState` and a budget of fuel that returns a `Status`."""
+
+    def body(builder: Builder, group: Var, budget: Var) -> None:
+        _Scheduler(builder, Record(group, GroupState), budget, lanes).write()
+
+    return Routine(f"schedule.{lanes}", "i32", ("ptr", "i64"), body, convention="")
+
+
+def _replay(builder: Builder, wave_pointer: Var, _group: Var) -> None:
+    wave = Record(wave_pointer, WaveState)
+    wave.function.set(0)
+    builder.ret(wave.block.get())
+
+
+REPLAY = Routine("replay", "i32", ("ptr", "ptr"), _replay)
+"""Stands for a wave's code when Python has taken the turn itself, and left the `Stop` in `block`."""
+
+
+@contextlib.contextmanager
+def _default_float_control(builder: Builder) -> Iterator[None]:
+    """Another library may have told this thread to flush subnormals."""
+    if builder.host.is_x86:
+        saved, default = builder.stack(4), builder.table("i32", [0x1F80])
+        builder.intrinsic("void", "x86.sse.stmxcsr", saved)
+        builder.intrinsic("void", "x86.sse.ldmxcsr", default)
+        yield
+        builder.intrinsic("void", "x86.sse.ldmxcsr", saved)
+    elif builder.host.triple.startswith(("aarch64", "arm64")):
+        control = builder.intrinsic("i64", "aarch64.get.fpcr")
+        builder.intrinsic("void", "aarch64.set.fpcr", control.like(0))
+        yield
+        builder.intrinsic("void", "aarch64.set.fpcr", control)
+    else:
+        yield
+
+
+class _Scheduler:
+    def __init__(self, builder: Builder, group: Record, budget: Var, lanes: int) -> None:
+        self.builder, self.group, self.lanes = builder, group, lanes
+        self.launch = Record(group.launch.get(), LaunchState)
+        self.budget = builder.variable(budget)
+        self.status = builder.variable(builder.constant("i32", 0))
+        self.leave = builder.label()
+
+    def write(self) -> None:
+        builder, group = self.builder, self.group
+        with _default_float_control(builder):
+            with builder.loop():
+                with builder.when(group.live.get() == 0):
+                    self._start_workgroup(self._claim())
+                self._round()
+            builder.begin(self.leave)
+        builder.ret(self.status.get())
+
+    def _return_if(self, condition: Var, status: Status) -> None:
+        with self.builder.when(condition, rare=True):
+            self.status.set(status)
+            self.builder.goto(self.leave)
+
+    def _wave(self, index: Var) -> Record:
+        return Record(self.group.waves.get() + index.resize("i64") * WAVE_STRIDE, WaveState)
+
+    def _wave_count(self) -> Cell:
+        cell: Cell = self.group.registers[GroupSlot.WAVES]
+        return cell
+
+    # Starting
+
+    def _claim(self) -> Var:
+        builder, group, launch = self.builder, self.group, self.launch
+        with builder.when(group.next_id.get() >= group.end_id.get()):
+            self._return_if(group.may_claim.get() == 0, Status.DONE)
+            batch = launch.batch.get()
+            first = builder.value("i64", f"atomicrmw add {launch.next_id.pointer}, {batch} monotonic")
+            self._return_if(first >= launch.total.get(), Status.DONE)
+            group.next_id.set(first)
+            group.end_id.set((first + batch).min(launch.total.get()))
+        claimed: Var = group.next_id.add(1) - 1
+        return claimed
+
+    def _start_workgroup(self, number: Var) -> None:
+        builder, group, launch = self.builder, self.group, self.launch
+        place = self._place(number)
+        sizes = [
+            (launch.items[axis].get() - place[axis] * launch.block[axis].get()).min(launch.block[axis].get())
+            for axis in range(3)
+        ]
+        shape = sizes[0] | sizes[1] << 11 | sizes[2] - 1 << 22
+        with builder.when(shape != group.shape.get(), rare=True):
+            group.shape.set(shape)
+            self._number_items(sizes)
+        for axis, slot in enumerate((GroupSlot.X, GroupSlot.Y, GroupSlot.Z)):
+            group.registers[slot].set(place[axis])
+        group.registers[GroupSlot.PRIVATE].pointer.store(builder.constant(vector(_ZEROED_GROUP_REGISTERS, "i32"), 0))
+        mode, function, block = launch.mode.get(), launch.start_function.get(), launch.start_block.get()
+        with builder.count(self._wave_count().get().resize("i64")) as (index, _):
+            wave = self._wave(index)
+            wave.scalars[Slot.SCC].pointer.store(builder.constant(vector(_ZEROED_SCALARS, "i32"), 0))
+            wave.scalars[Slot.MODE].set(mode)
+            wave.function.set(function)
+            wave.block.set(block)
+            wave.stop.set(NEW)
+        group.live.set(self._wave_count().get())
+        group.level.set(0)
+        self._begin_round()
+
+    def _place(self, number: Var) -> list[Var]:
+        """Return a workgroup's place in the grid. Those of a cluster have consecutive numbers."""
+        builder, launch = self.builder, self.launch
+        sizes = [launch.cluster[axis].get() for axis in range(3)]
+        members = (sizes[0] * sizes[1] * sizes[2]).resize("i64")
+        cluster, within = builder.variable(number), [builder.variable(builder.constant("i32", 0)) for _ in sizes]
+        with builder.when(members != 1, rare=True):
+            cluster.set(number // members)
+            for cell, digit in zip(within, _digits(number % members, sizes), strict=True):
+                cell.set(digit)
+            state = launch.cluster_states.get() + cluster.get() * 64
+            self.group.registers[GroupSlot.CLUSTER_STATE].pointer.store(state)
+        outer = _digits(cluster.get(), [launch.clusters[axis].get() for axis in range(3)])
+        return [outer[axis] * sizes[axis] + within[axis].get() for axis in range(3)]
+
+    def _number_items(self, sizes: list[Var]) -> None:
+        """Give each lane its place in a workgroup of a new size, and each wave the mask of the lanes that have one."""
+        builder, lanes = self.builder, self.lanes
+        items = (sizes[0] * sizes[1] * sizes[2]).resize("i64")
+        waves = (items + (lanes - 1)) // lanes
+        self._wave_count().set(waves.resize("i32"))
+        place = [builder.variable(builder.constant("i32", 0)) for _ in sizes]
+        with builder.count(waves) as (index, _):
+            wave = self._wave(index)
+            present = (items - index * lanes).min(lanes)
+            wave.scalars[Slot.LANES].pointer.store(present.like(-1) >> present.like(64) - present)
+            with builder.count(lanes) as (lane, _):
+                x, y, z = (cell.get() for cell in place)
+                (wave.pointer + (VECTORS - 4 * lanes) + lane * 4).store(
+                    (lane < present).select(x | y << 10 | z << 20, 0)
+                )
+                row_ends = x + 1 == sizes[0]
+                plane_ends = row_ends & (y + 1 == sizes[1])
+                place[0].set(row_ends.select(0, x + 1))
+                place[1].set(plane_ends.select(0, y + row_ends.resize("i32")))
+                place[2].set(z + plane_ends.resize("i32"))
+
+    # Running
+
+    def _begin_round(self) -> None:
+        self.group.cursor.set(0)
+        self.group.moved.set(0)
+        self.group.next_level.set(_NEVER)
+
+    def _round(self) -> None:
+        """Give a turn to each wave that isn't held at the barrier. Levels are kept relative, so they may wrap."""
+        builder, group = self.builder, self.group
+        with builder.loop() as waves:
+            builder.goto_if(group.cursor.get() >= self._wave_count().get(), waves.done)
+            self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
+            wave = self._wave(group.cursor.get())
+            with builder.when(wave.stop.get() != Stop.END):
+                with builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)):
+                    self._turn(wave)
+                ahead = (wave.stop.get() == Stop.END).select(
+                    _NEVER, wave.scalars[Slot.SIGNALS].get() - group.level.get()
+                )
+                group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
+            group.cursor.add(1)
+        self._return_if((group.moved.get() == 0) & (group.next_level.get() == 0), Status.DEADLOCK)
+        group.level.add(group.next_level.get())
+        self._begin_round()
+        with builder.when(group.live.get() == 0):
+            group.finished.add(1)
+        with builder.when(group.idle.get().compare("sge", _SPIN_FUEL) & (group.repeats.get() >= 2), rare=True):
+            group.idle.set(0)
+            self._return_if(builder.constant("i1", 1), Status.SPINNING)
+
+    def _turn(self, wave: Record) -> None:
+        builder, group = self.builder, self.group
+        group.wave.set(wave.pointer)
+        with builder.loop() as jumps:
+            with builder.when(wave.function.get() == 0, rare=True):
+                self._look_up(wave)
+            stop = builder.call_pointer("i32", wave.function.get().ref, [wave.pointer, group.pointer])
+            self._return_if(group.fault.cause.get() != 0, Status.FAULT)
+            builder.goto_if(stop != Stop.JUMP, jumps.done)
+            wave.stop.set(Stop.JUMP)
+            builder.goto_if(group.fuel.get().compare("sle", 0), jumps.done)
+        burnt = (stop.like(QUANTUM) - group.fuel.get()).resize("i64")
+        group.fuel.set(QUANTUM)
+        self.budget.set(self.budget.get() - burnt - _TURN_COST)
+        still_blocked = (stop == Stop.BLOCKED) & (wave.stop.get() == Stop.BLOCKED) & (burnt == 0)
+        group.moved.set(group.moved.get() | (~still_blocked).resize("i32"))
+        wave.stop.set(stop)
+        group.live.add((stop == Stop.END).cast("sext", "i32"))
+        self._watch_for_spinning(wave, stop, burnt)
+
+    def _watch_for_spinning(self, wave: Record, stop: Var, burnt: Var) -> None:
+        builder, group = self.builder, self.group
+        polled = wave.scalars[Slot.POLLED].get() != 0
+        with builder.when(polled | (group.repeats.get() != 0), rare=True):
+            signature = wave.scalars[Slot.POLL_SIGNATURE].get()
+            computes = (stop == Stop.QUANTUM) | (stop == Stop.JUMP)
+            advanced = polled.select(signature != wave.signature.get(), computes) | (stop == Stop.END)
+            wave.signature.set(signature)
+            wave.scalars[Slot.POLLED].set(0)
+            group.advances.add(advanced.resize("i64"))
+            group.repeats.set(advanced.select(0, group.repeats.get().min(2) + polled.resize("i32")))
+            group.idle.set(
+                advanced.select(0, group.idle.get() + burnt + (stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
+            )
+
+    def _look_up(self, wave: Record) -> None:
+        builder, launch = self.builder, self.launch
+        offset = wave.pc.get() - self.group.origin.get()
+        self._return_if((wave.stop.get() == NEW) | (offset >> 32 != 0), Status.NO_CODE)
+        key = wave.scalars[Slot.MODE].get().resize("i64") << 32 | offset
+        table = builder.value("ptr", f"load atomic ptr, {launch.entries.pointer} acquire, align 8")
+        row = builder.variable(key * ENTRY_HASH >> 32)
+        with builder.loop() as probes:
+            entry = Record(table + ((row.get() & table.load("i64")) + 1) * ctypes.sizeof(Entry), Entry)
+            self._return_if(entry.function.get() == 0, Status.NO_CODE)
+            builder.goto_if(entry.key.get() == key, probes.done)
+            row.add(1)
+        wave.function.set(entry.function.get())
+        wave.block.set(entry.block.get().resize("i32"))
+
+
+def _digits(number: Var, radices: list[Var]) -> list[Var]:
+    """Split a number into x, y and z."""
+    x, y = (radix.resize("i64") for radix in radices[:2])
+    row = number // x
+    return [digit.resize("i32") for digit in (number - row * x, row % y, row // y)]

@@ -1,0 +1,91 @@
+"""Loading a file of kernels."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from roc_isa import Architecture
+from roc_isa.amdgpu.names import matching, no_such_name
+from roc_isa.amdgpu.objects import CodeObject, read_code_objects
+from roc_isa.amdgpu.source import compile_source, is_source
+from roc_vm.image import Image
+from roc_vm.kernel import Kernel
+from roc_vm.memory import Array
+
+T = TypeVar("T")
+
+
+class _Names(Mapping[str, T], Generic[T]):
+    """Things by name, each made when it is first asked for. A C++ name is also found as the source spells it."""
+
+    def __init__(self, owners: dict[str, CodeObject], make: Callable[[CodeObject, str], T], label: str) -> None:
+        self._owners, self._make, self._label = owners, make, label
+        self._made: dict[str, T] = {}
+
+    def __getitem__(self, wanted: str) -> T:
+        if wanted not in self._made:
+            names = [wanted] if wanted in self._owners else matching(self._owners, str(wanted))
+            if len(names) != 1:
+                raise no_such_name(str(wanted), self._owners, self._label)
+            if names[0] not in self._made:
+                self._made.setdefault(names[0], self._make(self._owners[names[0]], names[0]))
+            self._made[wanted] = self._made[names[0]]
+        return self._made[wanted]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._owners)
+
+    def __len__(self) -> int:
+        return len(self._owners)
+
+
+class Module(_Names[Kernel]):
+    """The kernels of a file for one target, by name. Each module has its own copy of the device variables."""
+
+    def __init__(self, code_objects: list[CodeObject]) -> None:
+        self.code_objects = code_objects
+        self.code_object = code_objects[0]
+        self.arch = self.code_object.arch
+        images: dict[CodeObject, Image] = {}
+
+        def image(code_object: CodeObject) -> Image:
+            return images.get(code_object) or images.setdefault(code_object, Image(code_object))
+
+        self._image = image
+        owners: dict[str, CodeObject] = {}
+        for each in code_objects:
+            owners |= {name: each for name in each.kernels if name not in owners}
+        super().__init__(owners, lambda each, name: Kernel(image(each), each.kernels[name]), self.code_object.label)
+
+    @cached_property
+    def globals(self) -> Mapping[str, Array]:
+        """The device variables by name, each as a writable array of its bytes. Use `.view(dtype)` on it."""
+
+        def variable(code_object: CodeObject, name: str) -> Array:
+            symbol = code_object.symbols[name]
+            return image(code_object).memory[symbol.address :][: symbol.size]
+
+        image = self._image
+        owners = {
+            name: each
+            for each in reversed(self.code_objects)
+            for name, symbol in each.symbols.items()
+            if symbol.kind == "object" and not name.endswith(".kd")
+        }
+        return _Names(owners, variable, f"{self.code_object.label} (variables)")
+
+    def __repr__(self) -> str:
+        return f"<module {self.code_object.label!r} for {self.code_object.target}, {len(self)} kernels>"
+
+
+def load(source: str | os.PathLike[str] | bytes, arch: str | Architecture | None = None) -> Module:
+    """Load a code object, a bundle or a host library, from a path or from bytes; or compile a source file.
+
+    `arch` picks the target where there are several, and says what to compile for.
+    """
+    if isinstance(source, str | os.PathLike) and is_source(source):
+        source = compile_source(source, arch)
+    return Module(list(read_code_objects(source, arch)))

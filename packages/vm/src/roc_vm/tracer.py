@@ -1,0 +1,94 @@
+"""Turns the bytes of a loaded code object into traces, for either engine."""
+
+from __future__ import annotations
+
+import heapq
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import roc_isa
+from roc_isa import InvalidInstruction
+from roc_isa.semantics import Machine, Semantics, semantics_for
+from roc_vm.state import START, Location
+
+if TYPE_CHECKING:
+    from roc_isa import Decoder, Instruction
+    from roc_isa.amdgpu.abi import LaunchAbi
+    from roc_isa.amdgpu.objects import KernelInfo
+    from roc_vm.image import Image
+
+_LONGEST_INSTRUCTION = 32
+
+
+class Tracer:
+    """Traces the code that one kernel can reach. Offsets are addresses in the code object.
+
+    It loads the decoder and the semantics only when it first needs them, which a cached kernel never does.
+    """
+
+    def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi) -> None:
+        self.image, self.info, self.abi, self.lanes = image, info, abi, info.wave_size
+        self._decoded: dict[int, Instruction | str] = {}
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return roc_isa.Decoder(self.abi.arch, self.lanes)
+
+    @cached_property
+    def _semantics(self) -> Semantics:
+        return semantics_for(self.abi.arch)
+
+    def identity(self, starts: bool) -> tuple[object, ...]:
+        """Return what traces depend on, besides the sources. Only those that start a wave depend on the kernel."""
+        return self.image.digest, self.lanes, self.info.descriptor_address if starts else None
+
+    def decode(self, offset: int) -> Instruction | str:
+        """Return the instruction at an offset, or why there is none."""
+        if offset not in self._decoded:
+            self._decoded[offset] = self._decode(offset)
+        return self._decoded[offset]
+
+    def _decode(self, offset: int) -> Instruction | str:
+        segment = self.image.code_object.segment_at(offset)
+        if segment is None or not segment.executable or offset % 4:
+            return "the wave has left the code"
+        end = min(offset + _LONGEST_INSTRUCTION, segment.address + segment.size)
+        try:
+            return self._decoder.decode(self.image.memory[offset:end].tobytes())
+        except InvalidInstruction as error:
+            return f"invalid instruction: {error}"
+
+    def survey(self, root: Location, limit: int) -> tuple[set[int], set[int]]:
+        """Return the offsets of the first `limit` instructions that can follow a root, and of the branch targets."""
+        region: set[int] = set()
+        targets: set[int] = set()
+        pending = [self.info.entry if root.offset == START else root.offset]
+        while pending and len(region) < limit:
+            offset = heapq.heappop(pending)
+            if offset in region:
+                continue
+            region.add(offset)
+            inst = self.decode(offset)
+            if isinstance(inst, str):
+                continue
+            if inst.branch_offset is not None:
+                targets.add(offset + inst.branch_offset)
+                heapq.heappush(pending, offset + inst.branch_offset)
+            if "barrier" not in inst.flags or "call" in inst.flags:
+                heapq.heappush(pending, offset + inst.size)
+        return region, targets
+
+    def begin(self, mode: int) -> Machine:
+        """Start a trace."""
+        return self._semantics.machine(self.lanes, mode)
+
+    def add(self, trace: Machine, offset: int) -> None:
+        """Add the instruction at an offset to a trace; or, for `START`, what precedes the kernel's first."""
+        if offset == START:
+            trace.execute(lambda: self.abi.start_wave(trace, self.info), self.info.entry, 0)
+            return
+        inst = self.decode(offset)
+        if isinstance(inst, str):
+            trace.execute(lambda: trace.fault(inst), offset, 4)
+        else:
+            self._semantics.trace(trace, inst, offset)
