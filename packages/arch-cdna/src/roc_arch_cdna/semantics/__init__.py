@@ -8,6 +8,7 @@ from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
     # Each has a table called DEFINITIONS.
+    "alu",
 ]
 
 

@@ -8,6 +8,8 @@ from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
     # Each has a table called DEFINITIONS.
+    "alu",
+    "lanes",
 ]
 
 

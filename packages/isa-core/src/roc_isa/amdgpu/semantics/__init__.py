@@ -6,6 +6,18 @@ from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
     # Each has a table called DEFINITIONS.
+    "alu.bits",
+    "alu.compare",
+    "alu.convert",
+    "alu.cube",
+    "alu.division",
+    "alu.floating",
+    "alu.integer",
+    "alu.lanes",
+    "alu.minmax",
+    "alu.mixed",
+    "alu.packing",
+    "alu.transcendental",
     "control",
     "hardware",
     "barriers",

@@ -1,0 +1,77 @@
+"""gfx1250's moves within groups of lanes, and its table look-ups."""
+
+from collections.abc import Callable
+
+from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.valu import VectorAlu
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.instruction import Instruction
+from roc_isa.semantics import U32, funnel_shift, lane_id, permute, select, shared
+
+DEFINITIONS = AmdDefinitions()
+define, valu = DEFINITIONS.define, DEFINITIONS.valu
+
+
+def _in_group(place: U32, size: U32) -> U32:
+    """Return the lane at a place in each lane's own group. Sizes are powers of two."""
+    return lane_id() & -size | place & size - 1
+
+
+def _above(distance: U32, size: U32) -> U32:
+    return select(distance < size - (lane_id() & size - 1), lane_id() + distance, lane_id())
+
+
+def _below(distance: U32, size: U32) -> U32:
+    return select(distance <= lane_id() & size - 1, lane_id() - distance, lane_id())
+
+
+def _partner(mask: U32, size: U32) -> U32:
+    """A lane may read an earlier group, but not a later one."""
+    partner = lane_id() ^ mask
+    return select(partner < (lane_id() & -size) + size, partner, lane_id())
+
+
+def _define_shuffle(opcode: str, source_lane: Callable[[U32, U32], U32]) -> None:
+    @define(opcode)
+    def shuffle(wave: Wave, inst: Instruction) -> None:
+        alu = VectorAlu(wave, inst)
+        source = source_lane(alu.source("src1", U32), alu.source("src2", U32))
+        alu.write_dwords([permute(alu.dwords("src0", all_lanes=True)[0], source)])
+
+
+_define_shuffle("v_permlane_bcast_b32", _in_group)
+_define_shuffle("v_permlane_down_b32", _above)
+_define_shuffle("v_permlane_up_b32", _below)
+_define_shuffle("v_permlane_xor_b32", _partner)
+
+
+@valu("v_permlane_idx_gen_b32")
+def address_for_bpermute(place: U32, size: U32) -> U32:
+    return _in_group(place & 63, size) << 2
+
+
+def _entry(table: list[U32], start: U32) -> U32:
+    """Return the dword at a position, in bits, of several."""
+    low = high = table[-1]
+    for place in reversed(range(len(table) - 1)):
+        is_here = start < 32 * (place + 1)
+        low, high = select(is_here, table[place], low), select(is_here, table[place + 1], high)
+    return funnel_shift(high, low, start)
+
+
+@shared
+def _look_up(table: list[U32], indices: list[U32]) -> list[U32]:
+    bits = 2 * len(table)
+    result = [U32(0) for _ in table]
+    for place in range(16):
+        entry = _entry(table, indices[place // 8].field(place % 8 * 4, 4) * bits) & (1 << bits) - 1
+        dword, start = divmod(place * bits, 32)
+        result[dword] |= entry << start
+        if start + bits > 32:
+            result[dword + 1] |= entry >> 32 - start
+    return result
+
+
+@valu("v_perm_pk16_b4_u4", "v_perm_pk16_b6_u4", "v_perm_pk16_b8_u4")
+def look_up_sixteen(high: list[U32], low: list[U32], indices: list[U32]) -> list[U32]:
+    return _look_up([*low, *high], indices)

@@ -1,0 +1,1 @@
+"""The scalar and vector ALU instructions that more than one plugin has."""

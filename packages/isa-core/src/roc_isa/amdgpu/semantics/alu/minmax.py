@@ -1,0 +1,151 @@
+"""Minima, maxima and medians. Among floats, -0 is less than +0."""
+
+from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.signature import Rule
+from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.semantics import F16, F32, F64, I16, I32, SIGNED, U16, U32, Bool, Float, maximum, minimum, select
+from roc_isa.semantics.functions import N
+from roc_isa.semantics.values import F
+
+DEFINITIONS = AmdDefinitions()
+valu, packed, salu = DEFINITIONS.valu, DEFINITIONS.packed, DEFINITIONS.salu
+
+PICKS = Rule.KEEPS_SUBNORMAL_RESULT, Rule.NEAREST
+"""The rules for an instruction whose result is one of its sources."""
+
+
+@valu(v_min_u16=U16, v_min_i16=I16, v_min_u32=U32, v_min_i32=I32)
+@packed(v_pk_min_u16=U16, v_pk_min_i16=I16)
+def smaller(a: N, b: N) -> N:
+    return minimum(a, b)
+
+
+@valu(v_max_u16=U16, v_max_i16=I16, v_max_u32=U32, v_max_i32=I32)
+@packed(v_pk_max_u16=U16, v_pk_max_i16=I16)
+def larger(a: N, b: N) -> N:
+    return maximum(a, b)
+
+
+@salu(s_min_u32=U32, s_min_i32=I32)
+def smaller_and_whether_first(a: N, b: N) -> tuple[N, Bool]:
+    return minimum(a, b), a < b
+
+
+@salu(s_max_u32=U32, s_max_i32=I32)
+def larger_and_whether_first(a: N, b: N) -> tuple[N, Bool]:
+    """Equal values clear SCC, although some manuals say otherwise."""
+    return maximum(a, b), a > b
+
+
+@valu(Rule.KEEPS_OTHER_HALF, v_min3_u16=U16, v_min3_i16=I16, v_min3_u32=U32, v_min3_i32=I32)
+def smallest(a: N, b: N, c: N) -> N:
+    return minimum(minimum(a, b), c)
+
+
+@valu(Rule.KEEPS_OTHER_HALF, v_max3_u16=U16, v_max3_i16=I16, v_max3_u32=U32, v_max3_i32=I32)
+def largest(a: N, b: N, c: N) -> N:
+    return maximum(maximum(a, b), c)
+
+
+@valu(Rule.KEEPS_OTHER_HALF, v_med3_u16=U16, v_med3_i16=I16, v_med3_u32=U32, v_med3_i32=I32)
+def median(a: N, b: N, c: N) -> N:
+    return maximum(minimum(a, b), minimum(maximum(a, b), c))
+
+
+def _ordered_min(a: F, b: F) -> F:
+    """Compare bit patterns, which tells the zeros apart. As unsigned numbers, the most negative float is largest."""
+    largest_bits = maximum(a.bits, b.bits)
+    return select(largest_bits.view(SIGNED[a.width]) < 0, largest_bits, minimum(a.bits, b.bits)).view(type(a))
+
+
+def _ordered_max(a: F, b: F) -> F:
+    x, y = a.view(SIGNED[a.width]), b.view(SIGNED[a.width])
+    return select(maximum(x, y) < 0, minimum(x, y), maximum(x, y)).view(type(a))
+
+
+def _quiet(a: F) -> F:
+    return (a.bits | a.quiet_bit).view(type(a))
+
+
+def _unless_nan(a: F, b: F, otherwise: F) -> F:
+    return select(a.is_nan | b.is_nan, _quiet(select(a.is_nan, a, b)), otherwise)
+
+
+def _is_quiet_nan(a: Float) -> Bool:
+    pattern = a.exponent_mask | a.quiet_bit
+    return a.bits & pattern == pattern
+
+
+def _number_preferred(a: F, b: F, *, largest: bool, signalling_wins: bool) -> F:
+    if a.node is b.node:  # Compilers make a value canonical this way.
+        return select(a.is_nan, _quiet(a), a)
+    pick = _ordered_max if largest else _ordered_min
+    if signalling_wins:
+        b = select(_is_quiet_nan(b), a, b)
+        a = select(_is_quiet_nan(a), b, a)
+        return _unless_nan(a, b, pick(a, b))
+    return select(b.is_nan, select(a.is_nan, _quiet(a), a), select(a.is_nan, b, pick(a, b)))
+
+
+def min_num(a: F, b: F, *, signalling_wins: bool = False) -> F:
+    """Return the smaller float, or the one that is a number."""
+    return _number_preferred(a, b, largest=False, signalling_wins=signalling_wins)
+
+
+def max_num(a: F, b: F, *, signalling_wins: bool = False) -> F:
+    """Return the larger float, or the one that is a number."""
+    return _number_preferred(a, b, largest=True, signalling_wins=signalling_wins)
+
+
+@valu(*PICKS, v_min_f16=F16, v_min_f32=F32, v_min_f64=F64)
+@packed(*PICKS, v_pk_min_f16=F16)
+def smaller_number(a: F, b: F, *, mode: FloatMode) -> F:
+    return min_num(a, b, signalling_wins=mode.ieee)
+
+
+@valu(*PICKS, v_max_f16=F16, v_max_f32=F32, v_max_f64=F64)
+@packed(*PICKS, v_pk_max_f16=F16)
+def larger_number(a: F, b: F, *, mode: FloatMode) -> F:
+    return max_num(a, b, signalling_wins=mode.ieee)
+
+
+@valu(*PICKS, Rule.KEEPS_OTHER_HALF, v_min3_f16=F16, v_min3_f32=F32)
+def smallest_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
+    return smaller_number(smaller_number(a, b, mode=mode), c, mode=mode)
+
+
+@valu(*PICKS, Rule.KEEPS_OTHER_HALF, v_max3_f16=F16, v_max3_f32=F32)
+def largest_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
+    return larger_number(larger_number(a, b, mode=mode), c, mode=mode)
+
+
+@valu(*PICKS, Rule.KEEPS_OTHER_HALF, v_med3_f16=F16, v_med3_f32=F32)
+def median_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
+    """Drop the first of the sources that equal the largest, and take the larger of the other two."""
+    drops_a = (a >= b) & (a >= c)
+    middle = _ordered_max(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
+    return select(a.is_nan | b.is_nan | c.is_nan, smallest_number(a, b, c, mode=mode), middle)
+
+
+@valu(*PICKS, v_minimum_f16=F16, v_minimum_f32=F32, v_minimum_f64=F64)
+@packed(*PICKS, v_pk_minimum_f16=F16)
+def smaller_or_nan(a: F, b: F) -> F:
+    return _unless_nan(a, b, _ordered_min(a, b))
+
+
+@valu(*PICKS, v_maximum_f16=F16, v_maximum_f32=F32, v_maximum_f64=F64)
+@packed(*PICKS, v_pk_maximum_f16=F16)
+def larger_or_nan(a: F, b: F) -> F:
+    return _unless_nan(a, b, _ordered_max(a, b))
+
+
+@valu(*PICKS, v_minimum3_f16=F16, v_minimum3_f32=F32)
+@packed(*PICKS, v_pk_minimum3_f16=F16)
+def smallest_or_nan(a: F, b: F, c: F) -> F:
+    return smaller_or_nan(smaller_or_nan(a, b), c)
+
+
+@valu(*PICKS, v_maximum3_f16=F16, v_maximum3_f32=F32)
+@packed(*PICKS, v_pk_maximum3_f16=F16)
+def largest_or_nan(a: F, b: F, c: F) -> F:
+    return larger_or_nan(larger_or_nan(a, b), c)
