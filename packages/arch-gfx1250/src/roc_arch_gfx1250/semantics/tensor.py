@@ -52,7 +52,7 @@ class _Descriptor:
     """The 20 dwords that describe a move. Its fields are given by their first bit, counted through all of them."""
 
     def __init__(self, m: Wave, inst: Instruction) -> None:
-        groups = [inst.operands.get(f"vaddr{index}") for index in range(4)]
+        groups = [inst.operands.get(role) for role in ("vaddr", "vaddr1", "vaddr2", "vaddr3")]
         self.words = [word for group in groups for word in (m.read(group) if group else [U32(0)] * 4)]
         bits, wide = self.bits, self.wide_bits
         self.is_valid, self.gathers, self.has_wide_indices = bits(0, 2) != 0, bits(31, 1) != 0, bits(30, 1) != 0

@@ -99,7 +99,8 @@ def jump_by(m: Wave, inst: Instruction) -> None:
     if distance.known is None:
         m.jump(m.address_of(m.next_offset) + distance)
     else:
-        m.branch(m.next_offset + distance.known - (distance.known >> 63 << 64))
+        sign = 63 if inst.size > 8 else 31  # A 32-bit literal has a sign too.
+        m.branch(m.next_offset + (distance.known & (1 << sign) - 1) - (distance.known & 1 << sign))
 
 
 # CDNA's branch stack: four SGPRs for each side that has yet to run, and the depth in MODE's top three bits.
@@ -109,8 +110,7 @@ _DEPTH = 29
 
 @define("s_cbranch_i_fork")
 def fork(m: Wave, inst: Instruction) -> None:
-    mask = _source64(m, inst, "src0" if "src0" in inst.operands else "sdst")
-    _fork(m, mask, m.address_of(_target(m, inst)))
+    _fork(m, _source64(m, inst), m.address_of(_target(m, inst)))
 
 
 @define("s_cbranch_g_fork")
@@ -146,7 +146,7 @@ def rejoin(m: Wave, inst: Instruction) -> None:
 @define("s_subvector_loop_begin")
 def begin_subvector_loop(m: Wave, inst: Instruction) -> None:
     low, high = m.scalar(EXEC), m.scalar(EXEC + 1)
-    empty, parked = low | high == 0, inst.operands["sdst"]
+    empty, parked = low | high == 0, inst.operands["src0"]
     m.write(parked, [select(empty, m.read(parked)[0], select(low == 0, low, high))])
     m.set_scalar(EXEC + 1, select(low == 0, high, 0))
     m.branch(_target(m, inst), empty)
@@ -154,9 +154,9 @@ def begin_subvector_loop(m: Wave, inst: Instruction) -> None:
 
 @define("s_subvector_loop_end")
 def end_subvector_loop(m: Wave, inst: Instruction) -> None:
-    low, high, (parked,) = m.scalar(EXEC), m.scalar(EXEC + 1), m.read(inst.operands["sdst"])
+    low, high, (parked,) = m.scalar(EXEC), m.scalar(EXEC + 1), m.read(inst.operands["src0"])
     again = (high == 0) & (parked != 0)
-    m.write(inst.operands["sdst"], [select(again, low, parked)])
+    m.write(inst.operands["src0"], [select(again, low, parked)])
     m.set_scalar(EXEC, select(high != 0, parked, select(again, 0, low)))
     m.set_scalar(EXEC + 1, select(again, parked, high))
     m.branch(_target(m, inst), again)

@@ -169,7 +169,7 @@ def read_hardware_register(m: Wave, inst: Instruction) -> None:
 
 @define("s_setreg_b32")
 def write_hardware_register(m: Wave, inst: Instruction) -> None:
-    _write_field(m, inst, m.read(inst.operands["src0" if "src0" in inst.operands else "sdst"])[0])
+    _write_field(m, inst, m.read(inst.operands["src0"])[0])
 
 
 @define("s_setreg_imm32_b32")

@@ -210,7 +210,7 @@ VECTOR_ATOMICS = {
     **SCALAR_ATOMICS,
     **_FLOATS,
     **_SUMS,
-    **{f"{name}_x2": _widened(atomic) for name, atomic in _FLOATS.items()},
+    "fcmpswap_x2": _widened(_FLOATS["fcmpswap"]),
     "min_f64": _widened(_FLOATS["fmin"]),
     "max_f64": _widened(_FLOATS["fmax"]),
     "csub": Atomic(_subtract_down_to_zero, U32),

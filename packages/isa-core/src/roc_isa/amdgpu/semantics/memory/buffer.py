@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from roc_isa.amdgpu.semantics.control import nothing
 from roc_isa.amdgpu.semantics.memory import access
 from roc_isa.amdgpu.semantics.memory.access import read
@@ -31,10 +29,6 @@ def in_buffer(m: Wave, inst: Instruction, size: int, formatted: bool = False) ->
 
 
 DEFINITIONS.actions |= access.family("buffer", in_buffer)
-DEFINITIONS.actions |= {
-    f"buffer_load_lds_{name}": partial(access.load_to_lds, in_buffer, transfer)
-    for name, transfer in (access.DWORDS | access.NARROW).items()
-}
 define("buffer_gl0_inv")(nothing)
 
 

@@ -151,5 +151,3 @@ for _prefix, _locate in ("global", in_global), ("scratch", in_scratch):
             for name, transfer in (DWORDS | NARROW).items()
         },
     }
-
-DEFINITIONS.exclude("graphics", "global_atomic_ordered_add_b64")

@@ -34,7 +34,7 @@ def _update(m: Wave, inst: Instruction, function: Callable[[U64, U64], U64], val
 
 def _count(m: Wave, inst: Instruction) -> U64:
     """Return the instruction's operand in the first active lane, or 1 if it has none."""
-    operand = inst.operands.get("data0") or inst.operands.get("addr")
+    operand = inst.operands.get("data0")
     return (first_active(m, m.read(operand)[0]) & _COUNTER).to(U64) if operand else U64(1)
 
 
