@@ -1,0 +1,94 @@
+"""What gfx1250 adds to RDNA 4's counters, and the hazards of its units that run side by side."""
+
+from __future__ import annotations
+
+from roc_arch_rdna.counters import counter_rules, single_wait
+from roc_arch_rdna.hazards import FACTORS, MATRIX, chained_matrices, permute_after_compare
+from roc_isa import Architecture
+from roc_isa.analysis.access import Access
+from roc_isa.analysis.registers import VECTORS
+from roc_isa.analysis.rules import Clock, Counter, Hazard, Holds, Match, Queue, Rules, Window, sources, writes
+
+_LIMITS = {"xcnt": 63, "asynccnt": 63, "tensorcnt": 63}
+_TRANSLATED = "vector_load vector_store"
+_ASYNC_STORES = " ".join(f"global_store_async_from_lds_b{bits}" for bits in (8, 32, 64, 128))
+_ENDS_REPLAY = (
+    "branch indirect s_trap s_getreg_b32 s_setreg_b32 s_setreg_imm32_b32 s_sendmsg s_sendmsghalt s_sendmsg_rtn_b32"
+    " s_sendmsg_rtn_b64 s_barrier_wait s_barrier_signal s_barrier_signal_isfirst"
+)
+# Until its address is translated, an access may be replayed, and then it reads its sources again.
+_QUEUES = [
+    Queue(
+        "a memory instruction",
+        "xcnt",
+        _TRANSLATED,
+        holds=Holds.SOURCES,
+        interlocked="VMEM",
+        drained_by=f"SMEM {_ENDS_REPLAY}",
+    ),
+    Queue("a scalar load", "xcnt", "SMEM", in_order=False, holds=Holds.SOURCES, drained_by=f"VMEM {_ENDS_REPLAY}"),
+    Queue("an asynchronous load", "asynccnt", "async", but=_ASYNC_STORES),
+    Queue("an asynchronous store", "asynccnt", _ASYNC_STORES),
+    Queue("a tensor transfer", "tensorcnt", "tensor"),
+]
+_NOT_XDL = "v_wmma_f32_16x16x4_f32"
+_SLOW = frozenset({"v_wmma_i32_16x16x64_iu8", "v_swmmac_i32_16x16x128_iu8"})
+_MIXED_FORMATS = frozenset(f"v_wmma{scale}_f32_16x16x128_f8f6f4" for scale in ("", "_scale", "_scale16"))
+_LAST_8_BIT_FORMAT = 1
+
+
+def rules(arch: Architecture) -> Rules:
+    """Return the rules of a gfx1250 processor."""
+    own = Rules(
+        [Counter(name, limit) for name, limit in _LIMITS.items()],
+        [single_wait(name) for name in _LIMITS],
+        _QUEUES,
+        [chained_matrices(), permute_after_compare(), *_transcendental_hazards(), *_matrix_hazards()],
+        delay_classes={"TRANS32_DEP": f"trans {MATRIX}", "VALU_DEP": "VALU", "SALU_CYCLE": "SALU"},
+    )
+    return counter_rules(arch) + own
+
+
+def _transcendental_hazards() -> list[Hazard]:
+    return [
+        Hazard(
+            "VALU reads the result of the transcendental just before it",
+            Window(Match("trans", writes()), 1, Clock.VALU),
+            Match("VALU", sources(), but="trans"),
+        ),
+        Hazard(
+            "VALU overwrites a source of the transcendental just before it",
+            Window(Match("trans", sources(VECTORS)), 1, Clock.VALU),
+            Match("VALU", writes(VECTORS), but="trans"),
+        ),
+    ]
+
+
+def _matrix_hazards() -> list[Hazard]:
+    result = Window(Match(MATRIX, writes(), but=_NOT_XDL), 9, Clock.VALU)
+    factors = Window(Match(MATRIX, FACTORS, but=_NOT_XDL), 8, Clock.VALU)
+    beside = f"trans {MATRIX}"
+    return [
+        Hazard(
+            "a WMMA multiplies the result of another too soon",
+            result,
+            Match(MATRIX, FACTORS, but=_NOT_XDL),
+            lambda first, then: _slots(first, then) + 1,
+        ),
+        Hazard("VALU uses the result of a WMMA too soon", result, Match("VALU", _touched, but=beside), _slots),
+        Hazard(
+            "VALU overwrites a factor of a WMMA too soon", factors, Match("VALU", writes(VECTORS), but=beside), _slots
+        ),
+    ]
+
+
+def _touched(access: Access) -> int:
+    return (access.sources | access.writes) & VECTORS
+
+
+def _slots(first: Access, _: Access) -> int:
+    """Return how many VALU instructions can run while a matrix product does."""
+    inst = first.inst
+    formats = inst.modifiers.get("matrix_a_fmt", 0), inst.modifiers.get("matrix_b_fmt", 0)
+    slow = inst.opcode in _SLOW or (inst.opcode in _MIXED_FORMATS and min(formats) <= _LAST_8_BIT_FORMAT)
+    return (2 if "SWMMAC" in first.tags else 4) * (2 if slow else 1)

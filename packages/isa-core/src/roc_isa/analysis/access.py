@@ -1,0 +1,133 @@
+"""An instruction as the rules for waits and hazards see it: some tags, and masks of registers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Container, Iterable, Mapping
+from typing import TYPE_CHECKING
+
+from roc_isa.amdgpu.encoding.slot import Entry, Memo, Slot
+from roc_isa.analysis.registers import and_above, mask_named, mask_of
+
+if TYPE_CHECKING:
+    from roc_isa.amdgpu.encoding.form import Form
+    from roc_isa.amdgpu.encoding.instruction import AmdInstruction
+    from roc_isa.instruction import Instruction
+
+Use = tuple[str, int, int, int]
+"""An operand's role, the registers that it names, those of them that are read, and those that are written."""
+
+_NO_WAITS: Mapping[str, int] = {}
+
+
+def tags_of(inst: Instruction) -> frozenset[str]:
+    """Return what rules can know an instruction by.
+
+    That is its flags, opcode and encoding, `any`, `wave32` or `wave64`, and these where they hold: `vector_load`
+    (memory that returns data, to registers or LDS), `vector_store` (memory that doesn't), `generic_address` (it may
+    reach LDS or global memory) and `gds`.
+    """
+    gds = inst.encoding == "DS" and inst.disassemble().endswith(" gds")
+    returning = inst.encoding == "MIMG" and "vdst" in inst.operands
+    return _tags(inst.opcode, inst.encoding, inst.flags, inst.wave_size, gds, returning)
+
+
+@functools.cache
+def _tags(
+    opcode: str, encoding: str, flags: frozenset[str], wave_size: int, gds: bool, returning: bool
+) -> frozenset[str]:
+    tags = {"any", opcode, encoding, f"wave{wave_size}", *flags}
+    if gds:
+        tags.add("gds")
+    if "VM_CNT" in flags and not flags.isdisjoint(("load", "store")):
+        returns = "store" not in flags or "returns" in flags or "lds_dma" in flags or returning
+        tags.add("vector_load" if returns else "vector_store")
+        if encoding == "FLAT":
+            tags.add("generic_address")
+    return frozenset(tags)
+
+
+class Access:
+    """The registers that an instruction touches, as masks of `roc_isa.analysis.registers`."""
+
+    __slots__ = ("_uses", "inst", "reads", "sources", "tags", "waits", "writes")
+
+    def __init__(self, inst: AmdInstruction, tags: frozenset[str], uses: list[Use]) -> None:
+        self.inst = inst
+        self.tags = tags
+        self._uses = uses
+        sources = writes = 0
+        for _, _, read, written in uses:
+            sources |= read
+            writes |= written
+        implied_reads, implied_writes = _implied(inst.form)
+        self.sources = sources
+        """What it reads through operands."""
+        self.reads = sources | implied_reads
+        """That, and what its opcode implies."""
+        self.writes = writes | implied_writes
+        self.waits = _NO_WAITS
+        """If it is a wait, how high it lets each counter stay, by name."""
+
+    def operands(self, *roles: str) -> int:
+        """Return the registers of its operands in some roles."""
+        mask = 0
+        for role, named, _, _ in self._uses:
+            if role in roles:
+                mask |= named
+        return mask
+
+
+class OperandReader:
+    """Turns operands into masks, once for each value of each field.
+
+    A `cautious` reader takes a half for its whole register, and an indexed register for all that it may reach.
+    """
+
+    def __init__(self, cautious: bool) -> None:
+        self._cautious = cautious
+        self._of_slot: Memo[tuple[Slot, bool], Memo[int, list[Use]]] = Memo(self._slot_reader)
+        self._of_form: Memo[Form, list[tuple[int, Memo[int, list[Use]]]] | None] = Memo(self._form_reader)
+
+    def uses(self, inst: AmdInstruction, plain: bool) -> list[Use]:
+        """Return the operands of an instruction, which is `plain` if no mode changes them."""
+        readers = self._of_form[inst.form]
+        if readers is None or not plain:
+            return self._uses(inst.entries, inst.indexed, "load" in inst.flags)
+        word = inst.word
+        uses = []
+        for mask, reader in readers:
+            uses += reader[word & mask]
+        return uses
+
+    def _form_reader(self, form: Form) -> list[tuple[int, Memo[int, list[Use]]]] | None:
+        if form.encoding == "MIMG" or any(note.startswith("indexed:") for note in form.notes):
+            return None
+        return [(slot.mask, self._of_slot[slot, "load" in form.flags]) for slot in form.slots if not slot.is_modifier]
+
+    def _slot_reader(self, key: tuple[Slot, bool]) -> Memo[int, list[Use]]:
+        slot, is_load = key
+        return Memo(lambda word: self._uses(slot.entries(word), (), is_load))
+
+    def _uses(self, entries: Iterable[Entry], indexed: Container[str], is_load: bool) -> list[Use]:
+        uses = []
+        for role, operand, slot, reads, writes in entries:
+            mask = mask_of(operand, half="half" in slot.settings and not self._cautious)
+            if self._cautious and role in indexed:
+                mask = and_above(mask)
+            # A load or a 16-bit result leaves the rest of its register alone, without reading it.
+            is_read = reads and not (role == "vdst" and writes and (is_load or operand.size_bits <= 16))
+            if mask:
+                uses.append((role, mask, mask * is_read, mask * writes))
+        return uses
+
+
+@functools.cache
+def _implied(form: Form) -> tuple[int, int]:
+    """Return the special registers that a form reads and writes without naming them."""
+    masks = []
+    for access in ("reads:", "writes:"):
+        names = [note.removeprefix(access) for note in form.notes if note.startswith(access)]
+        unused = mask_named(["exec_hi", "vcc_hi"]) if form.machine.wave_size == 32 else 0
+        masks.append(mask_named(names) & ~unused)
+    return masks[0], masks[1]

@@ -1,0 +1,65 @@
+"""Completes a compiler's output with the waits, hazard fixes and delays that the hardware needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from roc_isa.analysis.delays import place_delays
+from roc_isa.analysis.graph import Block, ControlFlowGraph
+from roc_isa.analysis.hazards import missing_fixes
+from roc_isa.analysis.registers import LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS
+from roc_isa.analysis.steps import Model, Program, Purpose, model_of
+from roc_isa.analysis.waits import missing_waits
+
+if TYPE_CHECKING:
+    from roc_isa.instruction import Instruction
+
+
+def insert_waits(
+    instructions: Sequence[Instruction], targets: Mapping[int, int], fences: Iterable[int] = (), xnack: bool = True
+) -> dict[int, list[str]]:
+    """Return the lines of assembly to put before some instructions of a kernel, after any label, by index.
+
+    `targets` has the index of each branch's target, by the index of the branch. Every barrier waits for the LDS
+    accesses before it, and an instruction whose index is in `fences` for all accesses to memory.
+    """
+    graph = ControlFlowGraph.from_list(instructions, targets)
+    first = instructions[0]
+    model = model_of(first.arch, first.wave_size, xnack, Purpose.INSERT)
+    editor = _Editor(model, model.program(graph))
+    needs = dict.fromkeys(fences, LDS_ACCESS | LDS_TRANSFER | MEMORY_ACCESS)
+    for block, waits in missing_waits(model, graph, editor.program, False, needs).items():
+        editor.insert(block, [(wait.position, model.counters.assembly(wait.counts)) for wait in waits])
+    for block, fixes in missing_fixes(model, graph, editor.program, False).items():
+        editor.insert(block, [(fix.position, fix.lines) for fix in fixes])
+    if classes := model.rules.delay_classes:
+        for block, steps in editor.program.items():
+            for position, line in place_delays(steps, classes).items():
+                editor.note(block, position, [line])
+    return dict(sorted(editor.lines.items()))
+
+
+class _Editor:
+    """Puts lines into a program, so that the next pass sees them, and keeps each under the instruction that it is for."""
+
+    def __init__(self, model: Model, program: Program) -> None:
+        self._model = model
+        self.program = program
+        self.lines: dict[int, list[str]] = {}
+        self._owners = {block: list(block.addresses) for block in program}
+
+    def note(self, block: Block, position: int, lines: list[str]) -> None:
+        owners = self._owners[block]
+        owner = owners[position]
+        before = 0
+        while position - before > 0 and owners[position - before - 1] == owner:
+            before += 1
+        self.lines.setdefault(owner, [])[before:before] = lines
+
+    def insert(self, block: Block, edits: list[tuple[int, list[str]]]) -> None:
+        for position, lines in reversed(edits):
+            self.note(block, position, lines)
+            owners = self._owners[block]
+            owners[position:position] = [owners[position]] * len(lines)
+            self.program[block][position:position] = map(self._model.assembled, lines)

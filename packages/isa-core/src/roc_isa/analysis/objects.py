@@ -1,0 +1,160 @@
+"""Checks every kernel and function of a code object."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterable, Iterator
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, NamedTuple
+
+from roc_isa.analysis import registers
+from roc_isa.analysis.fetch import is_computed
+from roc_isa.analysis.findings import Finding, check_program, checking_model
+from roc_isa.analysis.graph import ControlFlowGraph
+from roc_isa.analysis.steps import Program
+from roc_isa.decoder import Decoder
+from roc_isa.errors import InvalidInstruction, Unsupported
+
+if TYPE_CHECKING:
+    from roc_isa.amdgpu.objects import CodeObject, KernelInfo
+
+
+class _Function(NamedTuple):
+    """What is kept of a function that has been checked."""
+
+    findings: list[Finding]
+    touched: int = 0
+    callees: Collection[int] = ()
+    calls_unknown: bool = False
+
+
+def check_code_object(
+    code_object: CodeObject, kernels: Collection[str] | None = None, *, strict: bool = False
+) -> Iterator[Finding]:
+    """Yield the findings for all of a code object, or for some kernels by name and the functions that they may call."""
+    return Checker(code_object, strict).check(code_object.kernels if kernels is None else kernels, kernels is None)
+
+
+class Checker:
+    """Checks each function of a code object once."""
+
+    def __init__(self, code_object: CodeObject, strict: bool) -> None:
+        self.code_object = code_object
+        self._strict = strict
+        self._xnack = "xnack-" not in code_object.target
+        symbols = [symbol for section in code_object.code_sections for symbol in section.symbols]
+        self._symbols = {symbol.address: symbol for symbol in symbols if symbol.kind == "function"}
+        self._names = {symbol.address: symbol.name for symbol in (*symbols, *self._symbols.values())}
+        self._kernels = {kernel.entry: kernel for kernel in code_object.kernels.values()}
+        # An object that is not for the HSA runtime doesn't say which of its functions start a wave.
+        self._callable = self._symbols.keys() - self._kernels.keys() if code_object.version else set()
+        self._checked: dict[int, _Function] = {}
+
+    def check(self, kernels: Iterable[str], with_functions: bool) -> Iterator[Finding]:
+        """Check some kernels by name, and perhaps the functions that none of them calls."""
+        for name in kernels:
+            yield from self._check_kernel(self.code_object.kernels[name])
+        if with_functions:
+            yield from self._check_functions()
+
+    def _check_kernel(self, kernel: KernelInfo) -> Iterator[Finding]:
+        """Check a kernel, those of its callees that no other kernel has led to, and the registers of all."""
+        forbidden = _beyond_allocation(kernel)
+        pending = [kernel.entry]
+        seen = set(pending)
+        while pending:
+            address = pending.pop()
+            if address not in self._checked:
+                yield from self._check(address, kernel.wave_size).findings
+            function = self._checked[address]
+            if function.touched & forbidden:
+                yield self._register_finding(kernel, address, forbidden)
+            pending += sorted(set(function.callees) - seen)
+            seen.update(pending)
+            if function.calls_unknown:
+                yield from self._check_functions()
+
+    def _check_functions(self) -> Iterator[Finding]:
+        """Check the functions that nothing has led to yet."""
+        wave_size = next((kernel.wave_size for kernel in self._kernels.values()), None)
+        for address in sorted(self._symbols.keys() - self._checked.keys() - self._kernels.keys()):
+            yield from self._check(address, wave_size).findings
+
+    def _check(self, address: int, wave_size: int | None) -> _Function:
+        try:
+            graph = self._graph(address, wave_size)
+            model = checking_model(graph, self._xnack, self._strict)
+            program = model.program(graph)
+        except (InvalidInstruction, Unsupported) as error:
+            function = _Function([Finding("unchecked", address, "", str(error))])
+        else:
+            findings = check_program(model, graph, program, called=address in self._callable)
+            lost = [block for block in graph.blocks if is_computed(block.instructions[-1]) and block.callee is None]
+            if address in self._kernels:
+                message = "control jumps to an address that is not known, so the code there is not checked"
+                jumps = (block for block in lost if not block.successors)
+                findings += [Finding("unchecked", b.addresses[-1], str(b.instructions[-1]), message) for b in jumps]
+            calls_unknown = any(
+                "returns_to_caller" not in program[block][-1].tags for block in lost if block in program
+            )
+            function = _Function(findings, _touched(program), graph.callees, calls_unknown)
+        name = self._name(address)
+        function.findings[:] = [dataclasses.replace(finding, function=name) for finding in function.findings]
+        self._checked[address] = function
+        return function
+
+    def _name(self, address: int) -> str:
+        return self._kernels[address].name if address in self._kernels else self._names.get(address, hex(address))
+
+    def _graph(self, address: int, wave_size: int | None) -> ControlFlowGraph:
+        segment = self.code_object.segment_at(address)
+        if segment is None or not segment.executable:
+            raise InvalidInstruction(f"a call goes to {address:#x}, which is outside the code")
+        symbol = self._symbols.get(address)
+        end = address + symbol.size if symbol and symbol.size else None
+        return ControlFlowGraph.decode(
+            Decoder(self.code_object.arch, wave_size), segment.data, address, segment.address, end
+        )
+
+    def _register_finding(self, kernel: KernelInfo, address: int, forbidden: int) -> Finding:
+        graph = self._graph(address, kernel.wave_size)
+        program = checking_model(graph, self._xnack, self._strict).program(graph)
+        at, step = next(
+            (at, step)
+            for block in graph.blocks
+            for at, step in zip(block.addresses, program.get(block, ()), strict=False)
+            if (step.reads | step.writes) & forbidden
+        )
+        beyond = (step.reads | step.writes) & forbidden
+        vgprs, agprs, sgprs = _allocation(kernel)
+        count = (
+            f"{vgprs} VGPRs"
+            if beyond & registers.VGPRS
+            else f"{agprs} AGPRs"
+            if beyond & registers.AGPRS
+            else f"{sgprs} SGPRs"
+        )
+        owner = "the kernel's descriptor" if address == kernel.entry else f"the descriptor of {kernel.name}"
+        message = f"{registers.describe(beyond)} is beyond the {count} that {owner} asks for"
+        return Finding("register", at, str(step.inst), message, function=self._name(address))
+
+
+def _touched(program: Program) -> int:
+    steps = {step for steps in program.values() for step in steps}
+    return reduce(or_, [step.needs for step in steps], 0) & registers.REGISTERS
+
+
+def _allocation(kernel: KernelInfo) -> tuple[int, int, int]:
+    """Return how many VGPRs, AGPRs and SGPRs a wave has. With no count in the descriptor, it has every SGPR."""
+    descriptor = kernel.descriptor
+    sgprs = descriptor.next_free_sgpr or registers.SGPRS.bit_length()
+    if "accum_offset" not in descriptor.directives:
+        return descriptor.next_free_vgpr + 8 * descriptor.shared_vgpr_count, descriptor.next_free_vgpr, sgprs
+    total, offset = descriptor.next_free_vgpr, descriptor.accum_offset
+    return min(offset, total), max(total - offset, 0), sgprs
+
+
+def _beyond_allocation(kernel: KernelInfo) -> int:
+    vgprs, agprs, sgprs = _allocation(kernel)
+    return registers.vgprs_from(vgprs) | registers.agprs_from(agprs) | registers.sgprs_from(sgprs)

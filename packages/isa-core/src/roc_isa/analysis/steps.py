@@ -1,0 +1,238 @@
+"""Applies a processor's rules to each distinct instruction once, so that the passes over a function only test masks."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import TYPE_CHECKING, NamedTuple
+
+from roc_isa.amdgpu.encoding.instruction import AmdInstruction
+from roc_isa.analysis import registers
+from roc_isa.analysis.access import Access, OperandReader, tags_of
+from roc_isa.analysis.counters import wait_counters
+from roc_isa.analysis.graph import Block, ControlFlowGraph
+from roc_isa.analysis.modes import MODE_SETTERS, Mode, block_modes, modes_in
+from roc_isa.analysis.registers import ANYTHING, LDS_ACCESS, LDS_STORE, LDS_TRANSFER, MEMORY_ACCESS, REGISTERS
+from roc_isa.analysis.rules import Hazard, Holds, Queue, Selector, Window, has_any, rules_of
+from roc_isa.decoder import Decoder
+from roc_isa.errors import Unsupported
+
+if TYPE_CHECKING:
+    from roc_isa.architecture import Architecture
+    from roc_isa.instruction import Instruction
+
+_CACHE_LIMIT = 200_000
+_BARRIERS = "s_barrier s_barrier_signal s_barrier_signal_isfirst"
+_RETURN_ADDRESS = registers.mask_named(["s30", "s31"])
+_EXPERT = 2
+
+
+class Purpose(enum.Enum):
+    """What the rules are applied for."""
+
+    CHECK = enum.auto()
+    CHECK_STRICTLY = enum.auto()
+    INSERT = enum.auto()
+
+
+class Form(NamedTuple):
+    """The rules that bear on all instructions with one set of tags. Queues and windows are given by number."""
+
+    tags: frozenset[str]
+    joins: list[tuple[int, Queue]]
+    drains: tuple[int, ...]
+    interlocked: frozenset[int]
+    tokens: int
+    """The kinds of memory access that it is."""
+    awaits: int
+    """The kinds of memory access that must complete before it."""
+    uncounted: int
+    """A bit for each counter that does not count its completion. A queue that holds its sources keeps these with them,
+    so that where paths meet, a bit stays clear only if that counter counts the operation on every path."""
+    probes: list[tuple[int, Selector, Hazard]]
+    closes: list[tuple[int, Selector]]
+    opens: list[tuple[int, Selector]]
+    is_valu: bool
+
+
+class Step(Access):
+    """An instruction, with the masks that the rules select from it."""
+
+    __slots__ = ("closes", "counts", "events", "form", "is_valu", "needs", "opens", "probes", "states")
+
+    form: Form
+    needs: int
+    """What may not be in flight when it issues."""
+    counts: bool
+    """Whether it changes any queue."""
+    events: list[tuple[int, int]]
+    probes: list[tuple[int, int, Hazard]]
+    closes: list[tuple[int, int]]
+    opens: list[tuple[int, int]]
+    states: int
+    is_valu: bool
+
+
+Program = dict[Block, list[Step]]
+
+
+class Model:
+    """The rules of a processor, for one wave size and purpose.
+
+    Where it can't be known whether a wait is needed, a checker must stay silent, and a compiler must be `cautious`.
+    """
+
+    def __init__(self, arch: Architecture, wave_size: int, xnack: bool, purpose: Purpose) -> None:
+        self.decoder = Decoder(arch, wave_size)
+        self.rules = rules_of(arch)
+        self.counters = wait_counters(arch)
+        self.cautious = purpose is Purpose.INSERT
+        self.counter_bits = {name: registers.counter_token(number) for number, name in enumerate(self.counters.limits)}
+        replays = xnack and arch.has("xnack-support")
+        self.hazards = [
+            hazard
+            for hazard in self.rules.hazards
+            if (replays or not hazard.needs_xnack) and not (hazard.precaution and purpose is Purpose.CHECK)
+        ]
+        self.windows: dict[Window, int] = {}
+        """The number of each window."""
+        for hazard in self.hazards:
+            self._number(hazard.window)
+        self._reader = OperandReader(self.cautious)
+        self._forms: dict[tuple[frozenset[str], bool], Form] = {}
+        self._steps: dict[bytes, Step] = {}
+        self._steps_in_mode: dict[tuple[bytes, Mode], Step] = {}
+        self._assembled: dict[str, Step] = {}
+
+    def program(self, graph: ControlFlowGraph) -> Program:
+        """Return the steps of each block that control reaches, in the modes that are in force there."""
+        if len(self._steps) + len(self._steps_in_mode) > _CACHE_LIMIT:
+            self._steps.clear()
+            self._steps_in_mode.clear()
+        known, add = self._steps.get, self._add
+        program = {
+            block: [known(inst.data) or add(inst) for inst in block.instructions] for block in graph.reverse_postorder
+        }
+        if not MODE_SETTERS.isdisjoint([inst.opcode for block in program for inst in block.instructions]):
+            for block, entering in block_modes(graph, Mode()).items():
+                for index, mode in enumerate(modes_in(block, entering)):
+                    if mode.vgpr_msb != 0 or mode.gpr_index != 0 or mode.scheduling:
+                        program[block][index] = self._in_mode(program[block][index], mode, block.addresses[index])
+        return program
+
+    def assembled(self, line: str) -> Step:
+        """Return the step for a line of assembly that is to be inserted."""
+        if line not in self._assembled:
+            from roc_isa.assembly import assemble  # Correct code is checked without the assembler.
+
+            decoder = self.decoder
+            self._assembled[line] = self._step(decoder.decode(assemble(line, decoder.arch, decoder.wave_size)))
+        return self._assembled[line]
+
+    def _number(self, window: Window) -> None:
+        self.windows.setdefault(window, len(self.windows))
+        if window.within:
+            self._number(window.within)
+
+    def _add(self, inst: Instruction) -> Step:
+        step = self._steps[inst.data] = self._step(inst)
+        return step
+
+    def _in_mode(self, plain: Step, mode: Mode, address: int) -> Step:
+        key = plain.inst.data, mode
+        if key not in self._steps_in_mode:
+            if mode.vgpr_msb is None and (plain.reads | plain.writes) & registers.VECTORS:
+                raise Unsupported(f"the high bits of vector register numbers at {address:#x} depend on the path taken")
+            self._steps_in_mode[key] = self._step(
+                inst := mode.apply(plain.inst), mode.scheduling == _EXPERT, inst is plain.inst
+            )
+        return self._steps_in_mode[key]
+
+    def _step(self, inst: Instruction, expert: bool = False, plain: bool = True) -> Step:
+        assert isinstance(inst, AmdInstruction)
+        tags = tags_of(inst)
+        form = self._forms.get((tags, expert)) or self._form(tags, expert)
+        step = Step(inst, tags, self._reader.uses(inst, plain))
+        step.form, step.is_valu = form, form.is_valu
+        step.needs = step.reads | step.writes | form.awaits
+        step.states = 1
+        if "SALU" in tags:
+            self._add_scalar_effects(step)
+        step.events = [(number, _held(step, queue)) for number, queue in form.joins]
+        step.counts = bool(form.joins or form.drains or step.waits)
+        step.probes = [(window, mask, hazard) for window, select, hazard in form.probes if (mask := select(step))]
+        step.closes = [(window, mask) for window, select in form.closes if (mask := select(step))]
+        step.opens = [(window, mask) for window, select in form.opens if (mask := select(step))]
+        return step
+
+    def _add_scalar_effects(self, step: Step) -> None:
+        inst = step.inst
+        step.waits = self.counters.waited_by_name(inst)
+        if inst.opcode == "s_nop":
+            step.states += inst.operands["simm16"].value & 0xF
+        elif inst.opcode == "s_setpc_b64" and step.sources == _RETURN_ADDRESS:
+            step.tags |= {"returns_to_caller"}
+
+    def _form(self, tags: frozenset[str], expert: bool) -> Form:
+        queues = list(enumerate(self.counters.queues))
+        joins = [(number, queue) for number, queue in self.counters.joined(tags) if expert or not queue.expert]
+        counted_on = {queue.counter for _, queue in joins if queue.holds is Holds.RESULTS}
+        form = self._forms[tags, expert] = Form(
+            tags,
+            joins,
+            drains=tuple(number for number, queue in queues if has_any(tags, f"call {queue.drained_by}")),
+            interlocked=frozenset(number for number, queue in queues if has_any(tags, queue.interlocked)),
+            tokens=_tokens(tags),
+            awaits=self._awaits(tags),
+            uncounted=sum(bit for name, bit in self.counter_bits.items() if name not in counted_on),
+            probes=[
+                (self.windows[hazard.window], hazard.victim.select, hazard)
+                for hazard in self.hazards
+                if hazard.victim.fits(tags)
+            ],
+            closes=[
+                (number, match.select)
+                for window, number in self.windows.items()
+                for match in window.closed_by
+                if match.fits(tags)
+            ],
+            opens=[
+                (number, window.opened_by.select)
+                for window, number in self.windows.items()
+                if window.opened_by.fits(tags)
+            ],
+            is_valu="VALU" in tags,
+        )
+        return form
+
+    def _awaits(self, tags: frozenset[str]) -> int:
+        if has_any(tags, _BARRIERS):
+            if not self.cautious:
+                return LDS_STORE
+            return ANYTHING if self.rules.barriers_drain else LDS_ACCESS | LDS_TRANSFER
+        if self.cautious and has_any(tags, "DS generic_address"):
+            return LDS_TRANSFER
+        return REGISTERS if self.cautious and "call" in tags else 0
+
+
+def _tokens(tags: frozenset[str]) -> int:
+    kinds = {
+        LDS_STORE: "DS+store",
+        LDS_ACCESS: "DS+load DS+store generic_address",
+        LDS_TRANSFER: "lds_dma async tensor",
+        MEMORY_ACCESS: "VMEM tensor",
+    }
+    return sum(token for token, wanted in kinds.items() if has_any(tags, wanted))
+
+
+def _held(step: Step, queue: Queue) -> int:
+    """Memory reads and writes whole registers, even for 16 bits of data."""
+    if queue.holds is Holds.SOURCES:
+        return registers.whole(queue.select(step) if queue.select else step.reads) | step.form.uncounted
+    return registers.whole(queue.select(step) if queue.select else step.writes) | step.form.tokens
+
+
+@functools.cache
+def model_of(arch: Architecture, wave_size: int, xnack: bool, purpose: Purpose) -> Model:
+    """Return the one model for these settings, which keeps the steps that it has seen."""
+    return Model(arch, wave_size, xnack, purpose)

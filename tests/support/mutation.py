@@ -1,0 +1,49 @@
+"""Takes one wait or hazard fix at a time out of a compiler's output, and sees whether the static check notices."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from roc_isa import Decoder, Instruction
+from roc_isa.amdgpu.objects import CodeObject
+from roc_isa.analysis import ControlFlowGraph, check_graph
+from support.listings import Code, code_of, edited, instruction
+
+_FIXES = {"s_nop": "nop", "v_nop": "nop", "s_waitcnt_depctr": "ALU wait"}
+
+
+class Function(NamedTuple):
+    name: str
+    code: Code
+    called: bool
+    xnack: bool
+
+
+def functions(code_object: CodeObject) -> Iterator[Function]:
+    wave_size = next(iter(code_object.kernels.values())).wave_size
+    entries = {kernel.entry for kernel in code_object.kernels.values()}
+    for symbol in code_object.symbols.values():
+        if symbol.kind == "function":
+            segment = code_object.segment_at(symbol.address)
+            decoder, end = Decoder(code_object.arch, wave_size), symbol.address + symbol.size
+            graph = ControlFlowGraph.decode(decoder, segment.data, symbol.address, segment.address, end)
+            yield Function(
+                symbol.name, code_of(graph), symbol.address not in entries, "xnack-" not in code_object.target
+            )
+
+
+def kind_of(inst: Instruction) -> str | None:
+    """Return `wait`, `ALU wait` or `nop` for an instruction that is there only to protect others."""
+    if inst.opcode in _FIXES:
+        return _FIXES[inst.opcode]
+    return "wait" if inst.opcode.startswith("s_wait") else None
+
+
+def is_caught(function: Function, index: int, strict: bool = False) -> bool:
+    """A wait becomes `s_nop 0`, so that distances stay as they were. A nop is deleted."""
+    inst = function.code[0][index]
+    mutant = edited(function.code, {index: [] if kind_of(inst) == "nop" else [instruction("s_nop 0", inst)]})
+    return bool(
+        check_graph(ControlFlowGraph.from_list(*mutant), xnack=function.xnack, called=function.called, strict=strict)
+    )
