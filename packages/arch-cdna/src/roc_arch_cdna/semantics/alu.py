@@ -1,19 +1,18 @@
 """CDNA's own ALU instructions: accumulator moves, GPR indexing, and gfx8's 16-bit operations."""
 
 from roc_isa.amdgpu.registers import M0
-from roc_isa.amdgpu.semantics.alu import bits, convert, division, floating, integer
+from roc_isa.amdgpu.semantics.alu import bits, division, floating, integer
 from roc_isa.amdgpu.semantics.mode import GPR_INDEXING
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
-from roc_isa.semantics import BF16, F16, I16, U16, U32, Slot
+from roc_isa.semantics import F16, I16, U16, U32, Slot
 
 DEFINITIONS = AmdDefinitions()
 define, valu = DEFINITIONS.define, DEFINITIONS.valu
 
 valu(v_accvgpr_read_b32=U32, v_accvgpr_write_b32=U32, v_accvgpr_mov_b32=U32)(bits.move)
-valu(Rule.KEEPS_OTHER_HALF, Rule.NEAREST, v_cvt_sr_f16_f32=F16, v_cvt_sr_bf16_f32=BF16)(convert.round_stochastically)
 
 # These differ from their successors only in that they clear the high half.
 valu(v_mad_legacy_u16=U16, v_mad_legacy_i16=I16)(integer.multiply_add)
@@ -34,7 +33,7 @@ def _with_indexed_roles(m0: U32, roles: int) -> U32:
 
 @define("s_set_gpr_idx_on")
 def start_indexing(wave: Wave, inst: Instruction) -> None:
-    wave.set_scalar(M0, _with_indexed_roles(_with_index(wave.m0, wave, inst), inst.operands["src1"].value))
+    wave.set_scalar(M0, _with_indexed_roles(_with_index(wave.m0, wave, inst), inst.operands["simm16"].value))
     wave.set_scalar(Slot.MODE, wave.mode | GPR_INDEXING)
 
 

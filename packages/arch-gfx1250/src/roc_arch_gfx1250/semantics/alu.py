@@ -1,12 +1,10 @@
 """The arithmetic that gfx1250 adds: 64-bit integers, bf16, tanh, and fused sums and extrema."""
 
-from roc_isa.amdgpu.semantics.alu import convert, elementary, floating, integer, minmax, transcendental
+from roc_isa.amdgpu.semantics.alu import elementary, floating, integer, minmax, transcendental
 from roc_isa.amdgpu.semantics.alu.minmax import PICKS
 from roc_isa.amdgpu.semantics.alu.mixed import define_mixed
 from roc_isa.amdgpu.semantics.alu.packing import concatenate
 from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES
-from roc_isa.amdgpu.semantics.mode import FloatMode
-from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.semantics import BF16, F16, F32, I16, I32, I64, U16, U32, U64, maximum, minimum, sqrt
 from roc_isa.semantics.functions import N
@@ -55,14 +53,6 @@ def logarithm(a: BF16) -> BF16:
 @valu(*APPROXIMATES, v_tanh_f16=F16, v_tanh_bf16=BF16, v_tanh_f32=F32)
 def hyperbolic_tangent(a: F) -> F:
     return elementary.tanh(a.to(F32)).to(type(a))
-
-
-@valu(Rule.NEAREST, v_cvt_sr_pk_f16_f32=F16, v_cvt_sr_pk_bf16_f32=BF16)
-def pack_stochastically(a: F32, b: F32, random: U32, *, result: type[F], mode: FloatMode) -> Pair[F]:
-    return Pair(
-        mode.saturate(convert.round_stochastically(a, random << 16, result=result), [a.is_inf]),
-        mode.saturate(convert.round_stochastically(b, random, result=result), [b.is_inf]),
-    )
 
 
 def _rectified(value: N, clamp: int) -> N:

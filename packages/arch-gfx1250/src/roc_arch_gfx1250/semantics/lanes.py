@@ -1,4 +1,4 @@
-"""gfx1250's moves within groups of lanes, and its table look-ups."""
+"""gfx1250's moves within groups of lanes."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, funnel_shift, lane_id, permute, select, shared
+from roc_isa.semantics import U32, lane_id, permute, select
 
 DEFINITIONS = AmdDefinitions()
 define, valu = DEFINITIONS.define, DEFINITIONS.valu
@@ -48,30 +48,3 @@ _define_shuffle("v_permlane_xor_b32", _partner)
 @valu("v_permlane_idx_gen_b32")
 def address_for_bpermute(place: U32, size: U32) -> U32:
     return _in_group(place & 63, size) << 2
-
-
-def _entry(table: list[U32], start: U32) -> U32:
-    """Return the dword at a position, in bits, of several."""
-    low = high = table[-1]
-    for place in reversed(range(len(table) - 1)):
-        is_here = start < 32 * (place + 1)
-        low, high = select(is_here, table[place], low), select(is_here, table[place + 1], high)
-    return funnel_shift(high, low, start)
-
-
-@shared
-def _look_up(table: list[U32], indices: list[U32]) -> list[U32]:
-    bits = 2 * len(table)
-    result = [U32(0) for _ in table]
-    for place in range(16):
-        entry = _entry(table, indices[place // 8].field(place % 8 * 4, 4) * bits) & (1 << bits) - 1
-        dword, start = divmod(place * bits, 32)
-        result[dword] |= entry << start
-        if start + bits > 32:
-            result[dword + 1] |= entry >> 32 - start
-    return result
-
-
-@valu("v_perm_pk16_b4_u4", "v_perm_pk16_b6_u4", "v_perm_pk16_b8_u4")
-def look_up_sixteen(high: list[U32], low: list[U32], indices: list[U32]) -> list[U32]:
-    return _look_up([*low, *high], indices)

@@ -13,6 +13,9 @@ from roc_isa.semantics.values import F
 DEFINITIONS = AmdDefinitions()
 valu, salu = DEFINITIONS.valu, DEFINITIONS.salu
 
+valu(v_add_nc_u16=U16)(integer.add)
+valu(v_sub_nc_u16=U16)(integer.subtract)
+valu(v_mul_lo_i32=I32)(integer.multiply)
 salu(s_add_nc_u64=U64)(integer.add)
 salu(s_sub_nc_u64=U64)(integer.subtract)
 salu(s_mul_u64=U64)(integer.multiply)
@@ -45,6 +48,9 @@ valu(*APPROXIMATES, v_s_exp_f16=F16)(transcendental.exponential)
 valu(*FLUSHES_ITSELF, v_s_exp_f32=F32)(transcendental.exponential)
 valu(*APPROXIMATES, v_s_log_f16=F16)(transcendental.logarithm)
 valu(*FLUSHES_ITSELF, v_s_log_f32=F32)(transcendental.logarithm)
+
+DEFINITIONS.exclude("graphics", "v_interp_p10_f32", "v_interp_p10_f16_f32", "v_interp_p10_rtz_f16_f32")
+DEFINITIONS.exclude("graphics", "v_interp_p2_f16_f32", "v_interp_p2_rtz_f16_f32")
 
 
 @salu("s_cvt_hi_f32_f16")

@@ -9,7 +9,7 @@ _MODULES: list[str] = [
     "alu.bits",
     "alu.compare",
     "alu.convert",
-    "alu.cube",
+    "alu.graphics",
     "alu.division",
     "alu.floating",
     "alu.integer",

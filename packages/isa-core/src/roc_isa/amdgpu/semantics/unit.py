@@ -8,14 +8,12 @@ from typing import TYPE_CHECKING, Any
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Pair, Rule, Signature
 from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.operand import Operand, OperandKind
-from roc_isa.semantics import I64, U16, U32, UNSIGNED, Bool, Float, Int, Value, join, rounding, split
+from roc_isa.operand import Operand
+from roc_isa.semantics import U16, U32, UNSIGNED, Bool, Float, Int, Value, join, rounding, split
 from roc_isa.semantics.values import F, V
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
-
-_SHORT_LITERAL = 255
 
 
 class Alu:
@@ -93,7 +91,7 @@ class ScalarAlu(Alu):
         if role == "simm16":
             extends = issubclass(kind, Int) and kind.signed and operand.value & 0x8000
             return kind.from_bits(operand.value | -0x8000 if extends else operand.value & 0xFFFF)
-        value = constant(operand, kind) if operand.is_constant else from_dwords(self.wave.read(operand), kind)
+        value = kind.from_bits(operand.value) if operand.is_constant else from_dwords(self.wave.read(operand), kind)
         return self._flush_source(value) if flush and isinstance(value, Float) else value
 
     def deliver(self, result: Any) -> None:
@@ -107,14 +105,6 @@ class ScalarAlu(Alu):
             self.wave.write(self.operand("dst"), dwords)
             if Rule.TESTS_RESULT in self.rules:
                 self.wave.set_scc(value != 0)
-
-
-def constant(operand: Operand, kind: type[V]) -> V:
-    """Return a constant operand's value. Only signed operations extend the sign of a 32-bit literal."""
-    bits = operand.value
-    if kind is I64 and operand.kind is OperandKind.LITERAL and operand.index == _SHORT_LITERAL and bits >> 31 == 1:
-        bits -= 1 << 32
-    return kind.from_bits(bits >> 16 if operand.high and kind.width <= 16 else bits)
 
 
 def from_dwords(dwords: Sequence[U32], kind: type[V]) -> V:

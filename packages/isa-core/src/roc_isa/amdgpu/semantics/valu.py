@@ -9,10 +9,12 @@ from roc_isa.amdgpu.registers import EXEC
 from roc_isa.amdgpu.semantics.dpp import dpp_exchange
 from roc_isa.amdgpu.semantics.mode import GPR_INDEXING
 from roc_isa.amdgpu.semantics.signature import Pair, Rule, Signature
-from roc_isa.amdgpu.semantics.unit import Alu, constant, from_dwords, to_dwords
+from roc_isa.amdgpu.semantics.unit import Alu, from_dwords, to_dwords
 from roc_isa.amdgpu.semantics.wave import Wave, vector_index
-from roc_isa.operand import Operand
+from roc_isa.errors import Unsupported
+from roc_isa.operand import Operand, OperandKind
 from roc_isa.semantics import (
+    BF16,
     I32,
     U16,
     U32,
@@ -37,6 +39,7 @@ _POSITIONS = {"src0": 0, "src1": 1, "src2": 2, "dst": 3}
 # SDWA's selectors, as a first bit and a count of bits. Any other is the whole dword.
 _FIELDS = {0: (0, 8), 1: (8, 8), 2: (16, 8), 3: (24, 8), 4: (0, 16), 5: (16, 16)}
 _SIGN_EXTEND, _PRESERVE = 1, 2
+_FIRST_FLOAT_CONSTANT = 240
 
 
 class VectorAlu(Alu):
@@ -71,7 +74,7 @@ class VectorAlu(Alu):
 
     def source(self, role: str, kind: type[V], *, flush: bool = True) -> V:
         if kind is Bool:
-            mask = from_dwords(self.dwords(role), mask_type()) if role in self.operands else self.wave.vcc
+            mask = from_dwords(self.scalars(role), mask_type()) if role in self.operands else self.wave.vcc
             return kind(lane_bit(mask).node)
         operand = self.operand(role)
         field = _FIELDS.get(self.modifiers.get(f"{role}_sel", -1))
@@ -79,7 +82,7 @@ class VectorAlu(Alu):
             dword = self.dwords(role)[0]
             value = from_dwords([(dword.view(I32) if operand.sext else dword).field(*field).view(U32)], kind)
         elif operand.is_constant:
-            value = constant(operand, kind)
+            value = kind.from_bits(operand.value)
         else:
             dwords = self.dwords(role)
             value = from_dwords([dwords[0] >> 16] if operand.high and kind.width <= 16 else dwords, kind)
@@ -90,6 +93,9 @@ class VectorAlu(Alu):
         operand, dwords = self.operand(role), self.dwords(role)
         if kind.width == 16:
             elements = split(dwords[0], kind)
+            if kind is BF16 and self._is_float_constant_from_high_half(role):
+                # The manual has a float constant in the high half. LLVM 22 takes it from the low one.
+                elements.reverse()
         else:
             repeats = not operand.is_vgpr and self.wave.arch.has("gfx12-insts")
             elements = [dwords[0].view(kind), dwords[0 if repeats else -1].view(kind)]
@@ -107,6 +113,11 @@ class VectorAlu(Alu):
                 for picks, negates in (("op_sel", "neg_lo"), ("op_sel_hi", "neg_hi"))
             ]
         )
+
+    def _is_float_constant_from_high_half(self, role: str) -> bool:
+        operand = self.operand(role)
+        is_float = operand.kind is OperandKind.INLINE and operand.index >= _FIRST_FLOAT_CONSTANT
+        return is_float and self.flag("op_sel", role) and self.flag("op_sel_hi", role)
 
     def flag(self, modifier: str, role: str) -> bool:
         """Return an operand's bit of a modifier such as `op_sel`."""
@@ -129,6 +140,12 @@ class VectorAlu(Alu):
         else:
             dwords = self.wave.read(operand, active)
         return [exchange.fetch(dword) for dword in dwords] if exchange else dwords
+
+    def scalars(self, role: str) -> list[U32]:
+        """Return the dwords of a source that has to be the same in all lanes."""
+        if self.operand(role).is_vgpr:
+            raise Unsupported(f"{self.inst.mnemonic} needs a scalar in place of {self.operand(role)}")
+        return self.dwords(role)
 
     def old(self) -> list[U32]:
         """Return what the destination holds."""

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from roc_isa.amdgpu.registers import AGPR_BASE, APERTURES, EXEC, M0, NAMED_SCALARS, VCC
+from roc_isa.amdgpu.registers import AGPR_BASE, APERTURES, EXEC, M0, NAMED_SCALARS, VCC, flat_scratch_base
+from roc_isa.decoder import Decoder
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand, OperandKind
-from roc_isa.semantics import U32, U64, Bool, Int, Machine, Slot, ballot, lane_bit, split
+from roc_isa.semantics import U32, U64, Bool, File, Int, Machine, Slot, ballot, lane_bit, split
+from roc_isa.semantics.ir import FILE_SIZES
 
 if TYPE_CHECKING:
     from roc_isa.architecture import Architecture
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
     from roc_isa.semantics.ir import Node
 
 _TRAP_TEMPORARIES = range(108, 124)
+_SKIPS_VECTORS = 1 << 28
+_VECTOR_UNITS = frozenset(("VALU", "VMEM", "FLAT", "DS"))
+_S_NOP = (0xBF80_0000).to_bytes(4, "little")
 
 
 class Wave(Machine):
@@ -34,6 +39,8 @@ class Wave(Machine):
         return mode
 
     def in_mode(self, inst: Instruction) -> Instruction:
+        if self.mode & _SKIPS_VECTORS and self.arch.has("vgpr-index-mode") and inst.flags & _VECTOR_UNITS:
+            return Decoder(self.arch).decode(_S_NOP)
         high_bits = self.mode >> 12 & 0xFF if self.arch.has("1024-addressable-vgprs") else 0
         # MODE has the destination's two bits first; s_set_vgpr_msb has them last.
         return inst.in_mode(vgpr_msb=high_bits >> 2 | (high_bits & 3) << 6) if high_bits else inst
@@ -83,7 +90,7 @@ class Wave(Machine):
         first = scalar_index(operand)
         if first is not None:
             return [self.scalar(first + dword) for dword in dwords]
-        return [*split(self._computed(operand.name), U32), *[U32(0)] * operand.width][: operand.width]
+        return [*split(self._computed(operand), U32), *[U32(0)] * operand.width][: operand.width]
 
     def write(self, operand: Operand, dwords: Sequence[U32], active: Bool | None = None) -> None:
         """Set an operand's first dwords. Vector registers change in the `active` lanes, by default EXEC's."""
@@ -99,9 +106,13 @@ class Wave(Machine):
         for offset, dword in enumerate(dwords):
             self.set_scalar(first + offset, dword)
 
-    def _computed(self, name: str) -> U64:
+    def _computed(self, operand: Operand) -> U64:
+        name = operand.name
         if name in APERTURES:
             return U64(APERTURES[name])
+        if name in ("src_flat_scratch_base_lo", "src_flat_scratch_base_hi"):
+            base = flat_scratch_base(self.pair(Slot.SCRATCH))
+            return base >> 32 if name == "src_flat_scratch_base_hi" and operand.width == 1 else base
         if name == "src_scc":
             return self.scc.to(U64)
         if name in ("src_vccz", "src_execz"):
@@ -111,11 +122,19 @@ class Wave(Machine):
 
 def vector_index(operand: Operand) -> int:
     """Return where a VGPR or AGPR operand starts in the one file that holds both."""
-    return operand.index + (AGPR_BASE if operand.kind is OperandKind.AGPR else 0)
+    first = operand.index + (AGPR_BASE if operand.kind is OperandKind.AGPR else 0)
+    return _within(operand, first, FILE_SIZES[File.VECTOR])
 
 
 def scalar_index(operand: Operand) -> int | None:
     """Return the scalar register where an operand starts, or None if its value is computed."""
     if operand.kind is OperandKind.SGPR or operand.index in _TRAP_TEMPORARIES:
-        return operand.index
-    return NAMED_SCALARS.get(operand.name)
+        return _within(operand, operand.index, Slot.SCC)
+    first = NAMED_SCALARS.get(operand.name)
+    return None if first is None else _within(operand, first, (first | 1) + 1)
+
+
+def _within(operand: Operand, first: int, end: int) -> int:
+    if first + operand.width > end:
+        raise Unsupported(f"{operand.name}, as an operand of {operand.width} dwords, runs past its last register")
+    return first

@@ -91,15 +91,17 @@ for _halves in "ll", "lh", "hl", "hh":
 # Logic
 
 
-def _define_logic(name: str) -> None:
-    @valu(**{f"v_{name}_b16": U16, f"v_{name}_b32": U32})
+def _define_logic(name: str, *, has_vector_form: bool) -> None:
     @salu(Rule.TESTS_RESULT, **{f"s_{name}_b32": U32, f"s_{name}_b64": U64})
     def logic(a: N, b: N) -> N:
         return a.of(LOGIC[name](a, b))
 
+    if has_vector_form:
+        valu(**{f"v_{name}_b16": U16, f"v_{name}_b32": U32})(logic)
+
 
 for _name in LOGIC:
-    _define_logic(_name)
+    _define_logic(_name, has_vector_form=_name in ("and", "or", "xor", "xnor"))
 
 
 @valu(v_not_b16=U16, v_not_b32=U32)
@@ -124,7 +126,7 @@ def and_then_or(a: U32, b: U32, c: U32) -> U32:
 
 
 @valu("v_bfi_b32")
-def select_bits(mask: N, ones: N, zeros: N) -> N:
+def select_bits(mask: U32, ones: U32, zeros: U32) -> U32:
     return (ones ^ zeros) & mask ^ zeros
 
 
@@ -184,15 +186,20 @@ def shift_then_or(a: U32, amount: U32, b: U32) -> U32:
     return a << amount | b
 
 
+def _alignment(alu: VectorAlu) -> U32:
+    """It is a 16-bit operand, so `op_sel` can pick it from a high half, whatever type the encoding gives it."""
+    operand, dword = alu.operand("src2"), alu.dwords("src2")[0]
+    return dword >> 16 if alu.flag("op_sel", "src2") and not operand.is_constant else dword
+
+
 @valu("v_alignbit_b32")
-def align_bits(high: U32, low: U32, amount: U32, *, alu: VectorAlu) -> U32:
-    """The amount counts as a 16-bit operand, so `op_sel` can pick it from a high half."""
-    return funnel_shift(high, low, amount >> 16 if alu.operand("src2").high else amount)
+def align_bits(high: U32, low: U32, *, alu: VectorAlu) -> U32:
+    return funnel_shift(high, low, _alignment(alu))
 
 
 @valu("v_alignbyte_b32")
-def align_bytes(high: U32, low: U32, amount: U32, *, alu: VectorAlu) -> U32:
-    return align_bits(high, low, amount << 3, alu=alu)
+def align_bytes(high: U32, low: U32, *, alu: VectorAlu) -> U32:
+    return funnel_shift(high, low, _alignment(alu) << 3)
 
 
 # Fields
@@ -271,11 +278,6 @@ def double_each_bit(a: U32) -> U64:
     for step in 16, 8, 4, 2, 1:
         spread = (spread | spread << step) & U64.max // ((1 << step) + 1)
     return spread * 3
-
-
-@valu("v_prng_b32")
-def next_of_shift_register(a: I32) -> I32:
-    return a << 1 ^ a >> 31 & 0b1100_0101
 
 
 # Counts

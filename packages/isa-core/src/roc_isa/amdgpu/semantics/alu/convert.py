@@ -2,7 +2,6 @@
 
 from typing import TypeVar
 
-from roc_isa.amdgpu.semantics.alu.floating import biased_exponent
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
@@ -23,7 +22,6 @@ from roc_isa.semantics import (
     floor,
     maximum,
     rint,
-    select,
     trunc,
 )
 from roc_isa.semantics.functions import N
@@ -98,11 +96,3 @@ def pack_toward_zero(a: F32, b: F32) -> Pair[F16]:
 @valu(v_cvt_pk_f16_f32=F16, v_cvt_pk_bf16_f32=BF16)
 def pack_to_nearest(a: F32, b: F32, *, result: type[F], mode: FloatMode) -> Pair[F]:
     return Pair(*[mode.saturate(each.to(result, Rounding.NEAREST), [each.is_inf]) for each in (a, b)])
-
-
-def round_stochastically(a: F32, random: U32, *, result: type[F]) -> F:
-    """Add the highest bits of `random` to those that the result has no room for, and then drop them."""
-    noise = random >> 32 - (F32.mantissa_bits - result.mantissa_bits)
-    nudged = select(a.is_nan | a.is_inf, a, (a.view(U32) + noise).view(F32))
-    overflows = biased_exponent(nudged) > F32.bias + result.bias
-    return select(overflows, nudged.to(result, Rounding.NEAREST), nudged.to(result, Rounding.ZERO))

@@ -51,7 +51,7 @@ def count_lower_lanes_of_high_half(mask: U32, start: U32) -> U32:
 @define("v_readlane_b32")
 def read_named_lane(wave: Wave, inst: Instruction) -> None:
     alu = VectorAlu(wave, inst)
-    alu.write_dwords([read_lane(alu.dwords("src0", all_lanes=True)[0], scalar_source(alu, "src1"))])
+    alu.write_dwords([read_lane(alu.dwords("src0", all_lanes=True)[0], alu.scalars("src1")[0])])
 
 
 @define("v_readfirstlane_b32")
@@ -64,16 +64,9 @@ def read_first_lane(wave: Wave, inst: Instruction) -> None:
 @define("v_writelane_b32")
 def write_named_lane(wave: Wave, inst: Instruction) -> None:
     alu = VectorAlu(wave, inst)
-    value, lane = scalar_source(alu, "src0"), scalar_source(alu, "src1")
+    (value,), (lane,) = alu.scalars("src0"), alu.scalars("src1")
     alu.active = lane_id() == lane & wave.lanes - 1
     alu.write_dwords([value])
-
-
-def scalar_source(alu: VectorAlu, role: str) -> U32:
-    """Return a source that has to be the same in all lanes."""
-    if alu.operand(role).is_vgpr:
-        raise Unsupported(f"{alu.inst.mnemonic} needs a scalar in place of {alu.operand(role)}")
-    return alu.dwords(role)[0]
 
 
 @define("v_swap_b32")

@@ -5,27 +5,13 @@ from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
-from roc_isa.operand import OperandKind
-from roc_isa.semantics import BF16, F16, F32, F64, I16, U32, Float, add_to_odd, fma, rounding, split
+from roc_isa.semantics import BF16, F16, F32, F64, Float, add_to_odd, fma, rounding
 
 DEFINITIONS = AmdDefinitions()
 
-_FIRST_FLOAT_CONSTANT = 240
-_FLOAT_CONSTANTS = 0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494
-
 
 def _source(alu: VectorAlu, role: str, half: type[Float]) -> F32:
-    """Here `op_sel_hi` says that a source is a half, `op_sel` which one, and `neg_hi` asks for the absolute value."""
-    operand, is_half = alu.operand(role), alu.flag("op_sel_hi", role)
-    dword = alu.dwords(role)[0]
-    if operand.kind is OperandKind.INLINE and not is_half:
-        if operand.index >= _FIRST_FLOAT_CONSTANT:
-            dword = F32(_FLOAT_CONSTANTS[operand.index - _FIRST_FLOAT_CONSTANT]).view(U32)
-        else:
-            dword = split(dword, I16)[0].to(U32)
-    value = split(dword, half)[alu.flag("op_sel", role)] if is_half else dword.view(F32)
-    absolute, negate = operand.abs or alu.flag("neg_hi", role), operand.neg or alu.flag("neg_lo", role)
-    return alu.modified(value, absolute=absolute, negate=negate).to(F32)
+    return alu.source(role, half if alu.flag("op_sel_hi", role) else F32).to(F32)
 
 
 def _narrow_result(alu: VectorAlu, a: F32, b: F32, c: F32, half: type[Float]) -> Float:
