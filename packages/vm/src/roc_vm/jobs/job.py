@@ -42,7 +42,7 @@ class Launch:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.kernel = _find_kernel(job)
+        self.kernel = find_kernel(job)
         parameters = [each for each in self.kernel.info.args if not each.hidden]
         arguments = _in_kernel_order(job.args, parameters)
         if parameters and len(arguments) != len(parameters):
@@ -55,7 +55,7 @@ class Launch:
         self._aliases: dict[str, str] = {}
         self._name_buffers(arguments, parameters)
         self._args = [self._resolve(argument.value) for argument in arguments]
-        self._block = job.block or self.kernel.info.metadata.get(".reqd_workgroup_size")
+        self._block: Sequence[int] = job.block or self.kernel.info.metadata.get(".reqd_workgroup_size", ())
         if not self._block:
             raise JobError(f"{self.kernel.info.name} doesn't fix its workgroup size: give a block, such as 256")
         for expectation in job.expected:
@@ -120,7 +120,8 @@ class Launch:
         return data + bytes(-len(data) % max(each.itemsize for each in fields))
 
 
-def _find_kernel(job: Job) -> roc_vm.Kernel:
+def find_kernel(job: Job) -> roc_vm.Kernel:
+    """Load a job's code, and return its kernel."""
     module = roc_vm.load(job.code, arch=job.arch)
     if job.kernel is not None:
         return module[job.kernel]

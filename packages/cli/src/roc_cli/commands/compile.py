@@ -1,0 +1,58 @@
+"""`roc compile`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roc_cli.options import Arch, Flags, UsageError, WaveSize
+from roc_cli.output import write_atomically
+
+
+def compile(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A kernel graph (.py), assembly (.s), .cl or .hip.")],
+    arch: Arch = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="OUT", help="The file to write; FILE.hsaco by default.")
+    ] = None,
+    flags: Flags = None,
+    kernel: Annotated[
+        str | None, typer.Option("--kernel", "-k", metavar="NAME", help="Which kernel of a .py file.")
+    ] = None,
+    wave_size: WaveSize = None,
+    show_graph: Annotated[
+        str | None, typer.Option(metavar="PASS", help="Write the kernel graph after this pass, as DOT or .svg.")
+    ] = None,
+    disable: Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out an optional pass.")] = None,
+) -> None:
+    """Compile a kernel graph, or assembly, to a code object.
+
+    For a kernel graph, an OUT that ends in .s gets the assembly. OpenCL C and HIP go to your clang or hipcc.
+
+    \b
+    Example:
+      roc compile examples/kernels/iota.s --arch gfx942 -o iota.hsaco
+    """
+    from roc_isa.amdgpu.source import compile_source, is_source
+
+    is_graph = file.suffix.lower() == ".py"
+    if not is_graph and not is_source(file):
+        raise UsageError(f"{file}: can't tell its language: the name must end in .py, .s, .cl or .hip")
+    if output is None and show_graph is None:
+        output = Path(file.with_suffix(".hsaco").name)
+    if output is not None and output.exists() and output.samefile(file):
+        raise UsageError(f"{output}: the output would replace the source")
+    if is_graph:
+        from roc_cli.commands.compile_graph import compile_graph
+
+        if arch is None or flags:
+            raise UsageError("--flag is for .cl and .hip files" if flags else "a kernel graph needs --arch")
+        compile_graph(
+            file, arch, output, kernel=kernel, wave_size=wave_size, show_graph=show_graph, disable=disable or ()
+        )
+        return
+    if output is None or kernel or show_graph or disable:
+        raise UsageError("--kernel, --show-graph and --disable are for kernel graphs, in .py files")
+    if is_source(output):
+        raise UsageError(f"{output}: the output of {file} is a code object, so give it a name such as out.hsaco")
+    write_atomically(output, compile_source(file, arch, flags=flags or (), wave_size=wave_size))

@@ -1,0 +1,1 @@
+"""The forms in which `roc decode` shows code."""

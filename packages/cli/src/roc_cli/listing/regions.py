@@ -1,0 +1,139 @@
+"""Cuts code objects into the regions that one decoder can list at once."""
+
+from __future__ import annotations
+
+import itertools
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import attrgetter
+from typing import TYPE_CHECKING
+
+from roc_isa import Decoder
+from roc_isa.amdgpu.names import matching, no_such_name
+from roc_isa.listing import Listing, data_directive
+
+if TYPE_CHECKING:
+    from roc_isa.amdgpu.objects import CodeObject, CodeSection, Symbol
+
+_ADDRESS = attrgetter("address")
+
+
+@dataclass
+class Region:
+    """Adjacent instructions of one wave size, or data that lies among them."""
+
+    decoder: Decoder
+    address: int
+    data: memoryview
+    symbols: Sequence[Symbol] = ()
+    code_object: CodeObject | None = None
+    is_data: bool = False
+
+    @cached_property
+    def listing(self) -> Listing:
+        if self.is_data:
+            return _data_listing(self.data)
+        return self.decoder.listing(self.data, [symbol.address - self.address for symbol in self.symbols])
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each line starts, and then where the last one ends."""
+        return [*self.listing.offsets.tolist(), len(self.data)]
+
+    @cached_property
+    def encodings(self) -> list[bytes]:
+        """The bytes of each of the listing's kinds."""
+        import numpy as np
+
+        lines = np.zeros(len(self.listing.texts), dtype=np.intp)
+        lines[self.listing.kinds] = np.arange(len(self.listing))
+        data, offsets = bytes(self.data), self.offsets
+        return [data[offsets[line] : offsets[line + 1]] for line in lines.tolist()]
+
+    @cached_property
+    def functions(self) -> list[Symbol]:
+        """The symbols that begin a function, one for an address. Hand-written code may have only labels."""
+        functions = [symbol for symbol in self.symbols if symbol.kind != "label" or symbol.exported]
+        return list({symbol.address: symbol for symbol in functions or self.symbols[:1]}.values())
+
+    def line_at(self, address: int) -> int | None:
+        """Return the number of the line that starts at an address."""
+        line = bisect_left(self.offsets, address - self.address)
+        return line if line < len(self.listing) and self.offsets[line] == address - self.address else None
+
+
+def regions_of(
+    code_objects: Iterable[CodeObject], wanted: str | None, wave_size: int | None, label: str
+) -> Iterator[Region]:
+    """Yield all the code in order, or only that of the functions with a name."""
+    seen: list[str] = []
+    found = False
+    for code_object in code_objects:
+        for section in code_object.code_sections:
+            spans = [(section.address, section.address + len(section.data))]
+            if wanted is not None:
+                seen += (symbol.name for symbol in section.symbols if symbol.kind == "function")
+                spans = _spans_named(section, wanted)
+            for start, end in spans:
+                found = True
+                yield from _cut(code_object, section, start, end, wave_size)
+    if wanted is not None and not found:
+        raise no_such_name(wanted, seen, label)
+
+
+def _spans_named(section: CodeSection, wanted: str) -> list[tuple[int, int]]:
+    """Return where each function of that name starts and ends. One with no size reaches to the next."""
+    names = set(matching([symbol.name for symbol in section.symbols if symbol.kind != "object"], wanted))
+    limit = section.address + len(section.data)
+    starts = [*(symbol.address for symbol in section.symbols if symbol.kind == "function" or symbol.exported), limit]
+    return [
+        (
+            each.address,
+            min(each.address + each.size, limit) if each.size else starts[bisect_right(starts, each.address)],
+        )
+        for each in section.symbols
+        if each.name in names and each.address < limit
+    ]
+
+
+def _cut(
+    code_object: CodeObject, section: CodeSection, start: int, end: int, wave_size: int | None
+) -> Iterator[Region]:
+    changes = _wave_size_changes(code_object, _symbols_in(section, start, end), start, wave_size)
+    for (low, size), (high, _) in itertools.pairwise([*changes, (end, None)]):
+        data = section.data[low - section.address : high - section.address]
+        decoder = Decoder(code_object.arch, size or None)
+        yield Region(decoder, low, data, _symbols_in(section, low, high), code_object, is_data=size == 0)
+
+
+def _wave_size_changes(
+    code_object: CodeObject, symbols: list[Symbol], start: int, wave_size: int | None
+) -> list[tuple[int, int]]:
+    """Return each address from which code has another wave size, with that size. It is 0 for data."""
+    sizes: dict[int, int] = {}
+    if wave_size is None and len(code_object.arch.wave_sizes) > 1:
+        sizes = {kernel.entry: kernel.wave_size for kernel in code_object.kernels.values()}
+    # Only kernels state a wave size. A function has its callers', which is known if they all agree.
+    used = set(sizes.values())
+    usual = used.pop() if len(used) == 1 else Decoder(code_object.arch, wave_size).wave_size
+    marks, current = {start: usual}, usual
+    for symbol in symbols:
+        if symbol.kind == "function" or symbol.address in sizes:
+            current = sizes.get(symbol.address, usual)
+        marks[symbol.address] = 0 if symbol.kind == "object" else current
+    return [next(run) for _, run in itertools.groupby(marks.items(), key=lambda mark: mark[1])]
+
+
+def _symbols_in(section: CodeSection, start: int, end: int) -> list[Symbol]:
+    symbols = section.symbols
+    return symbols[bisect_left(symbols, start, key=_ADDRESS) : bisect_left(symbols, end, key=_ADDRESS)]
+
+
+def _data_listing(data: memoryview) -> Listing:
+    import numpy as np
+
+    offsets = np.arange(0, len(data), 4, dtype=np.intp)
+    texts = [data_directive(bytes(data[offset : offset + 4])) for offset in offsets.tolist()]
+    return Listing(offsets, offsets // 4, texts, [None] * len(texts), {})

@@ -1,0 +1,45 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from roc_isa import RocError
+
+File = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="A code object, offload bundle, host program or library; a .s, .cl or .hip source; or - for stdin.",
+    ),
+]
+Arch = Annotated[
+    str | None,
+    typer.Option("--arch", "-a", metavar="ARCH", help="The target, such as gfx942, cdna3 or gfx90a:xnack-."),
+]
+KernelName = Annotated[
+    str | None, typer.Option("--kernel", "-k", metavar="NAME", help="Only this kernel, by its symbol or its C++ name.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+WaveSize = Annotated[int | None, typer.Option("--wave-size", metavar="32|64", help="The number of lanes in a wave.")]
+Flags = Annotated[
+    list[str] | None,
+    typer.Option("--flag", "-X", metavar="FLAG", help="Pass this to the compiler of a .cl or .hip file: -X -DN=4."),
+]
+Engine = Annotated[
+    str | None,
+    typer.Option("--engine", metavar="jit|numpy", help="Compile to native code (the default), or use NumPy."),
+]
+Timeout = Annotated[float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop a kernel after this long.")]
+
+
+class UsageError(RocError):
+    """The command line doesn't make sense."""
+
+
+def refuse_together(**given: object) -> None:
+    """Raise if more than one of these options is given."""
+    names = [f"--{name.replace('_', '-')}" for name, value in given.items() if value]
+    if len(names) > 1:
+        raise UsageError(f"{' and '.join(names)} can't be used together")

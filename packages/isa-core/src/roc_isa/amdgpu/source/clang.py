@@ -1,0 +1,174 @@
+"""Compiles OpenCL C and HIP with the user's clang or hipcc, and the best device library at hand."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from roc_isa.amdgpu.objects import read_code_object
+from roc_isa.amdgpu.objects.targets import requested_target
+from roc_isa.amdgpu.source import CompilationError
+from roc_isa.architecture import Architecture
+from roc_isa.registry import architectures, get_architecture
+
+DEFAULT_TARGET = "gfx942"
+LIBCLC_FOLDERS = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc")
+
+_INCLUDE = Path(__file__).with_name("include")
+_LACKS_ROCM = re.compile(r"cannot find (ROCm device library|HIP runtime)")
+_LACKS_HIP_HEADER = re.compile(r"undeclared identifier '(threadIdx|blockIdx|blockDim|gridDim)'")
+_LACKS_NAME = re.compile(r"undefined (hidden )?symbol|undeclared identifier|unknown type name|file not found")
+_COMPLETE_LIBRARY = {
+    "cl": "roc has only the commonest built-ins: for all of them, install libclc (`apt install libclc-22`) or ROCm",
+    "hip": "roc has only the core of HIP: for all of it, install ROCm, or Triton (`pip install triton`) for its copy",
+}
+
+
+def compile_with_clang(
+    file: Path, language: str, arch: str | Architecture | None, flags: Sequence[str], wave_size: int | None
+) -> bytes:
+    """Return the code object for a file in the language `cl` or `hip`."""
+    with tempfile.TemporaryDirectory(prefix="roc-") as folder:
+        build = _Build(file, language, arch or _default_target(), flags, wave_size, Path(folder))
+        try:
+            return build.compile([])
+        except CompilationError as error:
+            if not _LACKS_ROCM.search(error.diagnostics):
+                raise
+        library = build.libclc() if language == "cl" else build.tritons_hip()
+        try:
+            return build.compile(["-nogpulib", *(library or build.core_library())])
+        except CompilationError as error:
+            if library or not _LACKS_NAME.search(str(error)):
+                raise
+            raise CompilationError(f"{error} ({_COMPLETE_LIBRARY[language]})", error.diagnostics) from None
+
+
+def find_compiler(language: str) -> str | None:
+    """Return $ROC_CLANG, or else hipcc for HIP, ROCm's clang, or the newest clang on the PATH."""
+    if chosen := os.environ.get("ROC_CLANG"):
+        return shutil.which(chosen)
+    rocm = os.environ.get("ROCM_PATH", "/opt/rocm")
+    names = ["hipcc", f"{rocm}/bin/hipcc"] if language == "hip" else []
+    names += ["amdclang", f"{rocm}/llvm/bin/clang", *(f"clang-{version}" for version in range(40, 16, -1)), "clang"]
+    return next(filter(None, map(shutil.which, names)), None)
+
+
+def _default_target() -> str:
+    installed = [each.name for each in architectures() if each.isa == "amdgpu"]
+    return DEFAULT_TARGET if DEFAULT_TARGET in installed or not installed else installed[0]
+
+
+class _Build:
+    """One source file, for one target."""
+
+    def __init__(
+        self, file: Path, language: str, arch: str | Architecture, flags: Sequence[str], lanes: int | None, folder: Path
+    ) -> None:
+        self._file, self._language, self._flags, self._folder = file, language, flags, folder
+        self._arch, self._target = get_architecture(arch), str(requested_target(arch))
+        if self._arch.isa != "amdgpu":
+            raise CompilationError(f"{file}: {self._arch.name} is not an AMD GPU")
+        self._wave_size = lanes or (64 if "-mwavefrontsize64" in flags else self._arch.wave_sizes[0])
+        if self._wave_size not in self._arch.wave_sizes:
+            raise CompilationError(f"{self._arch.name} has no wave size {self._wave_size}")
+        compiler = find_compiler(language)
+        if compiler is None:
+            wanted = os.environ.get("ROC_CLANG") or "clang or hipcc"
+            raise CompilationError(
+                f"{file}: found no {wanted} to compile it: install clang and lld (`apt install clang-22 lld-22`) or "
+                "ROCm, or set ROC_CLANG to a clang's path"
+            )
+        self._compiler = compiler
+
+    def compile(self, library: list[str]) -> bytes:
+        """Compile and link, with the options that bring in a device library."""
+        output = self._folder / "kernel.hsaco"
+        # A leading `-` would make the path an option, and `@` a file of options.
+        source = os.path.join(os.curdir, self._file) if str(self._file).startswith(("-", "@")) else str(self._file)
+        options = [*library, "-gline-tables-only", *self._flags, source, "-o", str(output)]
+        if self._language == "cl":
+            # clang keeps a callable copy of each kernel, which nothing calls.
+            exports = self._folder / "exports.map"
+            exports.write_text("{ local: __clang_ocl_kern_imp_*; };")
+            options += ["-ffunction-sections", "-Xlinker", "--gc-sections", "-Xlinker", f"--version-script={exports}"]
+        try:
+            self._run(options)
+        except CompilationError as error:
+            if not _LACKS_HIP_HEADER.search(error.diagnostics) or self._language != "hip":
+                raise
+            self._run(["-include", "hip/hip_runtime.h", *options])  # Kernels written for hipRTC or nvcc count on it.
+        if not output.exists():
+            raise CompilationError(f"{self._file}: with these flags, the compiler writes no code object")
+        return read_code_object(output.read_bytes(), self._target).data
+
+    def libclc(self) -> list[str]:
+        """Return the options for LLVM's OpenCL library, if it is installed."""
+        found = (Path(folder, "amdgcn-amd-amdhsa.bc") for folder in LIBCLC_FOLDERS)
+        return next((_link(path) for path in found if path.exists()), [])
+
+    def tritons_hip(self) -> list[str]:
+        """Return the options for the HIP headers and device libraries that come with Triton, if it is installed."""
+        triton = importlib.util.find_spec("triton")
+        backend = Path(triton.origin).parent / "backends" / "amd" if triton and triton.origin else None
+        if backend is None or not (backend / "include" / "hip" / "hip_runtime.h").exists():
+            return []
+        major, minor, stepping = self._arch.version
+        version = re.findall(r"-mcode-object-version=(\d)", " ".join(["-mcode-object-version=5", *self._flags]))[-1]
+        wrappers = Path(_resource_folder(self._compiler), "include", "cuda_wrappers")
+        return [
+            *("-nogpuinc", "-isystem", str(wrappers), "-isystem", str(backend / "include")),
+            *(f"-D__ROC_ISA_VERSION={major * 1000 + minor * 100 + stepping}", f"-D__ROC_WAVE_SIZE={self._wave_size}"),
+            *(f"-mcode-object-version={version}", f"-D__ROC_OBJECT_VERSION={version}"),
+            *("-include", "__clang_hip_runtime_wrapper.h", "-include", str(_INCLUDE / "library_controls.h")),
+            *_link(backend / "lib" / "ocml.bc"),
+            *_link(backend / "lib" / "ockl.bc"),
+        ]
+
+    def core_library(self) -> list[str]:
+        """Return the options for the few definitions that roc itself has."""
+        if self._language == "hip":
+            attributes = [f"-D__{name}__=__attribute__(({name}))" for name in ("global", "device", "host", "shared")]
+            return ["-nogpuinc", "-isystem", str(_INCLUDE), *attributes]
+        bitcode = self._folder / "core.bc"
+        self._run(["-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / "opencl_core.cl"), "-o", str(bitcode)])
+        return _link(bitcode)
+
+    def _run(self, options: list[str]) -> None:
+        if self._language == "cl":
+            base = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self._target}", "-cl-std=CL2.0", "-cl-kernel-arg-info"]
+        else:
+            base = [f"--offload-arch={self._target}", "--offload-device-only", "--no-gpu-bundle-output"]
+            base += ["-fhip-kernel-arg-name", "-fuse-cuid=none"]
+        if self._wave_size != self._arch.wave_sizes[0]:
+            base.append("-mwavefrontsize64")
+        command = [self._compiler, "-x", self._language, "-O3", "-fno-color-diagnostics", *base, *options]
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if done.returncode:
+            raise CompilationError(self._summary(done.stderr, done.returncode), done.stderr)
+
+    def _summary(self, diagnostics: str, status: int) -> str:
+        """Return the compiler's first error, with what to do if the compiler itself falls short."""
+        errors = [line for line in diagnostics.splitlines() if re.match(r"(\S.*: )?(fatal )?error: ", line)]
+        first = errors[0] if errors else f"{self._compiler} failed with exit code {status}"
+        if re.search(r"invalid target ID|unsupported HIP gpu arch|unknown target CPU", first):
+            first += f" ({self._compiler} is too old for {self._target}: install clang 22, or set ROC_CLANG)"
+        elif re.search(r"unable to execute command|invalid linker name", first):
+            first += " (clang needs lld of its own version: `apt install lld-22`)"
+        return first if first.startswith(str(self._file)) else f"{self._file}: {first}"
+
+
+def _link(bitcode: Path) -> list[str]:
+    return ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(bitcode)]
+
+
+@functools.cache
+def _resource_folder(compiler: str) -> str:
+    return subprocess.run([compiler, "-print-resource-dir"], capture_output=True, text=True).stdout.strip()

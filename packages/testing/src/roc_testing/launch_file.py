@@ -1,0 +1,202 @@
+"""Launch files: a kernel, its arguments and its expected results, in TOML."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from roc_isa import RocError, architectures
+from roc_isa.amdgpu.objects import list_targets
+from roc_isa.amdgpu.objects.targets import parse_target_id, requested_target
+from roc_isa.amdgpu.source import compile_source, is_source
+from roc_testing.targets import one_of_each_family, parse_targets, processor
+from roc_vm.jobs import Expectation, Job, JobError, parse_arguments, parse_expected
+from roc_vm.jobs.types import parse_shape
+
+VERSION = 1
+SUFFIX = ".launch.toml"
+MAX_SIZE = 16 << 20
+
+Table = dict[str, Any]
+_NUMBER = (int, float)
+_SIZE = (int, str, list)
+_LAUNCH_KEYS: Mapping[str, tuple[type, ...]] = {
+    "file": (str,),
+    "flags": (list,),
+    "wave_size": (int,),
+    "kernel": (str,),
+    "grid": _SIZE,
+    "block": _SIZE,
+    "shared_bytes": (int,),
+    "args": (list,),
+    "buffers": (list,),
+    "expect": (dict,),
+    "rtol": _NUMBER,
+    "atol": _NUMBER,
+}
+_FILE_KEYS = {"version": (int,), "archs": (list, str), "arch": (dict,), **_LAUNCH_KEYS}
+_EXPECT_KEYS = {"value": (str, list, *_NUMBER), "rtol": _NUMBER, "atol": _NUMBER}
+_KIND_NAMES = {int: "a whole number", float: "a number", str: "a string", list: "an array", dict: "a table"}
+
+
+class LaunchFile:
+    """One launch file. Its paths start from its own folder."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        with self._blamed():
+            self._table = _read(self.path)
+            _check_keys(self._table, _FILE_KEYS)
+            for name, overrides in self._table.get("arch", {}).items():
+                _check_keys(overrides, _LAUNCH_KEYS, f"arch.{name}.")
+
+    def targets(self, wanted: list[str] | None = None) -> list[str]:
+        """Return the targets that it runs on or, given some, those of them that it can run on."""
+        with self._blamed():
+            own = self._own_targets()
+        if wanted is None:
+            return one_of_each_family() if own is None else own
+        return wanted if own is None else [each for each in wanted if any(_serves(mine, each) for mine in own)]
+
+    def job(self, arch: str | None = None) -> Job:
+        """Compile its source, read its arrays, and return its launch for a target: by default, its first."""
+        wanted = None if arch is None else parse_targets([arch])
+        target = next(iter(self.targets(wanted)), None)
+        with self._blamed():
+            if target is None:
+                raise JobError(f"it is not for {arch}, but for {', '.join(self._own_targets() or ())}")
+            table, folder = self._for_target(target), self.path.parent
+            args = parse_arguments(map(_text, table.get("args", ())), folder)
+            return Job(
+                self._code(table, target),
+                target,
+                table.get("kernel"),
+                parse_shape(_text(table.get("grid", 1))),
+                parse_shape(_text(table["block"])) if "block" in table else None,
+                table.get("shared_bytes", 0),
+                args,
+                parse_arguments(map(_text, table.get("buffers", ())), folder, len(args)),
+                [_expectation(name, entry, table, folder) for name, entry in table.get("expect", {}).items()],
+            )
+
+    def _own_targets(self) -> list[str] | None:
+        """Return the targets that it names or has code for; None if it is a source that compiles for any."""
+        if "archs" in self._table:
+            targets = parse_targets([_text(self._table["archs"])])
+            if not targets:
+                raise JobError("`archs` is empty")
+            return targets
+        if "file" not in self._table:
+            raise JobError("`file` is missing: name a code object or a source")
+        file = self._file(self._table, "{arch}")
+        if "{arch}" in self._table["file"]:
+            found = [each.name for each in architectures() if self._file(self._table, each.name).exists()]
+            if not found:
+                raise JobError(f"{file} exists for no installed architecture")
+            return found
+        if file.suffix.lower() in (".cl", ".hip", ".cpp"):
+            return None
+        return list(list_targets(compile_source(file) if is_source(file) else file))
+
+    def _for_target(self, target: str) -> Table:
+        """Return its keys, under those of the target's family, under those of the target itself."""
+        arch = next(each for each in architectures() if each.name == processor(target))
+        sections = {name.lower().replace(".", "_"): keys for name, keys in self._table.get("arch", {}).items()}
+        parse_targets(sections)
+        table = self._table
+        for name in dict.fromkeys((arch.family, arch.name, target)):
+            expect = table.get("expect", {}) | sections.get(name, {}).get("expect", {})
+            table = table | sections.get(name, {}) | {"expect": expect}
+        return table
+
+    def _code(self, table: Table, target: str) -> Path | bytes:
+        if "file" not in table:
+            raise JobError("`file` is missing: name a code object or a source")
+        file = self._file(table, processor(target))
+        flags = [_text(flag).replace("{folder}", str(self.path.parent)) for flag in table.get("flags", ())]
+        if is_source(file):
+            return compile_source(file, target, flags=flags, wave_size=table.get("wave_size"))
+        if flags or "wave_size" in table:
+            raise JobError("`flags` and `wave_size` are for .cl and .hip files")
+        return file
+
+    def _file(self, table: Table, arch: str) -> Path:
+        return self.path.parent / str(table["file"]).replace("{arch}", arch)
+
+    @contextlib.contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except (RocError, OSError) as error:
+            raise JobError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _serves(own: str, wanted: str) -> bool:
+    target = parse_target_id(own)
+    return target is not None and target.runs_on(requested_target(wanted))
+
+
+def _read(path: Path) -> Table:
+    with path.open("rb") as file:
+        data = file.read(MAX_SIZE + 1)
+    if len(data) > MAX_SIZE:
+        raise JobError(f"longer than the limit of {MAX_SIZE >> 20} MiB: keep arrays in .npy files")
+    try:
+        table = _lower_keys(tomllib.loads(data.decode("utf-8-sig")))
+    except UnicodeDecodeError:
+        raise JobError("not UTF-8 text, which TOML must be") from None
+    except (ValueError, RecursionError) as error:
+        raise JobError(f"not valid TOML: {error}") from None
+    version = table.get("version")
+    if version is None:
+        raise JobError(f"a launch file begins with `version = {VERSION}`")
+    if type(version) is not int or version != VERSION:
+        raise JobError(f"it has format version {version!r}, and this roc reads version {VERSION}")
+    table["arch"] = _map_tables(table.get("arch", {}))
+    return table
+
+
+def _map_tables(tables: Any) -> Any:
+    if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
+        raise JobError('`arch` holds tables, as in [arch.gfx942]; to choose targets, write archs = ["gfx942"]')
+    return {name: _lower_keys(table) for name, table in tables.items()}
+
+
+def _lower_keys(table: Table) -> Table:
+    lowered = {key.lower(): value for key, value in table.items()}
+    if len(lowered) < len(table):
+        raise JobError("two keys differ only in their letter case")
+    return lowered
+
+
+def _check_keys(table: Table, kinds: Mapping[str, tuple[type, ...]], prefix: str = "") -> None:
+    for key, value in table.items():
+        if key not in kinds:
+            from roc_isa.assembly.lexer import suggest
+
+            raise JobError(f"unknown key {prefix + key!r}{suggest(key, kinds)}")
+        if type(value) not in kinds[key]:
+            raise JobError(f"`{prefix}{key}` must be {' or '.join(_KIND_NAMES[kind] for kind in kinds[key])}")
+
+
+def _text(value: object) -> str:
+    """Return a string, a number or an array of those, as it would be on the command line."""
+    if isinstance(value, list):
+        return ",".join(map(_text, value))
+    if type(value) not in (str, *_NUMBER):
+        raise JobError(f"{str(value)[:40]} is neither a string nor a number")
+    return str(value)
+
+
+def _expectation(name: str, entry: Any, table: Table, folder: Path) -> Expectation:
+    own = _lower_keys(entry) if isinstance(entry, dict) else {"value": entry}
+    _check_keys(own, _EXPECT_KEYS, f"expect.{name}.")
+    if "value" not in own:
+        raise JobError(f"`expect.{name}.value` is missing")
+    text = _text(own["value"]) + "," * isinstance(own["value"], list)
+    tolerances = table | own
+    return Expectation(name, parse_expected(text, folder), tolerances.get("rtol"), tolerances.get("atol"))

@@ -1,0 +1,91 @@
+"""Runs a test once for each architecture. pytest loads this in every session, so it imports roc only when needed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pytest
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("roc", "running GPU kernels on roc")
+    group.addoption(
+        "--roc-arch",
+        action="append",
+        default=[],
+        metavar="ARCH[,ARCH...]",
+        help="the architectures of the roc_arch and triton_arch fixtures (default: all, one of each family)",
+    )
+    group.addoption("--roc-check", action="store_true", help="check every launch for races, missing waits and more")
+    parser.addini("roc_archs", "the default of --roc-arch", type="args", default=["all"])
+    parser.addini("roc_check", "the default of --roc-check", type="bool", default=False)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "roc_archs(*archs): run the test on these architectures only")
+    if config.getoption("roc_arch"):
+        _chosen(config)
+    if config.getoption("roc_check") or config.getini("roc_check"):
+        environment = pytest.MonkeyPatch()
+        environment.setenv("ROC_CHECK", "1")
+        config.add_cleanup(environment.undo)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if "roc_arch" not in metafunc.fixturenames or _has_own_values(metafunc):
+        return
+    targets = _chosen(metafunc.config)
+    if marker := metafunc.definition.get_closest_marker("roc_archs"):
+        targets = _narrowed(targets, _parse(marker.args), _is_default(metafunc.config))
+    metafunc.parametrize("roc_arch", targets, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def roc_arch(request: pytest.FixtureRequest) -> str:
+    """The name of a processor, such as gfx942. A test that uses it runs once for each of --roc-arch."""
+    return str(request.param)
+
+
+@pytest.fixture
+def triton_arch(roc_arch: str) -> str:
+    """As roc_arch, and Triton's kernels compile for that processor and run on roc."""
+    import roc_triton
+
+    if not roc_triton.supports(roc_arch):
+        pytest.skip(f"Triton has no back end for {roc_arch}")
+    roc_triton.activate(roc_arch)
+    return roc_arch
+
+
+def _has_own_values(metafunc: pytest.Metafunc) -> bool:
+    markers = metafunc.definition.iter_markers("parametrize")
+    names = (marker.args[0] if marker.args else marker.kwargs["argnames"] for marker in markers)
+    return any("roc_arch" in (each.replace(",", " ").split() if isinstance(each, str) else each) for each in names)
+
+
+def _narrowed(chosen: list[str], marked: list[str], by_default: bool) -> list[str]:
+    """A marker may name any processor, and not only a family's first, unless the run is held to others."""
+    from roc_testing.targets import processor
+
+    return marked if by_default else [each for each in chosen if processor(each) in map(processor, marked)]
+
+
+def _is_default(config: pytest.Config) -> bool:
+    return list(config.getoption("roc_arch") or config.getini("roc_archs")) == ["all"]
+
+
+def _chosen(config: pytest.Config) -> list[str]:
+    targets = _parse(config.getoption("roc_arch") or config.getini("roc_archs"))
+    if not targets:
+        raise pytest.UsageError("roc: no architecture is chosen, or none is installed")
+    return targets
+
+
+def _parse(texts: Iterable[str]) -> list[str]:
+    from roc_isa import RocError
+    from roc_testing.targets import parse_targets
+
+    try:
+        return parse_targets(texts)
+    except RocError as error:
+        raise pytest.UsageError(f"roc: {error}") from None
