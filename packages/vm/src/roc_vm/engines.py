@@ -35,7 +35,7 @@ class Engine(ABC):
 
     def location(self, group: Workgroup) -> Location:
         """Return where the wave is whose turn it is."""
-        wave = group.waves[group.state.cursor]
+        wave = group.waves[group.current]
         offset = (wave.pc - group.state.origin) % (1 << 64)
         if wave.stop == NEW:
             offset = START
@@ -68,7 +68,7 @@ class JitEngine(Engine):
         state.entries = self.table.address
 
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
-        wave = group.waves[group.state.cursor]
+        wave = group.waves[group.current]
         wave.function, wave.block = self._program.entry(self.location(group))
         workspace.state.entries = self.table.address
 

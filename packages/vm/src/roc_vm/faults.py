@@ -31,7 +31,7 @@ def recorded_trap(group: Workgroup) -> Trap:
 def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgroup) -> KernelFault:
     """Return the error for a trap of the wave whose turn it is."""
     problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
-    fault = located(KernelFault, problem, tracer, group, group.state.cursor, trap.offset, trap.lane)
+    fault = located(KernelFault, problem, tracer, group, group.current, trap.offset, trap.lane)
     fault.address = None if trap.cause is Cause.INSTRUCTION else trap.address
     return fault
 

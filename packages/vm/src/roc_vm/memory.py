@@ -153,4 +153,4 @@ def widening_is_harmless(address: int, size: int, allowed: int) -> bool:
 
     Compilers round an aligned load up to a dword or a power of two, and ignore the rest. It then reads as zero.
     """
-    return address % size == 0 and allowed > (0 if size <= 4 else size // 2)
+    return not address & size - 1 and allowed > (0 if size <= 4 else size // 2)

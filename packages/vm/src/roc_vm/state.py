@@ -113,15 +113,15 @@ class GroupState(ctypes.Structure):
         ("live", c_uint32),  # Waves that have not ended.
         ("finished", c_uint64),  # Workgroups.
         ("shape", c_uint32),  # The size of workgroup that the waves' ids and masks are set for.
-        ("cursor", c_uint32),  # From here: the round of turns that is under way.
         ("level", c_int32),  # How often the barrier has completed.
         ("next_level", c_int32),
-        ("moved", c_uint32),
+        ("moved", c_uint32),  # Not zero once a wave has got somewhere in this round of turns.
         ("repeats", c_uint32),  # Polls in a row that saw nothing new, and the fuel burnt since the first.
         ("idle", c_int64),
         ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.
         ("fault", FaultRecord),
         ("hints", Range * RANGE_HINTS * 2),  # The range that some instructions last read, and last wrote.
+        ("last_addresses", c_uint64 * RANGE_HINTS * 2),
         ("registers", c_uint32 * FILE_SIZES[File.GROUP]),
         ("spare", c_uint64 * 8),  # Where a scalar load that isn't wholly in range is put together.
     ]

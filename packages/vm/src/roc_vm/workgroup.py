@@ -69,6 +69,11 @@ class Workgroup:
             part.fill(0)
 
     @property
+    def current(self) -> int:
+        """The number of the wave whose turn it is."""
+        return int(self.state.wave - self.state.waves) // WAVE_STRIDE
+
+    @property
     def place(self) -> tuple[int, int, int]:
         """Where in the grid the current workgroup is."""
         x, y, z = self.registers[GroupSlot.X : GroupSlot.Z + 1].tolist()

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from roc_isa.semantics.ir import Access, Fault, Space, Subroutine
 from roc_vm.errors import Cause
 from roc_vm.jit import patterns
-from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
+from roc_vm.jit.builder import Builder, Cell, Record, Routine, Var, vector
 from roc_vm.jit.lower import TYPES, lower
 from roc_vm.jit.ranges import cause_of, find_range, record_fault
-from roc_vm.state import GroupState
+from roc_vm.state import RANGE_HINTS, GroupState
 
 _COMMON = ("ptr", "i64", "ptr", "ptr", "i64", "i32", "ptr", "i32")
 
@@ -49,13 +49,16 @@ def _optional(array: Var, lane: Var, default: int) -> Var:
 
 
 def routine(op: str, access: Access, lanes: int) -> Routine:
-    """Return the routine for a `load`, `store` or `atomic`. After the common parameters it takes its data."""
+    """Return the routine for a `load`, `store` or `atomic`. After the common parameters it takes its data.
+
+    A load takes a table from `members` too: it is one or more loads whose addresses differ by constants.
+    """
     name = f"{op}.{access.space.name.lower()}.{access.size}.{lanes}"
     if access.update:
         body = functools.partial(_atomic, access.space, access.size, lanes, access.update)
         return Routine(f"{name}.{access.update!r}", "void", (*_COMMON, "ptr", "ptr"), body)
-    body = functools.partial(_move, access.space, access.size, lanes, op == "store")
-    return Routine(name, "void", (*_COMMON, "ptr noalias"), body)
+    body = functools.partial(_move, access.space, access.size, lanes)
+    return Routine(name, "void", (*_COMMON, "ptr noalias", *(["ptr"] if op == "load" else [])), body)
 
 
 def _return_if_faulted(builder: Builder, group: Record) -> None:
@@ -63,58 +66,77 @@ def _return_if_faulted(builder: Builder, group: Record) -> None:
         builder.ret()
 
 
-def _move(space: Space, size: int, lanes: int, writing: bool, builder: Builder, *params: Var) -> None:
-    operands, data = _Operands(*params[:-1]), params[-1]
-    whole = vector(lanes, "i32")
+def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -> None:
+    operands, (data, *table) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
+    whole, writing = vector(lanes, "i32"), not table
+    members = patterns.Members(table[0] if table else None, data, 4 * lanes * -(-size // 4))
     if writing:
         _return_if_faulted(builder, operands.group)
-    mask, others = builder.variable(operands.mask), builder.variable(builder.constant("i64", 0))
+    wanted, awkward = builder.variable(operands.mask), builder.variable(builder.constant("i64", 0))
     with builder.when(operands.room != 0):
         room = operands.room.load(whole)
-        mask.set(mask.get() & (room >= min(size, 4)).bits())
-        others.set((room < size).bits())
-    with builder.when(mask.get() == 0):
+        wanted.set(operands.mask & (room >= min(size, 4)).bits())
+        awkward.set((room < size).bits())
+    mask = wanted.get()
+    with builder.when(mask == 0, rare=True):
         if not writing:
-            data.store(builder.constant(vector(lanes * -(-size // 4), "i32"), 0))
+            with members.each() as member:
+                member.data.store(builder.constant(vector(members.bytes // 4, "i32"), 0))
         builder.ret()
-    if space is Space.LOCAL:
-        shift, capacity = operands.base.resize("i32"), operands.group.lds_bytes.get()
-        offsets = operands.low.load(whole) + shift
-        pointer, pitch = operands.group.lds.get(), None
-        others.set(others.get() | (offsets >= capacity.intrinsic("usub.sat", size - 1)).bits())
-    else:
-        shift, pitch = builder.constant("i32", 0), operands.pitch
-        pointer, outside = _global_window(builder, operands, mask.get().lowest_bit(), size, lanes, writing)
-        others.set(others.get() | outside)
-    layout = patterns.Layout(pointer, operands.low, shift, pitch, data, size, lanes)
-    (patterns.store if writing else patterns.load)(builder, layout, mask.get() & ~others.get())
-    rest = mask.get() & others.get()
-    with builder.when(rest != 0, rare=True):
-        builder.call(_EACH_LANE, *operands._replace(mask=rest), data, space, int(writing), size, lanes)
+    leader = mask.lowest_bit()
+    window = (
+        _local_window(operands)
+        if space is Space.LOCAL
+        else _global_window(operands, leader, awkward, size, lanes, writing)
+    )
+    layout = patterns.Layout(window, operands.low, members, size, lanes)
+    with builder.when(awkward.get() & mask == 0):
+        patterns.move_as_one_run(builder, layout, mask, leader, writing)
+    others = awkward.get() | layout.outside()
+    (patterns.store if writing else patterns.load)(builder, layout, mask & ~others)
+    with builder.when(mask & others != 0, rare=True), members.each() as member:
+        rest = operands._replace(
+            base=operands.base + member.distance, mask=mask & others, site=member.site or operands.site
+        )
+        builder.call(_EACH_LANE, *rest, member.data, space, int(writing), size, lanes)
+
+
+def _local_window(operands: _Operands) -> patterns.Window:
+    group = operands.group
+    shift = operands.base.resize("i32")
+    return patterns.Window(group.lds.get(), shift, operands.base.like(0), group.lds_bytes.get().resize("i64"))
 
 
 def _global_window(
-    builder: Builder, operands: _Operands, lane: Var, size: int, lanes: int, writing: bool
-) -> tuple[Var, Var]:
-    """Return the pointer that the low offsets count from, and the lanes that don't lie simply in one lane's range."""
-    whole, low, pitch = vector(lanes, "i32"), (operands.low + lane * 4).load("i32").resize("i64"), operands.pitch
-    base, outside = builder.variable(operands.base), builder.variable(builder.constant("i64", 0))
+    operands: _Operands, leader: Var, awkward: Cell, size: int, lanes: int, writing: bool
+) -> patterns.Window:
+    """Return the part of one lane's range that low offsets reach. Add the lanes that are beyond them to `awkward`."""
+    builder, whole = leader.builder, vector(lanes, "i32")
+    origin = builder.variable(operands.base)
     with builder.when(operands.high != 0):
-        high = (operands.high + lane * 4).load("i32")
-        base.set(operands.base + (high.resize("i64") << 32))
-        outside.set((operands.high.load(whole) != high).bits())
-    offsets = operands.low.load(whole)
-    with builder.when(pitch != 4):
-        outside.set(outside.get() | (offsets + base.get().resize("i32") & min(size, 4) - 1 != 0).bits())
-    address = base.get() + low
+        high = (operands.high + leader * 4).load("i32")
+        origin.set(operands.base + (high.resize("i64") << 32))
+        awkward.set(awkward.get() | (operands.high.load(whole) != high).bits())
+    base = origin.get()
+    with builder.when(operands.pitch != 4):
+        awkward.set(awkward.get() | (operands.low.load(whole) + base.resize("i32") & min(size, 4) - 1 != 0).bits())
+    low = (operands.low + leader * 4).load("i32").resize("i64")
+    address = base + low
     start, length = find_range(builder, operands.group, address, int(writing), operands.site)
-    span = pitch.resize("i64") * ((size - 1) // 4) + min(size, 4)
-    # In terms of low offsets: `before` bytes of the range precede the lane's, and `after` follow its access.
-    before, remaining = (address - start).min(low), start + length - address
-    after = (remaining - span).min(~low & 0xFFFF_FFFF)
-    beyond = (offsets - (low - before).resize("i32") > (before + after).resize("i32")).bits()
-    fits = (length != 0) & (remaining >= span)
-    return base.get().cast("inttoptr", "ptr"), fits.select(beyond, -1) | outside.get()
+    first, end = low - (address - start).min(low), (length != 0).select(start + length - base, 0)
+    ahead = _stride_ahead(operands, address, writing)
+    return patterns.Window(base.cast("inttoptr", "ptr"), builder.constant("i32", 0), first, end, operands.pitch, ahead)
+
+
+def _stride_ahead(operands: _Operands, address: Var, writing: bool) -> Var:
+    """Return how far away this instruction will be some waves from now, if it keeps its stride.
+
+    With so many instructions between two of its accesses, the CPU has too few under way to hide their latency.
+    """
+    last: Cell = operands.group.last_addresses[int(writing)][operands.site >> 2 & RANGE_HINTS - 1]
+    stride = address - last.get()
+    last.set(address)
+    return (stride + 1024 < 2048).select(stride << 4, stride << 2)
 
 
 def _each_lane(builder: Builder, *params: Var) -> None:
@@ -221,12 +243,10 @@ def _locate(builder: Builder, group_pointer: Var, address: Var, size: Var, room:
     with builder.when(available.min(room) < size, rare=True):
         spare, wanted = group.spare.pointer, (room >= size).select(size, room & ~3)
         spare.store(builder.constant(vector(8, "i64"), 0))
-        with builder.when(available < wanted):  # As in `widening_is_harmless`.
-            with builder.when((address % wanted != 0) | (available <= (wanted > 4).select(wanted >> 1, 0))):
-                record_fault(
-                    builder, group, Cause.LOAD, offset=site, lane=-1, address=address, size=wanted.resize("i32")
-                )
-                builder.ret(spare)
+        harmless = (address & wanted - 1 == 0) & (available > (wanted > 4).select(wanted >> 1, 0))
+        with builder.when((available < wanted) & ~harmless):  # As in `widening_is_harmless`.
+            record_fault(builder, group, Cause.LOAD, offset=site, lane=-1, address=address, size=wanted.resize("i32"))
+            builder.ret(spare)
         with builder.when(wanted != 0), builder.count(available.min(wanted)) as (byte, _):
             (spare + byte).store((pointer + byte).load("i8"))
         builder.ret(spare)

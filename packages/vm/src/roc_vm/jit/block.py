@@ -11,7 +11,8 @@ from roc_vm.jit import access, across
 from roc_vm.jit.builder import Builder, Routine, Var, vector
 from roc_vm.jit.contract import emit_contraction
 from roc_vm.jit.lower import TYPES, lower
-from roc_vm.jit.stages import ACCESSES, Loop, Place, Schedule, Temporary, lane_bytes
+from roc_vm.jit.patterns import members_table
+from roc_vm.jit.stages import Loop, Place, Schedule, Temporary, lane_bytes, split_base
 
 _UNROLLED_NODES = 6
 """A loop with no more values than this is cheaper written out than looped over."""
@@ -115,14 +116,8 @@ class BlockWriter:
         result = self._pointer(self.schedule.homes.get(node))
         whole = vector(self.lanes, "i32")
         match node.op:
-            case op if op in ACCESSES:
-                low, high, room, data = operands
-                base = self.uniform(args[0])
-                if not args[2].varying and args[2].attr != 0:
-                    base += self.uniform(args[2]).resize("i64") << 32
-                common = self._areas["group"], base, low, high, self.uniform(args[3]), self.uniform(args[4]), room
-                buffers = {"load": [result], "store": [data], "atomic": [data, result]}[op]
-                builder.call(access.routine(op, node.attr, self.lanes), *common, node.attr.offset, *buffers)
+            case "load" | "store" | "atomic":
+                self._access(node, operands, result)
             case "load_scalar":
                 dwords = access.load_scalar(builder, self._areas["group"], node.attr, *map(self.uniform, args))
                 self._uniform[node] = dwords  # type: ignore[assignment]
@@ -144,6 +139,20 @@ class BlockWriter:
                 builder.call(across.push(self.lanes), *operands, self.uniform(args[2]).resize("i64"), result)
             case _:
                 self._indexed(node, operands, result)
+
+    def _access(self, node: Node, operands: list[Var], result: Var) -> None:
+        (low, high, room, data), args = operands, node.args
+        base = self.uniform(args[0])
+        if not args[2].varying and args[2].attr != 0:
+            base += self.uniform(args[2]).resize("i64") << 32
+        buffers = [data] if node.op == "store" else [data, result]
+        if node.op == "load":
+            members = [(split_base(load)[1], load.attr.offset) for load in self.schedule.batches[node]]
+            nearest = min(members)[0]
+            base += nearest - members[0][0]
+            buffers = [result, members_table(self.builder, [(distance - nearest, site) for distance, site in members])]
+        common = self._areas["group"], base, low, high, self.uniform(args[3]), self.uniform(args[4]), room
+        self.builder.call(access.routine(node.op, node.attr, self.lanes), *common, node.attr.offset, *buffers)
 
     def _indexed(self, node: Node, operands: list[Var], result: Var) -> None:
         is_vector, whole = node.attr is File.VECTOR, vector(self.lanes, "i32")

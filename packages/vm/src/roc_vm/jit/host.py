@@ -100,6 +100,7 @@ def _target_machine(host: Host, level: int) -> Any:
     features = ",".join(
         [*(f"-{name}" for name in sorted(host.disabled)), *(f"+{name}" for name in sorted(host.features))]
     )
+    features += ",-vzeroupper" if host.is_x86 else ""  # The scheduler does it once, as it returns.
     target = llvm.Target.from_triple(host.triple)
     return target.create_target_machine(host.cpu, features, opt=level, reloc="pic", codemodel="small")
 

@@ -7,21 +7,65 @@ and for a single one. Scattered lanes are moved as whole rows, which are then tr
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from roc_vm.jit.builder import Builder, Var, concatenate, mangled, vector
 
 
-class Layout(NamedTuple):
-    """Lane `l` is at `pointer + (offsets[l] + shift)`, a 32-bit sum. `data` has each dword for all lanes in turn."""
+class Window(NamedTuple):
+    """A lane at the offset `o` is at `pointer + (o + shift)`, a 32-bit sum. Sums from `first` up to `end` are mapped."""
 
     pointer: Var
-    offsets: Var
     shift: Var
-    pitch: Var | None
+    first: Var
+    end: Var
+    pitch: Var | None = None
     """None where it is always 4."""
+    ahead: Var | None = None
+    """How far from an access to prefetch."""
+
+
+class Member(NamedTuple):
+    """One instruction of those that a routine serves at once. `data` has each dword for all lanes in turn."""
+
+    distance: Var | int
+    site: Var | None
     data: Var
+
+
+def members_table(builder: Builder, members: Sequence[tuple[int, int]]) -> Var:
+    """Return the table for loads at these distances from the base and these offsets in the code."""
+    return builder.table("i32", [len(members), max(members)[0], *(number for member in members for number in member)])
+
+
+class Members(NamedTuple):
+    """A table from `members_table`, or None for one instruction. Each member has so many `bytes` of the data."""
+
+    table: Var | None
+    data: Var
+    bytes: int
+
+    @property
+    def farthest(self) -> Var | int:
+        return (self.table + 4).load("i32").resize("i64") if self.table else 0
+
+    @contextlib.contextmanager
+    def each(self) -> Iterator[Member]:
+        if self.table is None:
+            yield Member(0, None, self.data)
+            return
+        with self.data.builder.count(self.table.load("i32").resize("i64")) as (index, _):
+            row = self.table + index * 8
+            yield Member((row + 8).load("i32").resize("i64"), (row + 12).load("i32"), self.data + index * self.bytes)
+
+
+class Layout(NamedTuple):
+    """An access of `size` bytes for each lane, at the `offsets` in a window."""
+
+    window: Window
+    offsets: Var
+    members: Members
     size: int
     lanes: int
 
@@ -33,103 +77,165 @@ class Layout(NamedTuple):
     def element(self) -> str:
         return f"i{8 * min(self.size, 4)}"
 
-    def register(self, dword: int, lane: Var) -> Var:
-        return self.data + lane * 4 + 4 * self.lanes * dword
+    def register(self, data: Var, dword: int, lane: Var) -> Var:
+        return data + lane * 4 + 4 * self.lanes * dword
 
-    def memory(self, lane: Var) -> Var:
-        return self.pointer + ((self.offsets + lane * 4).load("i32") + self.shift)
+    def offset(self, lane: Var) -> Var:
+        return (self.offsets + lane * 4).load("i32") + self.window.shift
 
     def step(self, dword: int) -> Var | int:
-        return 4 * dword if self.pitch is None else self.pitch.resize("i64") * dword
-
-
-class _Chunk:
-    """Some adjacent lanes, of which at least one is active."""
-
-    def __init__(self, layout: Layout, first: Var, bits: Var, width: int, done: str) -> None:
-        self.layout, self.first, self.bits, self.width, self.done = layout, first, bits, width, done
-        self.active = bits.lanes(width)
-        self.leader = bits.lowest_bit()
-        self.offsets = (layout.offsets + first * 4).load(vector(width, "i32"))
-        self.leader_offset = (layout.offsets + (first + self.leader) * 4).load("i32")
-        self.leader_pointer = layout.pointer + (self.leader_offset + layout.shift)
-
-    @contextlib.contextmanager
-    def with_stride(self, stride: int) -> Iterator[Var]:
-        """Write what to do if the active lanes lie so many bytes apart. Give the address that the first would have."""
-        builder, skipped = self.bits.builder, self.leader * stride
-        # The sum saturates, so that offsets which only fit by wrapping around don't.
-        ramp = builder.literal("i32", [lane * stride for lane in range(self.width)])
-        start = self.leader_offset - skipped.resize("i32")
-        differs = (self.offsets - ramp != start).bits() & self.bits
-        fits = (
-            differs == 0
-            if not stride
-            else (differs == 0) & (self.leader_offset + self.layout.shift < -stride * self.width)
-        )
-        with builder.when(fits):
-            yield self.leader_pointer + (skipped.like(0) - skipped)
-            builder.goto(self.done)
+        return self.window.pitch.resize("i64") * dword if self.window.pitch and dword else 4 * dword
 
     @property
-    def is_full(self) -> Var:
-        return self.bits == (1 << self.width) - 1
+    def last_offset(self) -> Var:
+        """The greatest offset at which a lane lies wholly in the window, as a signed number."""
+        end = self.window.end - self.members.farthest - self.step(self.dwords - 1) - min(self.size, 4)
+        return end.intrinsic("smin", 0xFFFF_FFFF)
+
+    def outside(self) -> Var:
+        """Return the mask of the lanes that aren't wholly in the window."""
+        first, last = self.window.first, self.last_offset
+        offsets = self.offsets.load(vector(self.lanes, "i32")) + (self.window.shift - first.resize("i32"))
+        return last.compare("sge", first).select((offsets > (last - first).resize("i32")).bits(), -1)
+
+    def prefetch(self, pointer: Var, size: int) -> None:
+        if self.window.ahead:
+            read, keep, data = (pointer.builder.constant("i32", flag) for flag in (0, 3, 1))
+            for line in range(0, size, 64):
+                pointer.builder.intrinsic("void", "prefetch.p0", pointer + self.window.ahead + line, read, keep, data)
 
 
-def _has_masked_moves(builder: Builder, size: int) -> bool:
-    return builder.host.vector_bits == 512 or (size >= 4 and "avx2" in builder.host.features)
+class _Lanes:
+    """Some adjacent lanes, of which at least one is active. The first such is their leader."""
+
+    def __init__(self, layout: Layout, first: Var, bits: Var, leader: Var, width: int) -> None:
+        self.layout, self.first, self.bits, self.leader, self.width = layout, first, bits, leader, width
+        self.builder, self.active = bits.builder, bits.lanes(width)
+        self.offsets = (layout.offsets + first * 4).load(vector(width, "i32"))
+        self.leader_offset = (layout.offsets + (first + leader) * 4).load("i32")
+        self.leader_place = (self.leader_offset + layout.window.shift).resize("i64")
+        self.is_full = bits == (1 << width) - 1
+        host = self.builder.host
+        self.has_masked_moves = host.vector_bits == 512 or (layout.size >= 4 and "avx2" in host.features)
+
+    def have_stride(self, stride: int) -> Var:
+        ramp = self.builder.literal("i32", [lane * stride for lane in range(self.width)])
+        return (self.offsets - ramp != self.leader_offset - self.leader.resize("i32") * stride).bits() & self.bits == 0
+
+    def are_a_run(self) -> Var:
+        """Tell whether each dword of theirs is next to their neighbour's, without wrapping around."""
+        stride = min(self.layout.size, 4)
+        is_run = self.have_stride(stride) & (self.leader_place < (1 << 32) - stride * self.width)
+        return is_run if self.has_masked_moves else is_run & self.is_full
+
+    def move_run(self, writing: bool) -> None:
+        layout, builder, stride = self.layout, self.builder, min(self.layout.size, 4)
+        start, type = (
+            layout.window.pointer + (self.leader_place - self.leader * stride),
+            vector(self.width, layout.element),
+        )
+        layout.prefetch(start, self.width * stride)
+        with layout.members.each() as member:
+            for dword in range(layout.dwords):
+                memory, register = (
+                    start + member.distance + layout.step(dword),
+                    layout.register(member.data, dword, self.first),
+                )
+                if writing:
+                    self._store_run(memory, register.load(vector(self.width, "i32")).resize(layout.element))
+                elif self.has_masked_moves:
+                    zero = builder.constant(type, 0)
+                    register.store(
+                        builder.intrinsic(type, f"masked.load.{mangled(type)}.p0", memory, self.active, zero).resize(
+                            "i32"
+                        )
+                    )
+                else:
+                    register.store(memory.load(type).resize("i32"))
+
+    def _store_run(self, pointer: Var, values: Var) -> None:
+        if self.has_masked_moves:
+            with self.builder.when(~self.is_full):
+                self.builder.intrinsic("void", f"masked.store.{mangled(values.type)}.p0", values, pointer, self.active)
+        with self.builder.when(self.is_full):  # A later load can take its data from this, but not from a masked store.
+            pointer.store(values)
+
+    def give(self, member: Member, columns: list[Var]) -> None:
+        for dword, column in enumerate(columns):
+            self.layout.register(member.data, dword, self.first).store(self.active.select(column, 0).resize("i32"))
 
 
-def _chunk_bits(builder: Builder, mask: Var, first: Var) -> Var:
-    return mask >> first & (1 << builder.host.chunk) - 1
+def _may_be_a_run(layout: Layout, width: int) -> Var:
+    """Lanes that are a dword apart overlap unless they have one each, or their dwords are interleaved."""
+    if layout.dwords > 1 and layout.window.pitch:
+        return layout.window.pitch >= 4 * width
+    return layout.offsets.builder.constant("i1", int(layout.dwords == 1))
+
+
+def move_as_one_run(builder: Builder, layout: Layout, mask: Var, leader: Var, writing: bool) -> None:
+    """Move all lanes and return, if they are consecutive and in the window. Most accesses are."""
+    with builder.when(_may_be_a_run(layout, layout.lanes)):
+        wave = _Lanes(layout, builder.constant("i64", 0), mask, leader, layout.lanes)
+        highest = leader.like(63) - mask.intrinsic("ctlz", flag="true")
+        end = wave.leader_place + (highest - leader) * min(layout.size, 4)
+        with builder.when(wave.are_a_run() & end.compare("sle", layout.last_offset)):
+            wave.move_run(writing)
+            builder.ret()
+
+
+@contextlib.contextmanager
+def _each_chunk(builder: Builder, layout: Layout, mask: Var, writing: bool) -> Iterator[tuple[_Lanes, str]]:
+    """Deal with the chunks that are inactive or runs. Give each other one, and the label that goes on."""
+    width = builder.host.chunk
+    with builder.count(layout.lanes, width) as (first, done):
+        bits = mask >> first & (1 << width) - 1
+        with builder.when(bits == 0):
+            if not writing:
+                with layout.members.each() as member:
+                    for dword in range(layout.dwords):
+                        layout.register(member.data, dword, first).store(builder.constant(vector(width, "i32"), 0))
+            builder.goto(done)
+        chunk = _Lanes(layout, first, bits, bits.lowest_bit(), width)
+        with builder.when(_may_be_a_run(layout, width)), builder.when(chunk.are_a_run()):
+            chunk.move_run(writing)
+            builder.goto(done)
+        yield chunk, done
 
 
 def load(builder: Builder, layout: Layout, mask: Var) -> None:
     """Load the lanes of a mask, and zero the others."""
-    width, dwords = builder.host.chunk, range(layout.dwords)
-    type = vector(width, layout.element)
-    with builder.count(layout.lanes, width) as (first, done):
-
-        def give(values: list[Var], active: Var | None = None) -> None:
-            for dword, value in enumerate(values):
-                layout.register(dword, first).store((active.select(value, 0) if active else value).resize("i32"))
-
-        bits = _chunk_bits(builder, mask, first)
-        with builder.when(bits == 0):
-            give([builder.constant(type, 0) for _ in dwords])
+    window, width = layout.window, builder.host.chunk
+    with _each_chunk(builder, layout, mask, writing=False) as (chunk, done):
+        with builder.when(chunk.have_stride(0)):
+            with layout.members.each() as member:
+                start = window.pointer + chunk.leader_place + member.distance
+                chunk.give(
+                    member,
+                    [(start + layout.step(dword)).load(layout.element).splat(width) for dword in range(layout.dwords)],
+                )
             builder.goto(done)
-        chunk = _Chunk(layout, first, bits, width, done)
-        if layout.dwords == 1 or layout.pitch:
-            with _if_simple(builder, chunk), chunk.with_stride(min(layout.size, 4)) as start:
-                give([_load_run(chunk, start + layout.step(dword), type) for dword in dwords])
-        with chunk.with_stride(0) as start:
-            give([(start + layout.step(dword)).load(layout.element).splat(width) for dword in dwords], chunk.active)
-        held = builder.stack(4 * width)  # Inactive lanes read what the leader does.
-        held.store(chunk.active.select(chunk.offsets, chunk.leader_offset) + layout.shift)
-        builder.emit(f'call void asm sideeffect "", "r,~{{memory}}"({held})')  # Reloading beats extracting.
-        pointers = [layout.pointer + (held + 4 * lane).load("i32") for lane in range(width)]
-        if layout.dwords > 1 and layout.pitch:
-            with builder.when(layout.pitch != 4, rare=True):
-                with builder.count(layout.dwords) as (dword, _):
-                    column = _gather([pointer + dword * layout.pitch.resize("i64") for pointer in pointers], "i32")
-                    (layout.register(0, first) + dword * (4 * layout.lanes)).store(chunk.active.select(column, 0))
-                builder.goto(done)
-        give(
-            _columns(pointers, layout.dwords) if layout.dwords > 1 else [_gather(pointers, layout.element)],
-            chunk.active,
-        )
+        with layout.members.each() as member:
+            held = layout.register(member.data, 0, chunk.first)  # Inactive lanes read what the leader does.
+            held.store(chunk.active.select(chunk.offsets, chunk.leader_offset) + window.shift)
+            builder.emit(f'call void asm sideeffect "", "r,~{{memory}}"({held})')  # Reloading beats extracting.
+            start = window.pointer + member.distance
+            _load_scattered(chunk, member, [start + (held + 4 * lane).load("i32") for lane in range(width)])
 
 
-def _if_simple(builder: Builder, chunk: _Chunk) -> contextlib.AbstractContextManager[None]:
-    """Without masked moves, only a whole chunk can be moved as a run."""
-    return contextlib.nullcontext() if _has_masked_moves(builder, chunk.layout.size) else builder.when(chunk.is_full)
-
-
-def _load_run(chunk: _Chunk, pointer: Var, type: str) -> Var:
-    builder = pointer.builder
-    if not _has_masked_moves(builder, chunk.layout.size):
-        return pointer.load(type)
-    return builder.intrinsic(type, f"masked.load.{mangled(type)}.p0", pointer, chunk.active, builder.constant(type, 0))
+def _load_scattered(chunk: _Lanes, member: Member, pointers: list[Var]) -> None:
+    layout, builder, pitch = chunk.layout, chunk.builder, chunk.layout.window.pitch
+    if layout.dwords == 1:
+        chunk.give(member, [_gather(pointers, layout.element)])
+        return
+    done = builder.label()
+    if pitch:
+        with builder.when(pitch != 4, rare=True):
+            with builder.count(layout.dwords) as (dword, _):
+                column = _gather([pointer + dword * pitch.resize("i64") for pointer in pointers], "i32")
+                chunk.give(member._replace(data=member.data + dword * (4 * layout.lanes)), [column])
+            builder.goto(done)
+    chunk.give(member, _columns(pointers, layout.dwords))
+    builder.begin(done)
 
 
 def _gather(pointers: list[Var], element: str) -> Var:
@@ -158,57 +264,35 @@ def _transposed(vectors: list[Var]) -> list[Var]:
             [block + index % 4 + index // 4 * width for block in range(0, width, 4) for index in pattern], b
         )
 
-    pairs = [[mix(*vectors[at : at + 2], pattern) for at in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    pairs = [[mix(vectors[at], vectors[at + 1], pattern) for at in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
     return [mix(a, b, pattern) for a, b in pairs for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
 
 
 def store(builder: Builder, layout: Layout, mask: Var) -> None:
     """Store the lanes of a mask, in rising order."""
-    width, dwords = builder.host.chunk, range(layout.dwords)
-    with builder.count(layout.lanes, width) as (first, done):
-        bits = _chunk_bits(builder, mask, first)
-        builder.goto_if(bits == 0, done)
-        chunk = _Chunk(layout, first, bits, width, done)
-        columns = [layout.register(dword, first).load(vector(width, "i32")) for dword in dwords]
-        if layout.dwords == 1 or layout.pitch:
-            # Lanes that are a dword apart overlap unless their dwords are interleaved.
-            apart = (
-                builder.when(layout.pitch >= 4 * width)
-                if layout.pitch and layout.dwords > 1
-                else contextlib.nullcontext()
-            )
-            with apart, _if_simple(builder, chunk), chunk.with_stride(min(layout.size, 4)) as start:
-                for dword, column in enumerate(columns):
-                    _store_run(chunk, start + layout.step(dword), column.resize(layout.element))
-        with builder.when(chunk.is_full & (layout.pitch == 4) if layout.pitch else chunk.is_full):
-            rows = _rows(layout, first, columns)
-            for lane, row in enumerate(rows):
-                layout.memory(first + lane).store(row)
+    window, data = layout.window, layout.members.data
+    with _each_chunk(builder, layout, mask, writing=True) as (chunk, done):
+        with builder.when(chunk.is_full & (window.pitch == 4) if window.pitch and layout.dwords > 1 else chunk.is_full):
+            for lane, row in enumerate(_rows(layout, chunk.first, chunk.width)):
+                (window.pointer + layout.offset(chunk.first + lane)).store(row)
             builder.goto(done)
-        with builder.each_bit(bits) as (index, _):
-            pointer = layout.memory(first + index)
-            for dword in dwords:
-                (pointer + layout.step(dword)).store(layout.register(dword, first + index).load(layout.element))
+        with builder.each_bit(chunk.bits) as (index, _):
+            pointer = window.pointer + layout.offset(chunk.first + index)
+            for dword in range(layout.dwords):
+                (pointer + layout.step(dword)).store(
+                    layout.register(data, dword, chunk.first + index).load(layout.element)
+                )
 
 
-def _store_run(chunk: _Chunk, pointer: Var, values: Var) -> None:
-    builder = pointer.builder
-    if _has_masked_moves(builder, chunk.layout.size):
-        with builder.when(~chunk.is_full):
-            builder.intrinsic("void", f"masked.store.{mangled(values.type)}.p0", values, pointer, chunk.active)
-        with builder.when(chunk.is_full):  # A later load can take its data from this store, but not from a masked one.
-            pointer.store(values)
-    else:
-        pointer.store(values)
-
-
-def _rows(layout: Layout, first: Var, columns: list[Var]) -> Iterator[Var]:
+def _rows(layout: Layout, first: Var, width: int) -> Iterator[Var]:
     """Yield each lane's bytes."""
-    width = columns[0].width
-    if layout.dwords > 2:
-        blocks = _transposed([*columns, columns[0]][:4])
-        yield from (blocks[lane % 4].shuffle(range(lane & ~3, (lane & ~3) + layout.dwords)) for lane in range(width))
-    elif layout.dwords == 2:
+    registers = [layout.register(layout.members.data, dword, first) for dword in range(layout.dwords)]
+    if layout.dwords == 1:
+        yield from ((registers[0] + 4 * lane).load(layout.element) for lane in range(width))
+        return
+    columns = [register.load(vector(width, "i32")) for register in registers]
+    if layout.dwords == 2:
         yield from (columns[0].shuffle([lane, width + lane], columns[1]) for lane in range(width))
     else:
-        yield from (layout.register(0, first + lane).load(layout.element) for lane in range(width))
+        blocks = _transposed([*columns, columns[0]][:4])
+        yield from (blocks[lane % 4].shuffle(range(lane & ~3, (lane & ~3) + layout.dwords)) for lane in range(width))

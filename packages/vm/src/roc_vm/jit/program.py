@@ -124,5 +124,7 @@ class Program:
         unit = Unit(self._tracer, root)
         optimise = optimise or unit.instructions + sum(each.instructions for each in self._units) <= _OPTIMISED_AT_ONCE
         module = unit.write(self._library.host, self._name(root, optimise), optimise)
-        code = self._library.compile(module, 2 if optimise else 0, notes=[list(unit.blocks), unit.instructions])
+        code = self._library.compile(
+            module, 2 if optimise else 0, ["sroa"] if optimise else [], notes=[list(unit.blocks), unit.instructions]
+        )
         return _LoadedUnit(root, code, list(unit.blocks), unit.instructions, optimise)

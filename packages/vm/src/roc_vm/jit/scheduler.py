@@ -61,6 +61,8 @@ def _default_float_control(builder: Builder) -> Iterator[None]:
         builder.intrinsic("void", "x86.sse.ldmxcsr", default)
         yield
         builder.intrinsic("void", "x86.sse.ldmxcsr", saved)
+        if builder.host.vector_bits > 128:
+            builder.intrinsic("void", "x86.avx.vzeroupper")
     elif builder.host.triple.startswith(("aarch64", "arm64")):
         control = builder.intrinsic("i64", "aarch64.get.fpcr")
         builder.intrinsic("void", "aarch64.set.fpcr", control.like(0))
@@ -180,25 +182,26 @@ class _Scheduler:
     # Running
 
     def _begin_round(self) -> None:
-        self.group.cursor.set(0)
+        self.group.wave.set(self.group.waves.get())
         self.group.moved.set(0)
         self.group.next_level.set(_NEVER)
 
     def _round(self) -> None:
         """Give a turn to each wave that isn't held at the barrier. Levels are kept relative, so they may wrap."""
         builder, group = self.builder, self.group
+        current = builder.variable(group.wave.get())
+        end = self._wave(self._wave_count().get()).pointer
         with builder.loop() as waves:
-            builder.goto_if(group.cursor.get() >= self._wave_count().get(), waves.done)
-            self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
-            wave = self._wave(group.cursor.get())
+            wave = Record(current.get(), WaveState)
             with builder.when(wave.stop.get() != Stop.END):
                 with builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)):
+                    group.wave.set(wave.pointer)
                     self._turn(wave)
-                ahead = (wave.stop.get() == Stop.END).select(
-                    _NEVER, wave.scalars[Slot.SIGNALS].get() - group.level.get()
-                )
-                group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
-            group.cursor.add(1)
+                with builder.when(wave.stop.get() != Stop.END):
+                    ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
+                    group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
+            current.set(wave.pointer + WAVE_STRIDE)
+            builder.goto_if(current.get() == end, waves.done)
         self._return_if((group.moved.get() == 0) & (group.next_level.get() == 0), Status.DEADLOCK)
         group.level.add(group.next_level.get())
         self._begin_round()
@@ -209,29 +212,35 @@ class _Scheduler:
             self._return_if(builder.constant("i1", 1), Status.SPINNING)
 
     def _turn(self, wave: Record) -> None:
+        """Run a wave until it stops. A fault, too, leaves the fuel negative, so the usual turn needs few tests."""
         builder, group = self.builder, self.group
-        group.wave.set(wave.pointer)
+        self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
         with builder.loop() as jumps:
             with builder.when(wave.function.get() == 0, rare=True):
                 self._look_up(wave)
             stop = builder.call_pointer("i32", wave.function.get().ref, [wave.pointer, group.pointer])
-            self._return_if(group.fault.cause.get() != 0, Status.FAULT)
-            builder.goto_if(stop != Stop.JUMP, jumps.done)
+            fuel = group.fuel.get()
+            with builder.when(fuel.compare("sle", 0), rare=True):
+                self._return_if(group.fault.cause.get() != 0, Status.FAULT)
+                builder.goto(jumps.done)
+            builder.branch(stop == Stop.JUMP, jumped := builder.label(), jumps.done, rare=True)
+            builder.begin(jumped)
             wave.stop.set(Stop.JUMP)
-            builder.goto_if(group.fuel.get().compare("sle", 0), jumps.done)
-        burnt = (stop.like(QUANTUM) - group.fuel.get()).resize("i64")
+        burnt = stop.like(QUANTUM) - fuel
         group.fuel.set(QUANTUM)
-        self.budget.set(self.budget.get() - burnt - _TURN_COST)
-        still_blocked = (stop == Stop.BLOCKED) & (wave.stop.get() == Stop.BLOCKED) & (burnt == 0)
-        group.moved.set(group.moved.get() | (~still_blocked).resize("i32"))
+        self.budget.set(self.budget.get() - burnt.resize("i64") - _TURN_COST)
+        group.moved.set(group.moved.get() | burnt)
+        with builder.when(stop == Stop.BLOCKED, rare=True):
+            group.moved.set(group.moved.get() | (wave.stop.get() ^ stop))
         wave.stop.set(stop)
-        group.live.add((stop == Stop.END).cast("sext", "i32"))
-        self._watch_for_spinning(wave, stop, burnt)
+        with builder.when(stop == Stop.END):
+            group.live.add(-1)
+        self._watch_for_spinning(wave, stop, burnt.resize("i64"))
 
     def _watch_for_spinning(self, wave: Record, stop: Var, burnt: Var) -> None:
         builder, group = self.builder, self.group
         polled = wave.scalars[Slot.POLLED].get() != 0
-        with builder.when(polled | (group.repeats.get() != 0), rare=True):
+        with builder.when(wave.scalars[Slot.POLLED].get() | group.repeats.get() != 0, rare=True):
             signature = wave.scalars[Slot.POLL_SIGNATURE].get()
             computes = (stop == Stop.QUANTUM) | (stop == Stop.JUMP)
             advanced = polled.select(signature != wave.signature.get(), computes) | (stop == Stop.END)

@@ -19,6 +19,7 @@ from roc_isa.semantics.machine import UNLIMITED
 ACCESSES = frozenset(("load", "store", "atomic"))
 EFFECTS = ACCESSES | {"load_scalar", "fence", "fault", "get_indexed", "put_indexed"}
 WHOLE_WAVE = EFFECTS | {"read_lane", "shuffle", "permute", "push", "contract", "call"}
+_BATCH_SPAN = 1 << 16
 _REMADE = frozenset(("lane_bit", "bitcast"))  # Cheaper to compute again than to keep.
 
 
@@ -77,6 +78,13 @@ def memory_operands(node: Node) -> list[Sequence[Node]]:
     return [args[:1]] if node.op in ("read_lane", "shuffle") else []
 
 
+def split_base(access: Node) -> tuple[Node | None, int]:
+    """Return an access's base as a value and a signed constant."""
+    base = access.args[0]
+    root, constant = base.args if base.op == "add" else (None, base)
+    return (root, (constant.attr ^ 1 << 63) - (1 << 63)) if constant.op == "const" else (base, 0)
+
+
 def _result_bytes(node: Node) -> int:
     """Return the size of one lane of all the results of a whole-wave operation."""
     if node.op in ACCESSES:
@@ -97,13 +105,16 @@ class Schedule:
         """Where a varying value can be read, in any loop after the one that computes it."""
         self.operands: dict[Node, list[Place | None]] = {}
         self.computed_in: dict[Node, Loop] = {}
+        self.batches: dict[Node, list[Node]] = {}
+        """For each load among the steps, the loads that it stands for."""
+        self._open_batches: dict[tuple[object, ...], Node] = {}
         self._loops: defaultdict[int, Loop] = defaultdict(Loop)
         self._operations: defaultdict[int, list[Node]] = defaultdict(list)
         self._ready: dict[Node, int] = {}
         self._wanted: defaultdict[Node, set[int]] = defaultdict(set)
         self._copies: dict[tuple[Node, ...], Place] = {}
 
-        nodes = in_order([*roots, *outputs.values()])
+        self.nodes = nodes = in_order([*roots, *outputs.values()])
         self._find_stages(nodes)
         last = max([0, *self._loops, *[self._ready[node] for node in outputs.values()]])
         if any(node.op in ("get_indexed", "put_indexed") for node in nodes):
@@ -123,7 +134,11 @@ class Schedule:
         ready, last_effect = self._ready, -1
         for node in nodes:
             stage = max([ready[arg] for arg in node.args], default=0)
-            if node.op in WHOLE_WAVE:
+            if node.op == "load" and (leader := self._join_batch(node)):
+                stage = ready[leader]
+            elif node.op in WHOLE_WAVE:
+                if node.op in ("store", "atomic", "fence"):
+                    self._open_batches.clear()
                 lists = memory_operands(node)
                 in_place = [self._in_place(values) for values in lists]
                 waits = [
@@ -146,6 +161,21 @@ class Schedule:
                 self.homes[node] = home
             ready[node] = stage
 
+    def _join_batch(self, load: Node) -> Node | None:
+        """Have an earlier load do this one too, if their addresses differ by a constant. Return that one."""
+        root, distance = split_base(load)
+        key = load.attr.space, load.attr.size, root, distance % 4, *load.args[1:]
+        leader = self._open_batches.get(key)
+        if leader is None or abs(distance - split_base(leader)[1]) > _BATCH_SPAN:
+            self._open_batches[key], self.batches[load] = load, [load]
+            return None
+        results = self.homes[leader].area
+        assert isinstance(results, Temporary)
+        self.homes[load] = Place(results, results.size)
+        results.size += _result_bytes(load) * self.lanes
+        self.batches[leader].append(load)
+        return leader
+
     def _own_home(self, node: Node) -> Place | None:
         stride = self.lanes * lane_bytes(node)
         match node.op:
@@ -156,7 +186,8 @@ class Schedule:
             case "lanes":
                 return Place(node)
             case "result":
-                return Place(self.homes[node.args[0]].area, node.attr * stride)
+                area, offset = self.homes[node.args[0]]
+                return Place(area, offset + node.attr * stride)
             case "bitcast":
                 return self.homes.get(node.args[0])
         return None

@@ -7,21 +7,24 @@ state is in memory, so any block can be entered, and a write that nothing reads 
 from __future__ import annotations
 
 import heapq
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from roc_isa.semantics import File, Machine, Slot, Stop
 from roc_isa.semantics.build import FALSE, TRUE
 from roc_isa.semantics.ir import FILE_SIZES, Node
 from roc_isa.semantics.machine import Exit, MustComeFirst, Register
 from roc_vm.jit.block import BlockWriter
-from roc_vm.jit.builder import Builder, Record, Var
+from roc_vm.jit.builder import Builder, Record, Var, vector
 from roc_vm.jit.host import Host
-from roc_vm.jit.stages import WHOLE_WAVE, Place, Schedule, Temporary
+from roc_vm.jit.stages import WHOLE_WAVE, Loop, Place, Schedule, Temporary
 from roc_vm.state import TEMPORARIES, TEMPORARY_BYTES, VECTORS, GroupState, Location, WaveState
 from roc_vm.tracer import Tracer
 
 _UNIT_INSTRUCTIONS = 2000
 _BLOCK_INSTRUCTIONS = 200
+_TIGHT_LOOP_NODES = 300
 _COSTS = {"call": 50, "atomic": 100}
 
 _FIRST_BIT = {File.SCALAR: 0, File.GROUP: 256, File.VECTOR: 513}
@@ -148,6 +151,20 @@ class Unit:
         return _UnitWriter(self, Builder(host, name, "i32", ("ptr", "ptr")), self._tracer.lanes, optimise).write()
 
 
+class _Files(NamedTuple):
+    """A pointer to each `File`."""
+
+    scalar: Var
+    vector: Var
+    group: Var
+
+
+def _is_tight_loop(block: _Block, schedule: Schedule) -> bool:
+    """Tell whether a block is a short loop by itself, in which nothing needs the registers to be in memory."""
+    loops = block.edges[0] == _Edge(block.location.offset, block.location.mode)
+    return loops and len(schedule.nodes) <= _TIGHT_LOOP_NODES and all(isinstance(step, Loop) for step in schedule.steps)
+
+
 class _UnitWriter:
     def __init__(self, unit: Unit, builder: Builder, lanes: int, optimise: bool) -> None:
         self.blocks, self.builder, self.lanes, self.optimise = unit.blocks, builder, lanes, optimise
@@ -165,15 +182,6 @@ class _UnitWriter:
             self._block(block)
         return builder
 
-    def _register(self, file: File, index: int) -> Var:
-        record = self.wave.scalars if file is File.SCALAR else self.group.registers
-        pointer: Var = record.pointer + 4 * index
-        return pointer
-
-    def _source(self, node: Node) -> Var:
-        origin: Var = self._register(*node.attr).load("i32") if node.op == "get" else self.group.origin.get()
-        return origin
-
     def _block(self, block: _Block) -> None:
         builder, trace = self.builder, block.trace
         writes = {
@@ -183,36 +191,55 @@ class _UnitWriter:
         }
         scalars = {register: node for register, node in writes.items() if register[0] is not File.VECTOR}
         vectors = {
-            Place(file, index * 4 * self.lanes): node for (file, index), node in writes.items() if file is File.VECTOR
+            Place(File.VECTOR, index * 4 * self.lanes): node
+            for (file, index), node in writes.items()
+            if file is File.VECTOR
         }
         schedule = Schedule([*trace.roots(), *scalars.values()], vectors, self.lanes)
         assert schedule.temporary_bytes <= TEMPORARY_BYTES
+        files = home = _Files(self.wave.scalars.pointer, self.wave.pointer + VECTORS, self.group.registers.pointer)
+        temporaries = self.group.pointer + TEMPORARIES
+        again = None
+        if self.optimise and _is_tight_loop(block, schedule):
+            # LLVM keeps a copy on the stack in the host's registers from one turn to the next.
+            sizes = [4 * FILE_SIZES[file] * (self.lanes if file is File.VECTOR else 1) for file in File]
+            files, temporaries = _Files(*map(builder.stack, sizes)), builder.stack(schedule.temporary_bytes)
+            self._copy({*writes, *(node.attr for node in schedule.nodes if node.op == "get")}, home, files)
+            builder.begin(again := builder.label())
+
+        def source(node: Node) -> Var:
+            return (files[node.attr[0]] + 4 * node.attr[1]).load("i32") if node.op == "get" else self.group.origin.get()  # type: ignore[no-any-return]
+
         areas: dict[object, Var] = {
             "group": self.group.pointer,
-            Temporary: self.group.pointer + TEMPORARIES,
-            File.VECTOR: self.wave.pointer + VECTORS,
+            Temporary: temporaries,
+            **dict(zip(File, files, strict=True)),
         }
-        if trace.indexes_registers:
-            areas |= {file: self._register(file, 0) for file in (File.SCALAR, File.GROUP)}
-        writer = BlockWriter(
-            builder, schedule, areas, self._source, unroll=self.optimise and self._is_small_loop(block)
-        )
+        writer = BlockWriter(builder, schedule, areas, source, unroll=again is not None)
         writer.write()
         condition = writer.uniform(block.condition)
         targets = [
             writer.uniform(edge.target) if isinstance(edge.target, Node) else edge.target for edge in block.edges
         ]
-        stores = [(self._register(*register), writer.uniform(node)) for register, node in scalars.items()]
+        stores = [(files[file] + 4 * index, writer.uniform(node)) for (file, index), node in scalars.items()]
         for pointer, value in [*writer.indexed_writes, *stores]:
             pointer.store(value)
         fuel = self.group.fuel.add(-block.cost)
+        if again:
+            builder.goto_if(condition & fuel.compare("sgt", 0), again)
+            self._copy(writes, files, home)
         if len(block.edges) == 2:
             with builder.when(condition):
                 self._follow(block, block.edges[0], targets[0], fuel)
         self._follow(block, block.edges[-1], targets[-1], fuel)
 
-    def _is_small_loop(self, block: _Block) -> bool:
-        return block.trace.instructions <= 64 and any(edge.location == block.location for edge in block.edges)
+    def _copy(self, registers: Iterable[Register], source: _Files, destination: _Files) -> None:
+        width = min(self.builder.host.chunk, self.lanes)
+        for file, index in sorted(registers):
+            pieces = range(index * self.lanes, (index + 1) * self.lanes, width) if file is File.VECTOR else [index]
+            for piece in pieces:
+                value = (source[file] + 4 * piece).load(vector(width, "i32") if file is File.VECTOR else "i32")
+                (destination[file] + 4 * piece).store(value)
 
     def _follow(self, block: _Block, edge: _Edge, target: Var | int, fuel: Var) -> None:
         builder, wave, stop = self.builder, self.wave, edge.stop

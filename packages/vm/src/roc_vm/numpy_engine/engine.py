@@ -33,8 +33,8 @@ class NumpyEngine(Engine):
         self._frames = weakref.WeakKeyDictionary[Workgroup, tuple[list[Region], list[Frame]]]()
 
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
-        state, wave = group.state, group.waves[group.state.cursor]
-        frame, (offset, _) = self._frames_of(workspace, group)[state.cursor], self.location(group)
+        state, wave = group.state, group.waves[group.current]
+        frame, (offset, _) = self._frames_of(workspace, group)[group.current], self.location(group)
         stop, fuel = None, state.fuel
         with np.errstate(all="ignore"):
             while stop is None and fuel > 0:
