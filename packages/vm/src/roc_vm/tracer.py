@@ -58,10 +58,11 @@ class Tracer:
         except InvalidInstruction as error:
             return f"invalid instruction: {error}"
 
-    def survey(self, root: Location, limit: int) -> tuple[set[int], set[int]]:
-        """Return the offsets of the first `limit` instructions that can follow a root, and of the branch targets."""
+    def survey(self, root: Location, limit: int) -> tuple[set[int], set[int], set[int]]:
+        """Return the offsets of the first `limit` instructions from a root on, of branch targets, and of return points."""
         region: set[int] = set()
         targets: set[int] = set()
+        returns: set[int] = set()
         pending = [self.info.entry if root.offset == START else root.offset]
         while pending and len(region) < limit:
             offset = heapq.heappop(pending)
@@ -74,9 +75,11 @@ class Tracer:
             if inst.branch_offset is not None:
                 targets.add(offset + inst.branch_offset)
                 heapq.heappush(pending, offset + inst.branch_offset)
+            if "call" in inst.flags:
+                returns.add(offset + inst.size)
             if "barrier" not in inst.flags or "call" in inst.flags:
                 heapq.heappush(pending, offset + inst.size)
-        return region, targets
+        return region, targets, returns
 
     def begin(self, mode: int) -> Machine:
         """Start a trace."""

@@ -81,7 +81,10 @@ def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
         rule = _RULES.get(op)
         node = rule(type, *args) if rule else None
         if node is None:
-            node = Node(op, type, args, attr, _VARYING.get(op, True in [arg.varying for arg in args]))
+            varying = _VARYING.get(op, True in [arg.varying for arg in args])
+            if varying and type == "i64" and op in ("add", "mul", "shl"):
+                node = _in_halves(op, *args)
+            node = node or Node(op, type, args, attr, varying)
         nodes[key] = node
     return node
 
@@ -174,17 +177,40 @@ def _upper_half_of(node: Node) -> Node | None:
 def _trunc(type: str, a: Node) -> Node | None:
     if a.op in ("pack", "zext", "sext") and a.args[0].type == type:
         return a.args[0]
+    if a.op == "pack" and BITS[type] < BITS[a.args[0].type]:
+        return make("trunc", type, a.args[0])
     whole = _upper_half_of(a)
-    if whole and whole.op in ("pack", "zext") and whole.args[0].type == type and BITS[type] * 2 == BITS[a.type]:
-        return whole.args[1] if whole.op == "pack" else const(type, 0)
-    return None
+    return make("high", type, whole) if whole and BITS[type] * 2 == BITS[a.type] else None
+
+
+def _high(type: str, a: Node) -> Node | None:
+    if a.op not in ("pack", "zext", "sext") or a.args[0].type != type:
+        return None
+    sign = const(type, BITS[type] - 1)
+    return a.args[1] if a.op == "pack" else const(type, 0) if a.op == "zext" else make("ashr", type, a.args[0], sign)
 
 
 def _pack(type: str, low: Node, high: Node) -> Node | None:
     if _is(high, 0):
         return make("zext", type, low)
-    if low.op == high.op == "trunc" and low.args[0].type == type and _upper_half_of(high.args[0]) is low.args[0]:
-        return low.args[0]
+    return low.args[0] if (low.op, high.op) == ("trunc", "high") and low.args[0] is high.args[0] else None
+
+
+def _in_halves(op: str, a: Node, b: Node) -> Node | None:
+    """Do 64-bit address arithmetic on the halves that registers hold, instead of joining and splitting them."""
+    if not all(not arg.varying or arg.op in ("pack", "zext", "sext") for arg in (a, b)):
+        return None
+    (a_low, a_high), (b_low, b_high) = ([make(half, "i32", arg) for half in ("trunc", "high")] for arg in (a, b))
+    if op == "add":
+        low = make("add", "i32", a_low, b_low)
+        carry = make("zext", "i32", make("ult", "i1", low, b_low))
+        return make("pack", "i64", low, make("add", "i32", make("add", "i32", a_high, b_high), carry))
+    if op == "mul" and _is(a_high, 0) and _is(b_high, 0):
+        return make("pack", "i64", make("mul", "i32", a_low, b_low), make("mul_high", "i32", a_low, b_low))
+    if op == "shl" and b.op == "const" and 0 < b.attr < 32:
+        return make(
+            "pack", "i64", make("shl", "i32", a_low, b_low), make("fshr", "i32", a_high, a_low, const("i32", -b.attr))
+        )
     return None
 
 
@@ -238,6 +264,7 @@ _RULES: dict[str, Callable[..., Node | None]] = {
     "select": _select,
     "bitcast": _bitcast,
     "trunc": _trunc,
+    "high": _high,
     "pack": _pack,
     "lane_bit": _lane_bit,
     "ballot": _ballot,

@@ -10,7 +10,8 @@ Lane-wise primitives (`roc_isa.semantics.evaluate` defines each exactly):
     shl lshr ashr, fshr              the amount is taken modulo the width; fshr(high, low, amount) is a funnel shift
     smin smax umin umax, eq ne slt sle ult ule, select
     ctpop ctlz cttz bitreverse       counting the zeros of 0 gives the width
-    zext sext trunc bitcast, pack    pack(low, high) joins two halves
+    zext sext trunc bitcast
+    high, pack, mul_high             the upper half; pack(low, high); the upper half of an unsigned 32-bit product
     fadd fsub fmul fdiv fma sqrt     to nearest even. A NaN result is the first NaN operand made quiet, or else -NaN
     fma_directed                     f64, with the `Rounding` in `attr`
     floor ceil ftrunc rint, feq flt fle funord

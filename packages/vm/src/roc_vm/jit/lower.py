@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from roc_isa.semantics.evaluate import DEFAULT_NAN, QUIET_BIT
 from roc_isa.semantics.ir import BITS, Node, Rounding
-from roc_vm.jit.builder import Builder, Var, concatenate, mangled
+from roc_vm.jit.builder import Builder, Var, concatenate, mangled, vector
 
 TYPES = {**{name: name for name in BITS}, "f32": "float", "f64": "double"}
 _FLOAT_BITS = {"float": 32, "double": 64}
@@ -31,6 +31,12 @@ def _pack(node: Node, low: Var, high: Var) -> Var:
         interleaved = [lane + half * low.width for lane in range(low.width) for half in (0, 1)]
         return low.shuffle(interleaved, high).view(low.shaped("i64"))
     return high.resize(node.type) << BITS[node.type] // 2 | low.resize(node.type)
+
+
+def _half(node: Node, whole: Var) -> Var:
+    if whole.width and (whole.element, node.type) == ("i64", "i32"):
+        return whole.view(vector(2 * whole.width, "i32")).shuffle(range(node.op == "high", 2 * whole.width, 2))
+    return (whole >> BITS[node.type] if node.op == "high" else whole).resize(node.type)
 
 
 def _lookup(node: Node, index: Var) -> Var:
@@ -97,7 +103,8 @@ def _directed_fma(node: Node, *operands: Var) -> Var:
         f"""define internal void {name}(ptr %a.at, ptr %b.at, ptr %c.at, i32 %mode) noinline strictfp nounwind {{
         call void @llvm.set.rounding(i32 %mode) strictfp
         {loads}
-        %r = call {type} {fma}({type} %a, {type} %b, {type} %c, metadata !"round.dynamic", metadata !"fpexcept.strict") strictfp
+        %r = call {type} {fma}({type} %a, {type} %b, {type} %c,
+            metadata !"round.dynamic", metadata !"fpexcept.strict") strictfp
         store volatile {type} %r, ptr %a.at
         call void @llvm.set.rounding(i32 {_LLVM_ROUNDING[Rounding.NEAREST]}) strictfp
         ret void }}"""
@@ -135,7 +142,7 @@ def _to_half(_: Node, value: Var) -> Var:
 
 
 _FLOAT_PREDICATES = {"feq": "oeq", "flt": "olt", "fle": "ole", "funord": "uno"}
-_CASTS = ("zext", "sext", "trunc", "bitcast", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui")
+_CASTS = ("zext", "sext", "bitcast", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui")
 
 _FAMILIES: list[tuple[Sequence[str], Lowering]] = [
     (("add", "sub", "mul", "and", "or", "xor"), lambda node, a, b: a.binary(node.op, b)),
@@ -147,7 +154,9 @@ _FAMILIES: list[tuple[Sequence[str], Lowering]] = [
     (tuple(_FLOAT_PREDICATES), lambda node, a, b: a.compare(_FLOAT_PREDICATES[node.op], b, "fcmp")),
     (("select",), lambda _, condition, a, b: condition.select(a, b)),
     (_CASTS, lambda node, a: a.cast(node.op, TYPES[node.type])),
+    (("trunc", "high"), _half),
     (("pack",), _pack),
+    (("mul_high",), lambda _, a, b: (a.resize("i64") * b.resize("i64") >> 32).resize("i32")),
     (("lookup",), _lookup),
     (tuple(_X86_ARITHMETIC), _arithmetic),
     (("floor", "ceil", "ftrunc", "rint"), _to_integer),

@@ -119,12 +119,12 @@ class Program:
         return _LoadedUnit(root, code, [Location(*each) for each in locations], instructions, optimised)
 
     def _compile(self, root: Location, optimise: bool = False) -> _LoadedUnit:
+        from roc_vm.jit.function import write_unit
         from roc_vm.jit.unit import Unit
 
         unit = Unit(self._tracer, root)
         optimise = optimise or unit.instructions + sum(each.instructions for each in self._units) <= _OPTIMISED_AT_ONCE
-        module = unit.write(self._library.host, self._name(root, optimise), optimise)
-        code = self._library.compile(
-            module, 2 if optimise else 0, ["sroa"] if optimise else [], notes=[list(unit.blocks), unit.instructions]
-        )
-        return _LoadedUnit(root, code, list(unit.blocks), unit.instructions, optimise)
+        module, entries = write_unit(unit, self._library.host, self._name(root, optimise), optimise), unit.entries()
+        level, passes = (2, ["sroa"]) if optimise else (0, [])
+        code = self._library.compile(module, level, passes, notes=[entries, unit.instructions])
+        return _LoadedUnit(root, code, entries, unit.instructions, optimise)
