@@ -36,12 +36,10 @@ class Engine(ABC):
     def location(self, group: Workgroup) -> Location:
         """Return where the wave is whose turn it is."""
         wave = group.waves[group.current]
-        offset = (wave.pc - group.state.origin) % (1 << 64)
-        if wave.stop == NEW:
-            offset = START
-        elif offset >= len(self.tracer.image.memory):
-            raise Trap(Cause.INSTRUCTION, None, reason=f"the wave jumped to {wave.pc:#x}, outside the code object")
-        return Location(offset, wave.scalars[Slot.MODE])
+        if wave.stop != NEW and wave.offset >= len(self.tracer.image.memory):
+            address = (group.state.origin + wave.offset) % (1 << 64)
+            raise Trap(Cause.INSTRUCTION, None, reason=f"the wave jumped to {address:#x}, outside the code object")
+        return Location(START if wave.stop == NEW else wave.offset, wave.scalars[Slot.MODE])
 
     @abstractmethod
     def supply(self, workspace: Workspace, group: Workgroup) -> None:

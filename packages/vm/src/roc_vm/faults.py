@@ -43,7 +43,7 @@ def stuck_fault(kind: type[KernelFault], problem: str, tracer: Tracer, group: Wo
     index = min(live, key=lambda index: waves[index].stop == Stop.BARRIER, default=None)
     if index is None:
         return located(kind, problem, tracer, group)
-    offset = waves[index].pc - group.state.origin - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
+    offset = waves[index].offset - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
     return located(kind, problem, tracer, group, index, offset)
 
 

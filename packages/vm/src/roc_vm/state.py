@@ -47,12 +47,13 @@ class WaveState(ctypes.Structure):
     """A wave. Its vector registers follow, at `VECTORS`, and before them its work-item ids."""
 
     _fields_ = [
-        ("function", c_void_p),  # The compiled code to resume in, or null to look `pc` up.
+        ("function", c_void_p),  # The compiled code to resume in, or null to look `offset` up.
         ("block", c_uint32),
         ("stop", c_uint32),
-        ("pc", c_uint64),
+        ("offset", c_uint64),  # Of its next instruction, in the code object.
         ("signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
         ("scratch", Range),
+        ("_to_cache_line", c_uint64 * 2),
         ("scalars", c_uint32 * FILE_SIZES[File.SCALAR]),
     ]
 
@@ -115,7 +116,8 @@ class GroupState(ctypes.Structure):
         ("shape", c_uint32),  # The size of workgroup that the waves' ids and masks are set for.
         ("level", c_int32),  # How often the barrier has completed.
         ("next_level", c_int32),
-        ("moved", c_uint32),  # Not zero once a wave has got somewhere in this round of turns.
+        ("burnt", c_int64),  # Fuel, in this round of turns.
+        ("stuck", c_uint32),  # Rounds in a row in which no wave got anywhere.
         ("repeats", c_uint32),  # Polls in a row that saw nothing new, and the fuel burnt since the first.
         ("idle", c_int64),
         ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.

@@ -10,7 +10,7 @@ from roc_isa.architecture import Architecture
 from roc_isa.semantics.build import FALSE, TRUE, Scope, const, make
 from roc_isa.semantics.functions import ballot, join, minimum, split, trace_subroutine, uniform
 from roc_isa.semantics.ir import FILE_SIZES, Access, Fault, File, Node, Space, Stop, in_order
-from roc_isa.semantics.registers import ITEM_ID, Slot
+from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
 from roc_isa.semantics.values import U32, U64, Bool, V, Value, select
 
 if TYPE_CHECKING:
@@ -217,6 +217,7 @@ class Machine(Scope):
     def poll(self, signature: U32 | None = None) -> None:
         """Note that the wave may be waiting for another: it slept, or read coherent memory and saw `signature`."""
         self.set_scalar(Slot.POLLED, 1)
+        self.put(File.GROUP, GroupSlot.POLLED, 1)
         if signature is not None:
             self.set_scalar(Slot.POLL_SIGNATURE, signature)
 

@@ -64,6 +64,9 @@ class GroupSlot(enum.IntEnum):
     PRIVATE = 16
     """The first of 64 registers that are the instruction set's own, and start as zero."""
 
+    POLLED = 82
+    """1 if any wave has set its `Slot.POLLED`."""
+
     LAUNCH_STATE = 80
     """64 bits: the global address of memory that the whole grid shares, and that starts as zero."""
 

@@ -14,9 +14,6 @@ from roc_vm.jit.lower import TYPES, lower
 from roc_vm.jit.patterns import members_table
 from roc_vm.jit.stages import Loop, Place, Schedule, Temporary, lane_bytes, split_base
 
-_UNROLLED_NODES = 6
-"""A loop with no more values than this is cheaper written out than looped over."""
-
 
 class BlockWriter:
     """Writes a schedule's steps. Uniform values are written when they are first needed."""
@@ -27,9 +24,12 @@ class BlockWriter:
         schedule: Schedule,
         areas: Mapping[object, Var],
         source: Callable[[Node], Var] | None = None,
-        unroll: bool = False,
+        unroll: int = 24,
     ) -> None:
-        """`areas` has a pointer for `Temporary` and for each other area. `source` gives uniform `get` and `origin`."""
+        """`areas` has a pointer for `Temporary` and for each other area. `source` gives uniform `get` and `origin`.
+
+        A loop is written out if that makes no more than `unroll` values.
+        """
         self.builder, self.schedule, self.lanes = builder, schedule, schedule.lanes
         self._areas, self._source, self._unroll = areas, source, unroll
         self._uniform: dict[Node, Var] = {}
@@ -90,7 +90,7 @@ class BlockWriter:
             if node.op == "lane_bit":
                 self.uniform(node.args[0])
         masks = [builder.constant("i64", 0) for _ in loop.ballots]
-        if self._unroll or width == self.lanes or len(loop.nodes) <= _UNROLLED_NODES:
+        if width == self.lanes or len(loop.nodes) * self.lanes // width <= self._unroll:
             for first in range(0, self.lanes, width):
                 bits = _Chunk(self, loop, dict(splats), first, width).write()
                 masks = [mask | part << first if first else part for mask, part in zip(masks, bits, strict=True)]

@@ -172,9 +172,9 @@ class Var:
     def __ge__(self, other: Operand) -> Var:
         return self.compare("uge", other)
 
-    def load(self, type: str) -> Var:
+    def load(self, type: str, volatile: bool = False) -> Var:
         """Read through this pointer, which need not be aligned."""
-        return self.builder.value(type, f"load {type}, ptr {self.ref}, align 1")
+        return self.builder.value(type, f"load {'volatile ' * volatile}{type}, ptr {self.ref}, align 1")
 
     def store(self, value: Var) -> None:
         self.builder.emit(f"store {value}, ptr {self.ref}, align 1")

@@ -6,6 +6,7 @@ registers are in memory; but a short loop that only computes works on copies, wh
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, cast
@@ -20,6 +21,7 @@ from roc_vm.jit.stages import Loop, Place, Schedule, Temporary
 from roc_vm.jit.unit import Block, Edge, Unit
 from roc_vm.state import TEMPORARIES, TEMPORARY_BYTES, VECTORS, GroupState, Location, WaveState
 
+_UNROLLED_VALUES = 96
 _TIGHT_LOOP_NODES = 400
 _TIGHT_LOOP_BLOCKS = 8
 
@@ -83,7 +85,7 @@ class _Writer:
         self.schedules = {location: _schedule(block, self.lanes) for location, block in self.blocks.items()}
 
     def write(self, optimise: bool) -> None:
-        builder = self.builder
+        builder, self.unroll = self.builder, _UNROLLED_VALUES if optimise else 0
         loops = {location: loop for loop in (self._tight_loops() if optimise else ()) for location in loop.labels}
         first, *others = (self.labels[location] for location in self.numbers)
         cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(others, 1))
@@ -133,10 +135,13 @@ class _Writer:
             if node.op == "origin":
                 return cast(Var, self.group.origin.get())
             file, index = node.attr
-            return (memory[File(file)] + 4 * int(index)).load("i32")
+            # If LLVM merged two such loads, the CPU could not forward two earlier stores to them.
+            return (memory[File(file)] + 4 * int(index)).load("i32", volatile=loop is None)
 
         areas: dict[object, Var] = {"group": self.group.pointer, **dict(zip([*File, Temporary], memory, strict=True))}
-        writer = BlockWriter(builder, self.schedules[block.location], areas, source, unroll=loop is not None)
+        writer = BlockWriter(
+            builder, self.schedules[block.location], areas, source, sys.maxsize if loop else self.unroll
+        )
         writer.write()
         condition = writer.uniform(block.condition)
         targets = [
@@ -171,7 +176,7 @@ class _Writer:
             if loop and stays:
                 self._copy(loop.written, loop.memory, self._home())
         if stop is not Stop.END:
-            wave.pc.set(self.group.origin.get() + target if isinstance(target, int) else target)
+            wave.offset.set(target if isinstance(target, int) else target - self.group.origin.get())
             if location:  # The wave's `function` is this one already.
                 wave.block.set(self.numbers[location])
             else:

@@ -217,9 +217,9 @@ def load(builder: Builder, layout: Layout, mask: Var) -> None:
         with layout.members.each() as member:
             held = layout.register(member.data, 0, chunk.first)  # Inactive lanes read what the leader does.
             held.store(chunk.active.select(chunk.offsets, chunk.leader_offset) + window.shift)
-            builder.emit(f'call void asm sideeffect "", "r,~{{memory}}"({held})')  # Reloading beats extracting.
             start = window.pointer + member.distance
-            _load_scattered(chunk, member, [start + (held + 4 * lane).load("i32") for lane in range(width)])
+            offsets = [(held + 4 * lane).load("i32", volatile=True) for lane in range(width)]  # Beats extracting them.
+            _load_scattered(chunk, member, [start + offset for offset in offsets])
 
 
 def _load_scattered(chunk: _Lanes, member: Member, pointers: list[Var]) -> None:

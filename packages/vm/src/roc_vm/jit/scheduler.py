@@ -24,7 +24,7 @@ from roc_vm.state import (
     WaveState,
 )
 
-_TURN_COST = 20
+_ROUND_COST = 50
 _SLEEP_COST = QUANTUM // 8
 _SPIN_FUEL = 4 * QUANTUM
 """A workgroup is spinning when it has burnt this much while its polls saw nothing new."""
@@ -140,6 +140,7 @@ class _Scheduler:
             wave.stop.set(NEW)
         group.live.set(self._wave_count().get())
         group.level.set(0)
+        group.repeats.set(0)
         self._begin_round()
 
     def _place(self, number: Var) -> list[Var]:
@@ -183,78 +184,89 @@ class _Scheduler:
 
     def _begin_round(self) -> None:
         self.group.wave.set(self.group.waves.get())
-        self.group.moved.set(0)
+        self.group.burnt.set(0)
         self.group.next_level.set(_NEVER)
 
     def _round(self) -> None:
-        """Give a turn to each wave that isn't held at the barrier. Levels are kept relative, so they may wrap."""
-        builder, group = self.builder, self.group
-        current = builder.variable(group.wave.get())
-        end = self._wave(self._wave_count().get()).pointer
-        with builder.loop() as waves:
-            wave = Record(current.get(), WaveState)
-            with builder.when(wave.stop.get() != Stop.END):
-                with builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)):
-                    group.wave.set(wave.pointer)
-                    self._turn(wave)
-                with builder.when(wave.stop.get() != Stop.END):
-                    ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
-                    group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
-            current.set(wave.pointer + WAVE_STRIDE)
-            builder.goto_if(current.get() == end, waves.done)
-        self._return_if((group.moved.get() == 0) & (group.next_level.get() == 0), Status.DEADLOCK)
-        group.level.add(group.next_level.get())
-        self._begin_round()
-        with builder.when(group.live.get() == 0):
-            group.finished.add(1)
-        with builder.when(group.idle.get().compare("sge", _SPIN_FUEL) & (group.repeats.get() >= 2), rare=True):
-            group.idle.set(0)
-            self._return_if(builder.constant("i1", 1), Status.SPINNING)
-
-    def _turn(self, wave: Record) -> None:
-        """Run a wave until it stops. A fault, too, leaves the fuel negative, so the usual turn needs few tests."""
+        """Give a turn to each wave that isn't held at the barrier. Levels are compared by difference, so may wrap."""
         builder, group = self.builder, self.group
         self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
+        end = self._wave(self._wave_count().get()).pointer
+        with builder.loop() as waves:
+            wave, next_wave = Record(group.wave.get(), WaveState), builder.label()
+            builder.goto_if(wave.stop.get() == Stop.END, next_wave)
+            with builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)):
+                self._turn(wave, next_wave)
+            ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
+            group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
+            builder.begin(next_wave)
+            group.wave.set(following := wave.pointer + WAVE_STRIDE)
+            builder.goto_if(following == end, waves.done)
+        self._end_round(self._refuel())
+
+    def _turn(self, wave: Record, if_ended: str) -> None:
+        """Run a wave until it stops. Those that only reach the next barrier, as most do, share their fuel."""
+        builder, group = self.builder, self.group
         with builder.loop() as jumps:
             with builder.when(wave.function.get() == 0, rare=True):
                 self._look_up(wave)
             stop = builder.call_pointer("i32", wave.function.get().ref, [wave.pointer, group.pointer])
-            fuel = group.fuel.get()
-            with builder.when(fuel.compare("sle", 0), rare=True):
+            wave.stop.set(stop)
+            with builder.when(group.fuel.get().compare("sle", 0), rare=True):  # A fault takes the fuel too.
                 self._return_if(group.fault.cause.get() != 0, Status.FAULT)
-                builder.goto(jumps.done)
-            builder.branch(stop == Stop.JUMP, jumped := builder.label(), jumps.done, rare=True)
-            builder.begin(jumped)
-            wave.stop.set(Stop.JUMP)
-        burnt = stop.like(QUANTUM) - fuel
-        group.fuel.set(QUANTUM)
-        self.budget.set(self.budget.get() - burnt.resize("i64") - _TURN_COST)
-        group.moved.set(group.moved.get() | burnt)
-        with builder.when(stop == Stop.BLOCKED, rare=True):
-            group.moved.set(group.moved.get() | (wave.stop.get() ^ stop))
-        wave.stop.set(stop)
-        with builder.when(stop == Stop.END):
-            group.live.add(-1)
-        self._watch_for_spinning(wave, stop, burnt.resize("i64"))
+                self._refuel()
+                builder.goto_if(stop == Stop.JUMP, jumps.done)
+            builder.goto_if(stop == Stop.BARRIER, jumps.done)
+            with builder.when(stop == Stop.END):
+                group.live.add(-1)
+                group.repeats.set(0)
+                builder.goto(if_ended)
+            builder.goto_if(stop != Stop.JUMP, jumps.done)
 
-    def _watch_for_spinning(self, wave: Record, stop: Var, burnt: Var) -> None:
+    def _refuel(self) -> Var:
+        """Return the fuel that the round has burnt."""
+        group = self.group
+        left = group.fuel.get().cast("sext", "i64")
+        group.fuel.set(QUANTUM)
+        burnt: Var = group.burnt.add(left.like(QUANTUM) - left)
+        return burnt
+
+    def _end_round(self, burnt: Var) -> None:
         builder, group = self.builder, self.group
-        polled = wave.scalars[Slot.POLLED].get() != 0
-        with builder.when(wave.scalars[Slot.POLLED].get() | group.repeats.get() != 0, rare=True):
-            signature = wave.scalars[Slot.POLL_SIGNATURE].get()
+        self.budget.set(self.budget.get() - burnt - _ROUND_COST)
+        # An instruction that is tried again burns nothing. Its first try may still have let another wave go on.
+        group.stuck.set(((burnt == 0) & (group.next_level.get() == 0)).select(group.stuck.get() + 1, 0))
+        self._return_if(group.stuck.get() > 2, Status.DEADLOCK)
+        group.level.add(group.next_level.get())
+        self._begin_round()
+        group.finished.add((group.live.get() == 0).resize("i64"))
+        with builder.when(group.registers[GroupSlot.POLLED].get() | group.repeats.get() != 0, rare=True):
+            self._watch_for_spinning(burnt)
+
+    def _watch_for_spinning(self, burnt: Var) -> None:
+        builder, group = self.builder, self.group
+        group.idle.set((group.repeats.get() == 0).select(burnt, group.idle.get() + burnt))
+        group.repeats.set(group.repeats.get().min(2) + group.registers[GroupSlot.POLLED].get())
+        group.registers[GroupSlot.POLLED].set(0)
+        with builder.count(self._wave_count().get().resize("i64")) as (index, _):
+            wave = self._wave(index)
+            stop, signature = wave.stop.get(), wave.scalars[Slot.POLL_SIGNATURE].get()
             computes = (stop == Stop.QUANTUM) | (stop == Stop.JUMP)
-            advanced = polled.select(signature != wave.signature.get(), computes) | (stop == Stop.END)
+            with builder.when(
+                (wave.scalars[Slot.POLLED].get() != 0).select(signature != wave.signature.get(), computes)
+            ):
+                group.advances.add(1)
+                group.repeats.set(0)
             wave.signature.set(signature)
             wave.scalars[Slot.POLLED].set(0)
-            group.advances.add(advanced.resize("i64"))
-            group.repeats.set(advanced.select(0, group.repeats.get().min(2) + polled.resize("i32")))
-            group.idle.set(
-                advanced.select(0, group.idle.get() + burnt + (stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
-            )
+            group.idle.add((stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
+        spins = group.idle.get().compare("sge", _SPIN_FUEL) & (group.repeats.get() >= 2) & (group.live.get() != 0)
+        group.idle.set(spins.select(0, group.idle.get()))
+        self._return_if(spins, Status.SPINNING)
 
     def _look_up(self, wave: Record) -> None:
         builder, launch = self.builder, self.launch
-        offset = wave.pc.get() - self.group.origin.get()
+        offset = wave.offset.get()
         self._return_if((wave.stop.get() == NEW) | (offset >> 32 != 0), Status.NO_CODE)
         key = wave.scalars[Slot.MODE].get().resize("i64") << 32 | offset
         table = builder.value("ptr", f"load atomic ptr, {launch.entries.pointer} acquire, align 8")

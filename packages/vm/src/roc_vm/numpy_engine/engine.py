@@ -35,7 +35,7 @@ class NumpyEngine(Engine):
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
         state, wave = group.state, group.waves[group.current]
         frame, (offset, _) = self._frames_of(workspace, group)[group.current], self.location(group)
-        stop, fuel = None, state.fuel
+        stop, fuel = None, state.fuel  # The scheduler leaves some.
         with np.errstate(all="ignore"):
             while stop is None and fuel > 0:
                 plan = self._plan(Location(offset, wave.scalars[Slot.MODE]))
@@ -43,7 +43,7 @@ class NumpyEngine(Engine):
                 stop = plan.run(frame)
                 offset = (frame.pc - state.origin) % (1 << 64)
                 fuel -= 0 if stop is Stop.BLOCKED else _FUEL_PER_INSTRUCTION
-        state.fuel, wave.pc = fuel, frame.pc
+        state.fuel, wave.offset = fuel, offset
         wave.function, wave.block = self._replay, stop or Stop.QUANTUM
 
     def _plan(self, location: Location) -> Plan:
