@@ -123,7 +123,7 @@ class GroupState(ctypes.Structure):
         ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.
         ("fault", FaultRecord),
         ("hints", Range * RANGE_HINTS * 2),  # The range that some instructions last read, and last wrote.
-        ("last_addresses", c_uint64 * RANGE_HINTS * 2),
+        ("last_addresses", c_uint64 * RANGE_HINTS * 4),  # What they last accessed, in each kind of routine.
         ("registers", c_uint32 * FILE_SIZES[File.GROUP]),
         ("spare", c_uint64 * 8),  # Where a scalar load that isn't wholly in range is put together.
     ]

@@ -66,52 +66,78 @@ def _return_if_faulted(builder: Builder, group: Record) -> None:
         builder.ret()
 
 
-def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -> None:
-    operands, (data, *table) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
-    whole, writing = vector(lanes, "i32"), not table
-    members = patterns.Members(table[0] if table else None, data, 4 * lanes * -(-size // 4))
-    if writing:
-        _return_if_faulted(builder, operands.group)
+def run_first(general: Routine, access: Access, lanes: int, unused: tuple[str, ...]) -> Routine:
+    """Return a short routine for the commonest access, in which all lanes are consecutive. It hands on any other.
+
+    It is for one instruction of at most a dword a lane. `unused` names those of `high` and `room` that are null.
+    """
+
+    def body(builder: Builder, *params: Var) -> None:
+        operands = _Operands(*params[: len(_COMMON)])._replace(**dict.fromkeys(unused, builder.constant("ptr", 0)))
+        members, writing = patterns.Members(None, params[len(_COMMON)], 0), len(params) == len(_COMMON) + 1
+        mask, awkward = _wanted_lanes(operands, access.size, lanes)
+        with builder.when((mask != 0) & (operands.group.fault.cause.get() == 0) if writing else mask != 0):
+            leader = mask.lowest_bit()
+            window = _window(access.space, operands, leader, awkward, access.size, lanes, writing, quick=True)
+            layout = patterns.Layout(window, operands.low, members, access.size, lanes)
+            patterns.move_as_one_run(layout, mask, leader, awkward.get(), writing)
+        builder.call(general, *params, tail=True)
+
+    return Routine(".".join([general.name, "run", *(f"no_{name}" for name in unused)]), "void", general.params, body)
+
+
+def _wanted_lanes(operands: _Operands, size: int, lanes: int) -> tuple[Var, Cell]:
+    """Return the lanes that move anything, and a variable for the mask of those that must go one at a time."""
+    builder = operands.mask.builder
     wanted, awkward = builder.variable(operands.mask), builder.variable(builder.constant("i64", 0))
     with builder.when(operands.room != 0):
-        room = operands.room.load(whole)
+        room = operands.room.load(vector(lanes, "i32"))
         wanted.set(operands.mask & (room >= min(size, 4)).bits())
-        awkward.set((room < size).bits())
-    mask = wanted.get()
+        if size > 4:
+            awkward.set((room < size).bits())
+    return wanted.get(), awkward
+
+
+def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -> None:
+    operands, (data, *table) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
+    members, writing = patterns.Members(table[0] if table else None, data, 4 * lanes * -(-size // 4)), not table
+    if writing:
+        _return_if_faulted(builder, operands.group)
+    mask, awkward = _wanted_lanes(operands, size, lanes)
     with builder.when(mask == 0, rare=True):
         if not writing:
             with members.each() as member:
                 member.data.store(builder.constant(vector(members.bytes // 4, "i32"), 0))
         builder.ret()
-    leader = mask.lowest_bit()
-    window = (
-        _local_window(operands)
-        if space is Space.LOCAL
-        else _global_window(operands, leader, awkward, size, lanes, writing)
-    )
+    window = _window(space, operands, mask.lowest_bit(), awkward, size, lanes, writing)
     layout = patterns.Layout(window, operands.low, members, size, lanes)
-    with builder.when(awkward.get() & mask == 0):
-        patterns.move_as_one_run(builder, layout, mask, leader, writing)
     others = awkward.get() | layout.outside()
     (patterns.store if writing else patterns.load)(builder, layout, mask & ~others)
     with builder.when(mask & others != 0, rare=True), members.each() as member:
-        rest = operands._replace(
-            base=operands.base + member.distance, mask=mask & others, site=member.site or operands.site
-        )
+        base, site = operands.base + member.distance, member.site or operands.site
+        rest = operands._replace(base=base, mask=mask & others, site=site)
         builder.call(_EACH_LANE, *rest, member.data, space, int(writing), size, lanes)
 
 
-def _local_window(operands: _Operands) -> patterns.Window:
-    group = operands.group
-    shift = operands.base.resize("i32")
-    return patterns.Window(group.lds.get(), shift, operands.base.like(0), group.lds_bytes.get().resize("i64"))
-
-
-def _global_window(
-    operands: _Operands, leader: Var, awkward: Cell, size: int, lanes: int, writing: bool
+def _window(
+    space: Space,
+    operands: _Operands,
+    leader: Var,
+    awkward: Cell,
+    size: int,
+    lanes: int,
+    writing: bool,
+    quick: bool = False,
 ) -> patterns.Window:
-    """Return the part of one lane's range that low offsets reach. Add the lanes that are beyond them to `awkward`."""
-    builder, whole = leader.builder, vector(lanes, "i32")
+    """Return the part of one lane's range that low offsets reach. Add the lanes that are beyond them to `awkward`.
+
+    If `quick`, the window is empty unless the range is one of those that are found without a search.
+    """
+    builder, whole, group = leader.builder, vector(lanes, "i32"), operands.group
+    if space is Space.LOCAL:
+        return patterns.Window(
+            group.lds.get(), operands.base.resize("i32"), leader.like(0), group.lds_bytes.get().resize("i64")
+        )
     origin = builder.variable(operands.base)
     with builder.when(operands.high != 0):
         high = (operands.high + leader * 4).load("i32")
@@ -122,18 +148,18 @@ def _global_window(
         awkward.set(awkward.get() | (operands.low.load(whole) + base.resize("i32") & min(size, 4) - 1 != 0).bits())
     low = (operands.low + leader * 4).load("i32").resize("i64")
     address = base + low
-    start, length = find_range(builder, operands.group, address, int(writing), operands.site)
+    start, length = find_range(builder, group, address, int(writing), operands.site, search=not quick)
     first, end = low - (address - start).min(low), (length != 0).select(start + length - base, 0)
-    ahead = _stride_ahead(operands, address, writing)
+    ahead = _stride_ahead(operands, address, writing, quick)
     return patterns.Window(base.cast("inttoptr", "ptr"), builder.constant("i32", 0), first, end, operands.pitch, ahead)
 
 
-def _stride_ahead(operands: _Operands, address: Var, writing: bool) -> Var:
+def _stride_ahead(operands: _Operands, address: Var, writing: bool, quick: bool) -> Var:
     """Return how far away this instruction will be some waves from now, if it keeps its stride.
 
     With so many instructions between two of its accesses, the CPU has too few under way to hide their latency.
     """
-    last: Cell = operands.group.last_addresses[int(writing)][operands.site >> 2 & RANGE_HINTS - 1]
+    last: Cell = operands.group.last_addresses[2 * quick + writing][operands.site >> 2 & RANGE_HINTS - 1]
     stride = address - last.get()
     last.set(address)
     return (stride + 1024 < 2048).select(stride << 4, stride << 2)

@@ -152,7 +152,11 @@ class BlockWriter:
             base += nearest - members[0][0]
             buffers = [result, members_table(self.builder, [(distance - nearest, site) for distance, site in members])]
         common = self._areas["group"], base, low, high, self.uniform(args[3]), self.uniform(args[4]), room
-        self.builder.call(access.routine(node.op, node.attr, self.lanes), *common, node.attr.offset, *buffers)
+        routine = access.routine(node.op, node.attr, self.lanes)
+        if node.op != "atomic" and node.attr.size <= 4 and len(self.schedule.batches.get(node, ())) <= 1:
+            unused = tuple(name for name, pointer in (("high", high), ("room", room)) if pointer.ref == "null")
+            routine = access.run_first(routine, node.attr, self.lanes, unused)
+        self.builder.call(routine, *common, node.attr.offset, *buffers)
 
     def _indexed(self, node: Node, operands: list[Var], result: Var) -> None:
         is_vector, whole = node.attr is File.VECTOR, vector(self.lanes, "i32")

@@ -339,14 +339,18 @@ class Builder:
         self.declare(f"declare {result} @llvm.{name}({', '.join([operand.type for operand in operands])})")
         return self.call_pointer(result, f"@llvm.{name}", operands, "")
 
-    def call(self, routine: Routine, *arguments: Operand) -> Var:
+    def call(self, routine: Routine, *arguments: Operand, tail: bool = False) -> Var:
         types = [param.split()[0] for param in routine.params]
         self.needs[routine.name] = routine
         self.declare(
             f'declare {routine.convention} {routine.result} @"{routine.name}"({", ".join(types)}) nounwind nonlazybind'
         )
         values = [self.constant(t, a) if isinstance(a, int) else a for t, a in zip(types, arguments, strict=True)]
-        return self.call_pointer(routine.result, f'@"{routine.name}"', values, routine.convention)
+        result = self.call_pointer(routine.result, f'@"{routine.name}"', values, routine.convention)
+        if tail:  # A jump, which then returns in this function's place.
+            self._lines[-1] = f"musttail {self._lines[-1]}"
+            self.ret()
+        return result
 
     def call_pointer(self, result: str, callee: str, arguments: Iterable[Var], convention: str = INTERNAL) -> Var:
         text = f"call {convention} {result} {callee}({', '.join(map(str, arguments))})"

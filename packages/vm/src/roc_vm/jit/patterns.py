@@ -172,15 +172,19 @@ def _may_be_a_run(layout: Layout, width: int) -> Var:
     return layout.offsets.builder.constant("i1", int(layout.dwords == 1))
 
 
-def move_as_one_run(builder: Builder, layout: Layout, mask: Var, leader: Var, writing: bool) -> None:
-    """Move all lanes and return, if they are consecutive and in the window. Most accesses are."""
-    with builder.when(_may_be_a_run(layout, layout.lanes)):
-        wave = _Lanes(layout, builder.constant("i64", 0), mask, leader, layout.lanes)
-        highest = leader.like(63) - mask.intrinsic("ctlz", flag="true")
-        end = wave.leader_place + (highest - leader) * min(layout.size, 4)
-        with builder.when(wave.are_a_run() & end.compare("sle", layout.last_offset)):
-            wave.move_run(writing)
-            builder.ret()
+def move_as_one_run(layout: Layout, mask: Var, leader: Var, awkward: Var, writing: bool) -> None:
+    """Move all lanes and return, if they are consecutive, in the window, and none of them awkward."""
+    builder = mask.builder
+    wave = _Lanes(layout, leader.like(0), mask, leader, layout.lanes)
+    end = wave.leader_place + (leader.like(63) - mask.intrinsic("ctlz", flag="true") - leader) * layout.size
+    builder.goto_if(
+        ~(wave.are_a_run() & end.compare("sle", layout.last_offset) & (awkward & mask == 0)),
+        other := builder.label(),
+        rare=True,
+    )
+    wave.move_run(writing)
+    builder.ret()
+    builder.begin(other)
 
 
 @contextlib.contextmanager

@@ -17,20 +17,28 @@ def _holds(candidate: Record, address: Var) -> Var:
     return holds
 
 
-def find_range(builder: Builder, group: Record, address: Var, writing: Operand, site: Var) -> tuple[Var, Var]:
+def find_range(
+    builder: Builder, group: Record, address: Var, writing: Operand, site: Var, search: bool = True
+) -> tuple[Var, Var]:
     """Return the start and size of the range that holds an address, or a size of 0.
 
-    An instruction mostly hits the range that it hit last, so that is tried first.
+    An instruction mostly hits the range that it hit last, or its wave's scratch. Without `search`, only those count.
     """
     hint: Record = group.hints[writing][site >> 2 & RANGE_HINTS - 1]
     found = builder.variable(hint.pointer)
-    with builder.when(~_holds(hint, address)):
+    with builder.when(~_holds(hint, address), rare=True):
         scratch = Record(group.wave.get(), WaveState).scratch
         found.set(scratch.pointer)
         with builder.when(~_holds(scratch, address), rare=True):
-            found.set(builder.call(_SEARCH, group.pointer, address, writing, hint.pointer))
+            found.set(
+                builder.call(_SEARCH, group.pointer, address, writing, hint.pointer) if search else _nowhere(builder)
+            )
     result = Record(found.get(), Range)
     return result.start.get(), result.size.get()
+
+
+def _nowhere(builder: Builder) -> Var:
+    return builder.table("i64", [0, 0])
 
 
 def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
@@ -52,7 +60,7 @@ def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hi
         scratch = Record(group.waves.get() + index * WAVE_STRIDE, WaveState).scratch
         with builder.when(_holds(scratch, address)):
             builder.ret(scratch.pointer)
-    builder.ret(builder.table("i64", [0, 0]))
+    builder.ret(_nowhere(builder))
 
 
 _SEARCH = Routine("search_ranges", "ptr", ("ptr", "i64", "i32", "ptr"), _search)
