@@ -69,23 +69,27 @@ _COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
 
 def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
     """Return a node for a pure operation on at least one argument: an old or a simpler one if that is equal."""
-    if type != "void" and all([arg.__class__ is _Constant for arg in args]):  # noqa: C419 (a list is quicker)
-        scope = _current.get()
-        return _fold(op, type, args, attr, scope.lanes if scope else 1)
-    if op in _COMMUTATIVE and args[0].op == "const":
-        args = args[::-1]
-    nodes = current_scope().nodes
+    scope = _current.get()
     key = op, type, attr, args
-    node = nodes.get(key)
-    if node is None:
+    node = scope.nodes.get(key) if scope else None
+    if node is not None:
+        return node
+    varying, constant = False, type != "void"
+    for arg in args:
+        varying |= arg.varying
+        constant &= arg.__class__ is _Constant
+    if constant:
+        node = _fold(op, type, args, attr, scope.lanes if scope else 1)
+    elif op in _COMMUTATIVE and args[0].op == "const":
+        node = make(op, type, *args[::-1])
+    else:
         rule = _RULES.get(op)
         node = rule(type, *args) if rule else None
-        if node is None:
-            varying = _VARYING.get(op, True in [arg.varying for arg in args])
-            if varying and type == "i64" and op in ("add", "mul", "shl"):
-                node = _in_halves(op, *args)
-            node = node or Node(op, type, args, attr, varying)
-        nodes[key] = node
+        if node is None and varying and type == "i64" and op in ("add", "mul", "shl"):
+            node = _in_halves(op, *args)
+        node = node or Node(op, type, args, attr, _VARYING.get(op, varying))
+    if scope:
+        scope.nodes[key] = node
     return node
 
 

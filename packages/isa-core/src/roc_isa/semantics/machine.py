@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Register = tuple[File, int]
 UNLIMITED = 0xFFFF_FFFF
+_SCALAR, _VECTOR = File.SCALAR, File.VECTOR  # Looking a member up in its enumeration is slow.
 
 
 @dataclass(frozen=True)
@@ -122,21 +123,24 @@ class Machine(Scope):
 
     def get(self, file: File, index: int | U32) -> U32:
         """Return a register. An index that is computed at run time is held to the size of the file."""
+        return U32(self._get(file, index))
+
+    def _get(self, file: File, index: int | U32) -> Node:
         if not isinstance(index, int):
             if index.known is None:
-                return U32(Node("get_indexed", "i32", (self._run_time_index(file, index),), file, file is File.VECTOR))
+                return Node("get_indexed", "i32", (self._run_time_index(file, index),), file, file is _VECTOR)
             index = min(index.known, FILE_SIZES[file] - 1)
         register = file, index
         node = self.writes.get(register) or self._found.get(register)
         if node is None:
-            if not (ITEM_ID if file is File.VECTOR else 0) <= index < FILE_SIZES[file]:
+            if not (ITEM_ID if file is _VECTOR else 0) <= index < FILE_SIZES[file]:
                 raise IndexError(f"there is no {file.name.lower()} register {index}")
-            node = self._found[register] = Node("get", "i32", (), register, file is File.VECTOR)
-        return U32(node)
+            node = self._found[register] = Node("get", "i32", (), register, file is _VECTOR)
+        return node
 
     def put(self, file: File, index: int | U32, value: U32 | int) -> None:
         """Set a register, in all lanes."""
-        node = (U32.of(value) if file is File.VECTOR else uniform(U32.of(value))).node
+        node = (U32.of(value) if file is _VECTOR else uniform(U32.of(value))).node
         if not isinstance(index, int):
             if index.known is None:
                 self._effect("put_indexed", self._run_time_index(file, index), node, attr=file)
@@ -148,7 +152,7 @@ class Machine(Scope):
 
     def scalar(self, index: int | U32) -> U32:
         """Return a scalar register."""
-        return self.get(File.SCALAR, index)
+        return U32(self._get(_SCALAR, index))
 
     def set_scalar(self, index: int | U32, value: U32 | int) -> None:
         """Set a scalar register."""
@@ -165,15 +169,19 @@ class Machine(Scope):
 
     def vector(self, index: int | U32, active: Bool | None = None) -> U32:
         """Return a vector register. With `active`, the other lanes hold anything, which saves engines much work."""
-        node = self.get(File.VECTOR, index).node
+        node = self._get(_VECTOR, index)
         if active is not None and node.op == "select" and _implies(active.node, node.args[0]):
             return U32(node.args[1])
         return U32(node)
 
     def set_vector(self, index: int | U32, value: U32, active: Bool) -> None:
         """Set the active lanes of a vector register. Two writes by one instruction add up."""
-        earlier = self._pending.get((File.VECTOR, index)) if isinstance(index, int) else None
-        self.put(File.VECTOR, index, select(active, value, U32(earlier) if earlier else self.vector(index)))
+        earlier = self._pending.get((_VECTOR, index)) if isinstance(index, int) else None
+        self.put(
+            _VECTOR,
+            index,
+            U32(make("select", "i32", active.node, U32.of(value).node, earlier or self._get(_VECTOR, index))),
+        )
 
     def _run_time_index(self, file: File, index: U32) -> Node:
         if self.instructions:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+import gc
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,6 +22,18 @@ _OPTIMISED_AT_ONCE = 1500
 
 _PATIENCE = 60e-6
 """The seconds that a kernel runs, for each of its quickly compiled instructions, before they are optimised."""
+
+
+@contextlib.contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Tracing makes many objects and few cycles, so looking for those would only slow it, the more the bigger it is."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class EntryTable:
@@ -118,6 +133,7 @@ class Program:
         code, (locations, instructions) = found
         return _LoadedUnit(root, code, [Location(*each) for each in locations], instructions, optimised)
 
+    @_without_cycle_collection()
     def _compile(self, root: Location, optimise: bool = False) -> _LoadedUnit:
         from roc_vm.jit.function import write_unit
         from roc_vm.jit.unit import Unit
