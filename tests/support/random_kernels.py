@@ -18,7 +18,8 @@ _PRELUDE = """
 #define VECTOR(name, type, n) typedef type name __attribute__((ext_vector_type(n)));
 VECTOR(f1, float, 1) VECTOR(f2, float, 2) VECTOR(f4, float, 4) VECTOR(f8, float, 8) VECTOR(f16, float, 16)
 VECTOR(f32, float, 32) VECTOR(h2, half, 2) VECTOR(h4, half, 4) VECTOR(h8, half, 8) VECTOR(h16, half, 16)
-VECTOR(h32, half, 32) VECTOR(i2, int, 2) VECTOR(i4, int, 4) VECTOR(i8, int, 8) VECTOR(i16, int, 16) VECTOR(d4, double, 4)
+VECTOR(h32, half, 32) VECTOR(i2, int, 2) VECTOR(i4, int, 4) VECTOR(i8, int, 8) VECTOR(i16, int, 16)
+VECTOR(d4, double, 4)
 #define I(x) __builtin_astype(x, int)
 #define F(x) __builtin_astype((int)(x), float)
 #define BARRIER __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"); __builtin_amdgcn_s_barrier(); \\

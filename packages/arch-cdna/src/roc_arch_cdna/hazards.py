@@ -42,7 +42,7 @@ _READS_M0_EARLY = (
 )
 _LANE_READS = "v_readlane_b32 v_readfirstlane_b32"
 _SWAPS = "v_permlane16_swap_b32 v_permlane32_swap_b32"
-_CARRY_IN = "v_addc_co_u32 v_subb_co_u32 v_subbrev_co_u32 v_cndmask_b32"
+_CARRY_IN = "v_addc_co_u32 v_subb_co_u32 v_subbrev_co_u32"
 _NIBBLE_WRITERS = frozenset(f"v_cvt_scalef32_sr_pk_fp4_{source}" for source in ("f16", "bf16", "f32"))
 _BYTE_WRITERS = frozenset(
     {"v_cvt_sr_fp8_f32", "v_cvt_sr_bf8_f32"}
@@ -115,10 +115,10 @@ def _forwarding_hazards() -> list[Hazard]:
             Match("VALU", sources(VECTORS), but="trans"),
         ),
         Hazard(moved, Window(Match("SDWA VOP3", _moved_result), 1), Match("VALU", touches(VECTORS))),
-        Hazard(moved, Window(Match("VOP3P", _packed_result), 1), Match("VALU", touches(VECTORS)), precaution=True),
+        Hazard(moved, Window(Match("VOP3P", _packed_result), 1), Match("VALU", touches(VECTORS)), disputed=True),
         Hazard(scalar, _VALU_WROTE_SCALAR, Match("VALU", sources(SCALARS), but=_CARRY_IN), 2),
         Hazard(scalar, _VALU_WROTE_SCALAR, Match(_CARRY_IN, operands("src0", "src1", among=SCALARS)), 2),
-        Hazard(scalar, _VALU_WROTE_SCALAR, Match(_CARRY_IN, operands("src2")), 2, precaution=True),
+        Hazard(scalar, _VALU_WROTE_SCALAR, Match(_CARRY_IN, operands("src2")), 2, disputed=True),
         Hazard("VALU reads EXEC too soon after VALU wrote it", VALU_WROTE_EXEC, Match("VALU", sources(EXEC)), 2),
         Hazard(
             "a lane is read too soon after VALU wrote its VGPR",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from roc_arch_rdna.counters import counter_rules, single_wait
 from roc_arch_rdna.hazards import FACTORS, MATRIX, chained_matrices, permute_after_compare
 from roc_isa import Architecture
@@ -50,17 +52,13 @@ def rules(arch: Architecture) -> Rules:
 
 
 def _transcendental_hazards() -> list[Hazard]:
+    result = Window(Match("trans", writes()), 1, Clock.VALU)
+    source = Window(Match("trans", sources(VECTORS)), 1, Clock.VALU)
     return [
         Hazard(
-            "VALU reads the result of the transcendental just before it",
-            Window(Match("trans", writes()), 1, Clock.VALU),
-            Match("VALU", sources(), but="trans"),
+            "VALU reads the result of the transcendental just before it", result, Match("VALU", sources(), but="trans")
         ),
-        Hazard(
-            "VALU overwrites a source of the transcendental just before it",
-            Window(Match("trans", sources(VECTORS)), 1, Clock.VALU),
-            Match("VALU", writes(VECTORS), but="trans"),
-        ),
+        *_overwrites("VALU overwrites a source of the transcendental just before it", source, "trans"),
     ]
 
 
@@ -75,15 +73,20 @@ def _matrix_hazards() -> list[Hazard]:
             Match(MATRIX, FACTORS, but=_NOT_XDL),
             lambda first, then: _slots(first, then) + 1,
         ),
-        Hazard("VALU uses the result of a WMMA too soon", result, Match("VALU", _touched, but=beside), _slots),
-        Hazard(
-            "VALU overwrites a factor of a WMMA too soon", factors, Match("VALU", writes(VECTORS), but=beside), _slots
-        ),
+        Hazard("VALU reads the result of a WMMA too soon", result, Match("VALU", sources(VECTORS), but=beside), _slots),
+        *_overwrites("VALU overwrites the result of a WMMA too soon", result, beside, _slots),
+        *_overwrites("VALU overwrites a factor of a WMMA too soon", factors, beside, _slots),
     ]
 
 
-def _touched(access: Access) -> int:
-    return (access.sources | access.writes) & VECTORS
+def _overwrites(
+    name: str, window: Window, but: str, distance: Callable[[Access, Access], int] | None = None
+) -> list[Hazard]:
+    """LLVM 22 doesn't look at what a dual-issue pair writes, where the manual makes no exception."""
+    return [
+        Hazard(name, window, Match("VALU", writes(VECTORS), but=f"VOPD {but}"), distance),
+        Hazard(name, window, Match("VOPD", writes(VECTORS)), distance, disputed=True),
+    ]
 
 
 def _slots(first: Access, _: Access) -> int:

@@ -100,14 +100,20 @@ def _partial_forwarding(arch: Architecture) -> Hazard:
     closers = [*_VALU_IS_IDLE, Match("VALU+wave64", writes(VGPRS))]
     before = Window(Match("VALU+wave64", writes(VGPRS)), 3, Clock.VALU, closers)
     across = Window(Match("SALU+wave64", _changes_exec), 3, Clock.VALU, closers, within=before, keeps_age=True)
-    after = Window(Match("VALU+wave64", _other_vgprs), 5, Clock.VALU, closers, within=across)
+    after = Window(Match("VALU+wave64", _other_vgprs), 5, Clock.VALU, closers, within=across, adds_result=True)
     return Hazard(
         "VALU reads results from just before and just after a change of EXEC",
         after,
         Match("VALU+wave64", sources(VGPRS)),
-        lambda first, then: 5 if first.writes & then.sources & VGPRS else 0,
+        confirm=_reads_both_sides,
         fix=dependency_wait(arch, "va_vdst"),
     )
+
+
+def _reads_both_sides(later: Access, reader: Access, unchanged: int) -> bool:
+    after, before = unchanged & later.writes & VGPRS, unchanged & ~later.writes
+    each = reader.each_source()
+    return any(source & after for source in each) and any(source & before and not source & after for source in each)
 
 
 def _changes_exec(access: Access) -> int:

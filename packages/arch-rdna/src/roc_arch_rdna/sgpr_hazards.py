@@ -1,4 +1,4 @@
-"""The hazards of RDNA 3 and 4 in which VALU reads an SGPR, something writes it, and the next read sees the old value."""
+"""The hazards of RDNA 3 and 4 in which VALU reads an SGPR, something writes it, and the next read is stale."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from roc_arch_rdna.counters import dependency_wait
 from roc_isa import Architecture
 from roc_isa.analysis.access import Access
 from roc_isa.analysis.registers import ANYTHING, EXEC, M0, SCALARS, VCC, aligned_pairs
-from roc_isa.analysis.rules import Hazard, Match, Selector, Window, drains, operands, reads, writes
+from roc_isa.analysis.rules import Hazard, Match, Selector, Window, drains, has_any, operands, reads, writes
 
 _CACHED = SCALARS & ~EXEC & ~M0
 _MASK_READERS = " ".join(
@@ -23,7 +23,7 @@ _MASK_READERS = " ".join(
         "div_fmas_f64",
     )
 )
-_LEAVES_FUNCTION = Match("call indirect")
+_LEAVES_FUNCTION = Match("call indirect", lambda access: ANYTHING * has_any(access.tags, "call returns_to_caller"))
 # Each writer, with the registers that a counter follows for it.
 _WRITERS = [("SALU", _CACHED, "sa_sdst"), ("VALU", _CACHED & ~VCC, "va_sdst"), ("VALU", VCC, "va_vcc")]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,7 @@ import typer
 from roc_cli.inputs import code_objects
 from roc_cli.options import Arch, File, Json, KernelName
 from roc_cli.output import printable, progress
+from roc_isa import architectures
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject
@@ -24,7 +26,7 @@ def check(
     kernel: KernelName = None,
     as_json: Json = False,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Also ask for the nops that LLVM inserts and AMD's manuals don't require.")
+        bool, typer.Option("--strict", help="Also apply the rules on which LLVM and AMD's manuals disagree.")
     ] = False,
 ) -> None:
     """Find missing waits, missing hazard nops, and registers beyond a kernel's allocation.
@@ -58,8 +60,19 @@ def _every_code_object(file: Path, arch: str | None) -> Iterator[CodeObject]:
 
     can_reopen = file.is_file() and not is_source(file)
     targets = list(list_targets(file)) if arch is None and can_reopen else []
-    for target in targets if len(targets) > 1 else [arch]:
-        yield from code_objects(file, target)
+    installed = {each.name for each in architectures()}
+    unknown = [target for target in targets if target.partition(":")[0] not in installed]
+    if len(targets) < 2 or unknown == targets:
+        yield from code_objects(file, arch)
+        return
+    if unknown:
+        print(f"roc: not checked, because no installed plugin provides them: {', '.join(unknown)}", file=sys.stderr)
+    for target in targets:
+        if target not in unknown:
+            # Asking for one target also gives the objects for others that it can run.
+            yield from (
+                each for each in code_objects(file, target) if each.target == target or each.target not in targets
+            )
 
 
 def _select(objects: list[CodeObject], kernel: str | None, file: Path) -> dict[CodeObject, list[str] | None]:

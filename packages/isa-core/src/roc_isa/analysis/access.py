@@ -69,6 +69,10 @@ class Access:
         self.waits = _NO_WAITS
         """If it is a wait, how high it lets each counter stay, by name."""
 
+    def each_source(self) -> list[int]:
+        """Return the registers of each operand that it reads."""
+        return [read for _, _, read, _ in self._uses if read]
+
     def operands(self, *roles: str) -> int:
         """Return the registers of its operands in some roles."""
         mask = 0

@@ -46,7 +46,7 @@ def check_graph(
     """Return the missing waits and hazard fixes of a kernel, or of a function that is `called`, by address.
 
     `xnack` says whether the code may run with page faults replayed, as it may unless its target has `xnack-`.
-    `strict` asks for LLVM's precautions too, where AMD's manuals say that there is no hazard.
+    `strict` adds the rules on which LLVM and AMD's manuals disagree.
     """
     model = checking_model(graph, xnack, strict)
     return check_program(model, graph, model.program(graph), called)
@@ -62,12 +62,12 @@ def check_program(model: Model, graph: ControlFlowGraph, program: Program, calle
     """Do as `check_graph`, for a function whose steps are at hand."""
     waits = missing_waits(model, graph, program, called, {})
     fixes = missing_fixes(model, graph, program, called)
-    findings = [_wait_finding(model, program, block, wait) for block in waits for wait in waits[block]]
+    findings = [_wait_finding(model, program, block, wait, called) for block in waits for wait in waits[block]]
     findings += [_hazard_finding(model, program, block, fix) for block in fixes for fix in fixes[block]]
     return sorted(findings, key=lambda finding: finding.address)
 
 
-def _wait_finding(model: Model, program: Program, block: Block, wait: MissingWait) -> Finding:
+def _wait_finding(model: Model, program: Program, block: Block, wait: MissingWait, called: bool) -> Finding:
     step = program[block][wait.position]
     number, mask = wait.conflicts[0]
     queue = model.counters.queues[number]
@@ -80,7 +80,7 @@ def _wait_finding(model: Model, program: Program, block: Block, wait: MissingWai
     elif not mask & (step.reads | step.writes):
         message = f"the function returns while {queue.name} may still write {name}"
     else:
-        source = f"{queue.name} that writes it" if cause else "any load that the caller left in flight"
+        source = "any load that the caller left in flight" if called and not cause else f"{queue.name} that writes it"
         message = f"{name} is {'read' if step.reads & mask else 'overwritten'} with no wait for {source}"
     lines = tuple(model.counters.assembly(wait.counts))
     return Finding("wait", block.addresses[wait.position], str(step.inst), message, cause, lines)

@@ -18,11 +18,12 @@ def flow_forward(
     transfer: Callable[[Block, State], State],
     join: Callable[[State, State], State],
     taken: Callable[[Block, State], Sequence[Block]] | None = None,
+    repeat: Callable[[State], State] | None = None,
 ) -> dict[Block, State]:
     """Return the state at the start of each block that control reaches.
 
     The last call of `transfer` on a block has that block's final state, so a pass may keep what it found there.
-    `taken` narrows a block's successors, given the state at its end.
+    `taken` narrows a block's successors, given the state at its end. `repeat` acts on an edge that closes a loop.
     """
     order = graph.reverse_postorder
     states = {graph.entry: entry}
@@ -36,7 +37,8 @@ def flow_forward(
         for successor in taken(block, leaving) if taken else block.successors:
             if successor in states:
                 known = states[successor]
-                joined = known if known == leaving else join(known, leaving)
+                arriving = repeat(leaving) if repeat and successor.rank <= rank else leaving
+                joined = known if known == arriving else join(known, arriving)
                 if joined == known:
                     continue
                 states[successor] = joined

@@ -135,7 +135,7 @@ class _Tracker:
             if self._windows[number].keeps_age:
                 inherited += [(number, time, held & mask) for time, held, _ in entries if held & mask]
             elif shared := mask & self._masks[parent]:
-                inherited.append((number, None, shared))
+                inherited.append((number, None, shared | step.writes * self._windows[number].adds_result))
         return inherited
 
     def _weed(self, number: int) -> list[Entry]:
@@ -158,7 +158,7 @@ class _Tracker:
         for time, held, first in self._weed(number):
             if held & mask:
                 ticks = (rule if isinstance(rule, int) else rule(first, step)) - (now - time)
-                if ticks > worst[0]:
+                if ticks > worst[0] and (not hazard.confirm or hazard.confirm(first, step, held)):
                     worst = ticks, held & mask
         return worst
 

@@ -41,7 +41,7 @@ def insert_waits(
 
 
 class _Editor:
-    """Puts lines into a program, so that the next pass sees them, and keeps each under the instruction that it is for."""
+    """Puts lines into a program, for the next pass to see, and keeps each under the instruction that it is for."""
 
     def __init__(self, model: Model, program: Program) -> None:
         self._model = model

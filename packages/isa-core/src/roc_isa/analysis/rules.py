@@ -160,6 +160,8 @@ class Window:
     """It opens only for the registers for which this one is open. That chains patterns of three or more."""
     keeps_age: bool = False
     """Whether its clock goes on from that of `within`, and doesn't start again."""
+    adds_result: bool = False
+    """Whether, when it opens `within` another, it does so for the instruction's own result too."""
     open_across_calls: bool = False
     """Whether another function may have left it open for any register."""
 
@@ -178,8 +180,10 @@ class Hazard:
     """The instruction that closes the window, put before the victim. With None, nops make up the distance."""
     needs_xnack: bool = False
     """Whether it arises only where a memory access can be replayed after a page fault."""
-    precaution: bool = False
-    """Whether LLVM guards against it although AMD's manual says that there is no need."""
+    disputed: bool = False
+    """Whether only one of LLVM and AMD's manual has it. A compiler heeds it, and a checker only if it is strict."""
+    confirm: Callable[[Access, Access, int], bool] | None = None
+    """A last test of the two instructions, and of the registers for which the first still has the window open."""
 
 
 @dataclass(frozen=True)

@@ -86,13 +86,14 @@ class Model:
         self.decoder = Decoder(arch, wave_size)
         self.rules = rules_of(arch)
         self.counters = wait_counters(arch)
+        self.strict = purpose is not Purpose.CHECK
         self.cautious = purpose is Purpose.INSERT
         self.counter_bits = {name: registers.counter_token(number) for number, name in enumerate(self.counters.limits)}
         replays = xnack and arch.has("xnack-support")
         self.hazards = [
             hazard
             for hazard in self.rules.hazards
-            if (replays or not hazard.needs_xnack) and not (hazard.precaution and purpose is Purpose.CHECK)
+            if (replays or not hazard.needs_xnack) and (self.strict or not hazard.disputed)
         ]
         self.windows: dict[Window, int] = {}
         """The number of each window."""

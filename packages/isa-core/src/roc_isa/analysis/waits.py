@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.registers import REGISTERS, SGPRS, VECTORS
+from roc_isa.analysis.registers import LDS_STORE, REGISTERS, SGPRS, VECTORS
 from roc_isa.analysis.rules import Holds
 from roc_isa.analysis.steps import Model, Program, Step
 
@@ -48,8 +48,13 @@ def missing_waits(
         missing[block], leaving = tracker.run(steps, entering, extra)
         return leaving
 
-    flow_forward(graph, tracker.at_entry(called), transfer, _join)
+    flow_forward(graph, tracker.at_entry(called), transfer, _join, repeat=None if model.strict else _forget_lds_stores)
     return {block: waits for block, waits in missing.items() if waits}
+
+
+def _forget_lds_stores(in_flight: InFlight) -> InFlight:
+    """LLVM lets a store from one trip round a loop be in flight at a barrier in the next."""
+    return tuple(tuple(held & ~LDS_STORE for held in queue) if queue else queue for queue in in_flight)
 
 
 def _join(one: InFlight, other: InFlight) -> InFlight:
@@ -119,7 +124,7 @@ class _Tracker:
                 counter = self._kinds[number].counter
                 wait.counts[counter] = min(age, wait.counts.get(counter, age))
                 wait.conflicts.append((number, queue[-1 - age] & mask))
-            elif not self._holds_results[number]:
+            else:
                 del queue[: len(queue) - age]
         self._drop_implied(wait.counts, step)
         self._wait(wait.counts)
