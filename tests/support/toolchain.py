@@ -18,7 +18,7 @@ def run(tool: str, *arguments: object, stdin: bytes | str = b"", quiet: bool = F
     if program is None:
         pytest.skip(f"needs {tool}-22")
     data = stdin.encode() if isinstance(stdin, str) else stdin
-    result = subprocess.run([program, *map(str, arguments)], input=data, capture_output=True, check=False)
+    result = subprocess.run([program, *map(str, arguments)], input=data, capture_output=True, check=False, timeout=30)
     assert result.returncode == 0, result.stderr.decode()
     assert not (quiet and result.stderr), result.stderr.decode()
     return result.stdout

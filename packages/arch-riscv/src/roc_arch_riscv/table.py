@@ -68,7 +68,7 @@ class Form(NamedTuple):
 
 
 def _group(
-    encoding: str, syntax: str, fields: dict[str, Field], major: int, flags: str = "", **functions: int
+    encoding: str, syntax: str, fields: dict[str, Field], major: int, flags: str = "", /, **functions: int
 ) -> list[Opcode]:
     """Each function is funct3 in its last hexadecimal digit, and funct7 above that."""
     mask = 0xFFFFFFFF - sum(field.insert(-1) for field in fields.values())

@@ -17,7 +17,7 @@ from roc_isa.assembly.line_table import LineTable
 from roc_isa.assembly.sections import MAX_FILE_BYTES, MAX_ZERO_BYTES, Section, absolute
 from roc_isa.assembly.source import Location, Origin
 from roc_isa.assembly.symbols import SymbolTable
-from roc_isa.assembly.values import Address, Expression, Unresolved, evaluate
+from roc_isa.assembly.values import Address, Expression, Symbol, Unresolved, evaluate
 from roc_isa.decoder import Decoder
 
 MAX_PASSES = 16
@@ -210,8 +210,9 @@ class Assembler:
                 raise tokens.error(
                     f"expected an instruction, a directive or a label, found {quote(word)}", at
                 ) from None
-            hint = "" if "did you mean" in str(error) else suggest(word, self.source.macros)
-            raise StatementError(f"{error}{hint if error.column == tokens.column(at) else ''}", error.column) from None
+            if error.column == tokens.column(at) and (hint := suggest(word, self.source.macros, cutoff=0.8)):
+                raise tokens.error(f"there is no instruction or macro {quote(word)}{hint}", at) from None
+            raise
         if self.job.source_lines:
             self.lines.add_own_line(self.section, self.source.location())
             self.symbols.used = True
@@ -235,9 +236,11 @@ class Assembler:
             Pending(fixup, self.section, len(self.section.data), self.source.location(), in_instruction)
         )
 
-    def add_pointer(self, section: Section, fixup: Fixup) -> None:
-        """Note a field of the bytes that are about to be added to a section by no statement."""
+    def add_pointer(self, section: Section, target: Address) -> None:
+        """Add an address of 8 bytes to a section that the assembler itself writes."""
+        fixup = Fixup(Symbol(target.section.name, target), 0, 8)
         self.pending.append(Pending(fixup, section, len(section.data), self.start, in_instruction=False))
+        section.data += bytes(fixup.size)
 
     def set_variable(self, name: str, tokens: Tokens) -> None:
         if name in self.symbols.computed:
@@ -320,9 +323,11 @@ class Assembler:
         for pending in self.pending:
             try:
                 self._resolve(pending, store_address)
-            except StatementError:
-                with self.blaming(pending.location):
-                    raise
+            except StatementError as error:
+                # Debug information names variables that have no address, such as those in LDS. Linkers leave them 0.
+                if not (isinstance(error, Unresolved) and pending.section.name.startswith(".debug_")):
+                    with self.blaming(pending.location):
+                        raise
 
     def _resolve(self, pending: Pending, store_address: Callable[[Pending, Address], None]) -> None:
         fixup = pending.fixup

@@ -175,6 +175,7 @@ def align(asm: Assembler, tokens: Tokens, power: bool, size: int = 1) -> None:
         pattern = asm.nop
     elif gap % size:
         raise StatementError(f"the gap of {gap} bytes can't be filled with values of {size}")
+    asm.lines.skip_padding(section, gap)
     asm.fill(b"\0", gap % len(pattern))
     asm.fill(pattern, gap // len(pattern))
 

@@ -176,9 +176,9 @@ def quote(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
-def suggest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return ` (did you mean ...?)` with the known word that is nearest, or nothing if none is near."""
     import difflib
 
-    close = difflib.get_close_matches(word[:200], list(known), n=1)
+    close = difflib.get_close_matches(word[:200], list(known), n=1, cutoff=cutoff)
     return f" (did you mean {close[0]}?)" if close else ""

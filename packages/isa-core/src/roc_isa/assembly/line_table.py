@@ -8,12 +8,11 @@ import struct
 from typing import TYPE_CHECKING, NamedTuple
 
 from roc_isa.assembly.expressions import Scope, parse_primary
-from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.leb128 import leb128
 from roc_isa.assembly.lexer import Tokens, number
 from roc_isa.assembly.sections import Section
 from roc_isa.assembly.source import Location
-from roc_isa.assembly.values import Address, Symbol
+from roc_isa.assembly.values import Address
 
 if TYPE_CHECKING:
     from roc_isa.assembly.assembler import Assembler
@@ -27,8 +26,8 @@ _LINE_BASE, _LINE_RANGE, _OPCODE_BASE = -5, 14, 13
 _PARAMETERS = struct.pack("<BBBbBB", 1, 1, 1, _LINE_BASE, _LINE_RANGE, _OPCODE_BASE)
 _OPERAND_COUNTS = bytes([0, 1, 1, 1, 1, 0, 0, 0, 1, 0, 0, 1])
 _PATH_AS_STRING, _DIRECTORY_AS_NUMBER = b"\x01\x08", b"\x02\x0f"
-# A compile unit with no children, whose attributes are a line table's offset and a name.
-_UNIT_ABBREVIATION = bytes([1, 0x11, 0, 0x10, 0x17, 0x03, 0x08, 0, 0, 0])
+# A compile unit with no children. Its attributes: the offsets of its line table and its ranges, their base, a name.
+_UNIT_ABBREVIATION = bytes([1, 0x11, 0, 0x10, 0x17, 0x55, 0x17, 0x11, 0x01, 0x03, 0x08, 0, 0, 0])
 
 
 class Row(NamedTuple):
@@ -74,6 +73,12 @@ class LineTable:
         tokens.position = len(tokens.items) - 2
         self._rows.setdefault(section, []).append((section.size, row))
 
+    def skip_padding(self, section: Section, size: int) -> None:
+        """Keep a `.loc` that comes just before padding for the instruction after it."""
+        rows = self._rows.get(section)
+        if rows and rows[-1][0] == section.size:
+            rows[-1] = section.size + size, rows[-1][1]
+
     def add_own_line(self, section: Section, location: Location) -> None:
         """Note that the next instruction comes from a line of the assembly text itself."""
         file = self._own_files.setdefault(location.origin.path, len(self._own_files) + 1)
@@ -109,13 +114,21 @@ class LineTable:
         table.data += bytes(4) + self._header()
         for section, rows in self._rows.items():
             table.data += _SET_ADDRESS
-            asm.add_pointer(table, Fixup(Symbol(section.name, Address(section, rows[0][0])), 0, 8))
-            table.data += bytes(8) + _program(rows, section.size)
+            asm.add_pointer(table, Address(section, rows[0][0]))
+            table.data += _program(rows, section.size)
         table.data[start : start + 4] = struct.pack("<I", len(table.data) - start - 4)
-        if ".debug_info" not in asm.sections and ".debug_abbrev" not in asm.sections:
-            unit = struct.pack("<HIBBI", 4, 0, 8, 1, start) + self._files[min(self._files)][1] + b"\0"
-            asm.named_section(".debug_abbrev").data += _UNIT_ABBREVIATION
-            asm.named_section(".debug_info").data += struct.pack("<I", len(unit)) + unit
+        if asm.sections.keys().isdisjoint((".debug_info", ".debug_abbrev", ".debug_ranges")):
+            self._emit_unit(asm, start)
+
+    def _emit_unit(self, asm: Assembler, table_offset: int) -> None:
+        ranges = asm.named_section(".debug_ranges")
+        for section in self._rows:
+            asm.add_pointer(ranges, Address(section, 0))
+            asm.add_pointer(ranges, section.here())
+        ranges.data += bytes(16)
+        unit = struct.pack("<HIBBIIQ", 4, 0, 8, 1, table_offset, 0, 0) + self._files[min(self._files)][1] + b"\0"
+        asm.named_section(".debug_abbrev").data += _UNIT_ABBREVIATION
+        asm.named_section(".debug_info").data += struct.pack("<I", len(unit)) + unit
 
     def _header(self) -> bytes:
         """Version 5 numbers files from 0, and version 4 from 1."""

@@ -15,7 +15,7 @@ from roc_isa.amdgpu.objects.relocations import RELATIVE64_TYPE
 _PAGE = 0x1000
 _PT_GNU_STACK, _PT_GNU_RELRO, _SHT_GNU_HASH = 0x6474E551, 0x6474E552, 0x6FFFFFF6
 _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_RELA, _DT_RELASZ, _DT_RELAENT, _DT_STRSZ, _DT_SYMENT = range(4, 12)
-_DT_GNU_HASH = 0x6FFFFEF5
+_DT_GNU_HASH, _DT_RELACOUNT = 0x6FFFFEF5, 0x6FFFFFF9
 _DYNAMIC_ENTRY = struct.Struct("<QQ")
 _BLOOM_SHIFT = 26
 _READ, _CODE, _RELOCATED, _WRITE, _UNLOADED = range(5)
@@ -182,6 +182,7 @@ class ObjectWriter:
 
     def _dynamic_entries(self) -> bytes:
         relocations = {_DT_RELA: self._rela.address, _DT_RELASZ: self._rela.size, _DT_RELAENT: elf.RELA.size}
+        relocations[_DT_RELACOUNT] = self._rela.size // elf.RELA.size
         entries = {
             **(relocations if self._rela.size else {}),
             _DT_SYMTAB: self._dynsym.address,
