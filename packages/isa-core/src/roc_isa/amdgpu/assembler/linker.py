@@ -12,7 +12,7 @@ from roc_isa.assembly.assembler import Pending
 from roc_isa.assembly.lexer import StatementError, quote, suggest
 from roc_isa.assembly.sections import MAX_FILE_BYTES, Section, absolute
 from roc_isa.assembly.symbols import Attributes
-from roc_isa.assembly.values import Address, Placed, Symbol, evaluate
+from roc_isa.assembly.values import Address, Placed, Symbol, Unresolved, evaluate
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.assembler.dialect import AmdgpuAssembler
@@ -60,6 +60,7 @@ class Linker:
         self._got = OutputSection(".got", elf.SHT_PROGBITS, elf.SHF_ALLOC | elf.SHF_WRITE, 8)
         self._got_entries: dict[Address, int] = {}
         self._pointers: list[tuple[int, int]] = []
+        self._undefined: dict[str, None] = {}
         self._pointer_count = self._survey()
         self._writer = ObjectWriter(list(self._outputs.values()), self._got, self._symbols(), self._pointer_count)
         if self._writer.file_size > 2 * MAX_FILE_BYTES or self._writer.image_size > MAX_IMAGE_SIZE:
@@ -104,20 +105,25 @@ class Linker:
         """Make the GOT, and count the pointers that the loader must set: both take room, so they precede layout."""
         count = 0
         for pending in self._asm.pending:
-            if pending.fixup.branch or "a" not in pending.section.flags:
+            if pending.fixup.branch:
                 continue
             try:
                 value = evaluate(pending.fixup.expression)
-                if isinstance(value, int):
+                if isinstance(value, int) or "a" not in pending.section.flags:
                     continue
                 relocation = relocation_for(pending, value)
-            except StatementError:
-                continue  # It waits for layout, or is reported after it.
+            except StatementError as error:  # It waits for layout, or is reported after it.
+                self._note_undefined(error)
+                continue
             if relocation.got:
                 self._got_entries.setdefault(Address(value.section, value.offset), 8 * len(self._got_entries))
             count += relocation is ABS64 and self._is_loaded(value)
         self._got.size = 8 * len(self._got_entries)
         return count + sum(map(self._is_loaded, self._got_entries))
+
+    def _note_undefined(self, error: StatementError) -> None:
+        if isinstance(error, Unresolved):
+            self._undefined[error.symbol] = None
 
     def _is_loaded(self, value: Address) -> bool:
         return value.section in self._places and bool(self._places[value.section][0].flags & elf.SHF_ALLOC)
@@ -155,13 +161,16 @@ class Linker:
             if symbol.defined and name not in self._asm.sections
             if not name.startswith(".L") or table.attributes.get(name, _PLAIN).binding in _BINDINGS
         )
-        return [symbol for symbol in found if symbol]
+        symbols = [symbol for symbol in found if symbol]
+        undefined = (name.encode() for name in self._undefined if name and not name.startswith(".L"))
+        return symbols + [OutputSymbol(name, None, None, 0, elf.STT_NOTYPE, elf.STB_GLOBAL, 0) for name in undefined]
 
     def _symbol(self, symbol: Symbol, attributes: Attributes) -> OutputSymbol | None:
         try:
             value = evaluate(symbol)
-        except StatementError:
-            return None  # Setting a variable to an undefined name is a way to forbid its further use.
+        except StatementError as error:  # Setting a variable to an undefined name is a way to forbid its further use.
+            self._note_undefined(error)
+            return None
         section = None
         if not isinstance(value, int):
             if value.specifier or value.section not in self._places:

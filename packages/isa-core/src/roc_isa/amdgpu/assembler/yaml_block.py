@@ -13,11 +13,8 @@ from roc_isa.assembly.source import Line, Location, Origin
 MAX_NESTING = 32
 
 _TYPES = KERNEL_TYPES | ARGUMENT_TYPES | {"amdhsa.printf": str, "amdhsa.target": str}
-_BOOLEANS = {
-    spelling: word in ("y", "yes", "true", "on")
-    for word in ("y", "yes", "true", "on", "n", "no", "false", "off")
-    for spelling in (word, word.upper(), word.title())
-}
+_BOOLEANS = {"true": True, "false": False}
+_FLAG_KEYS = (".is_const", ".is_restrict", ".is_volatile", ".is_pipe", ".uses_dynamic_stack")
 _NO_KEY = object()
 
 
@@ -101,8 +98,8 @@ def _scalar(event: Any, key: str | None) -> Any:
     wanted = _TYPES.get(key or "")
     if wanted is str or event.tag in ("!str", "tag:yaml.org,2002:str"):
         return text
-    if text in _BOOLEANS:
-        return _BOOLEANS[text]
+    if (text.lower() if key in _FLAG_KEYS else text) in _BOOLEANS:
+        return _BOOLEANS[text.lower()]
     if wanted is list and not text:
         return []
     value = number(text.removeprefix("-")) if not text.startswith("'") else None

@@ -57,7 +57,8 @@ class OutputSymbol(NamedTuple):
     name: bytes
     section: OutputSection | None
     """None for a plain number."""
-    offset: int
+    offset: int | None
+    """None for a symbol that is named, but defined nowhere."""
     size: int
     type: int
     binding: int
@@ -71,21 +72,23 @@ class ObjectWriter:
         self, sections: list[OutputSection], got: OutputSection, symbols: list[OutputSymbol], pointer_count: int
     ) -> None:
         self._locals = [symbol for symbol in symbols if symbol.binding == elf.STB_LOCAL]
-        hashed = [(_gnu_hash(symbol.name), symbol) for symbol in symbols if symbol.binding != elf.STB_LOCAL]
+        undefined = [symbol for symbol in symbols if symbol.binding != elf.STB_LOCAL and symbol.offset is None]
+        defined = [symbol for symbol in symbols if symbol.binding != elf.STB_LOCAL and symbol.offset is not None]
+        hashed = [(_gnu_hash(symbol.name), symbol) for symbol in defined]
         buckets = max(len(hashed) // 4, 1)
         hashed.sort(key=lambda pair: pair[0] % buckets)
-        self._exported = [symbol for _, symbol in hashed]
+        self._exported = undefined + [symbol for _, symbol in hashed]
 
         def table(name: str, kind: int, alignment: int, count: int = 0, entry: int = 0) -> OutputSection:
             return OutputSection(name, kind, elf.SHF_ALLOC, alignment, count * entry, entry)
 
-        self._dynsym = table(".dynsym", elf.SHT_DYNSYM, 8, len(hashed) + 1, elf.SYMBOL.size)
+        self._dynsym = table(".dynsym", elf.SHT_DYNSYM, 8, len(self._exported) + 1, elf.SYMBOL.size)
         self._gnu_hash, self._hash = table(".gnu.hash", _SHT_GNU_HASH, 8), table(".hash", elf.SHT_HASH, 4, entry=4)
         self._dynstr = table(".dynstr", elf.SHT_STRTAB, 1)
         self._rela = table(".rela.dyn", elf.SHT_RELA, 8, pointer_count, elf.RELA.size)
         self._dynamic = table(".dynamic", elf.SHT_DYNAMIC, 8, entry=_DYNAMIC_ENTRY.size)
         self._dynamic.flags |= elf.SHF_WRITE
-        self._gnu_hash.hold(_gnu_hash_table([code for code, _ in hashed], buckets))
+        self._gnu_hash.hold(_gnu_hash_table([code for code, _ in hashed], buckets, len(undefined) + 1))
         self._hash.hold(_hash_table([symbol.name for symbol in self._exported]))
         self._dynstr.hold(_string_table(symbol.name for symbol in self._exported)[0])
         self._dynamic.hold(self._dynamic_entries())
@@ -213,7 +216,8 @@ def _symbol_table(symbols: list[OutputSymbol]) -> tuple[bytes, bytes]:
     strings, offsets = _string_table(symbol.name for symbol in symbols)
     rows = [bytes(elf.SYMBOL.size)]
     for name, (_, section, offset, size, kind, binding, visibility) in zip(offsets, symbols, strict=True):
-        index, address = (section.index, section.address + offset) if section else (elf.SHN_ABS, offset)
+        index = section.index if section else elf.SHN_UNDEF if offset is None else elf.SHN_ABS
+        address = (section.address if section else 0) + (offset or 0)
         rows.append(elf.SYMBOL.pack(name, binding << 4 | kind, visibility, index, address % 2**64, size % 2**64))
     return b"".join(rows), strings
 
@@ -225,17 +229,17 @@ def _gnu_hash(name: bytes) -> int:
     return code
 
 
-def _gnu_hash_table(codes: list[int], bucket_count: int) -> bytes:
-    """`codes` are the hashes of the dynamic symbols, which are sorted by bucket."""
+def _gnu_hash_table(codes: list[int], bucket_count: int, first: int) -> bytes:
+    """`codes` are the hashes of the dynamic symbols from index `first` on, which are sorted by bucket."""
     bloom = [0] * (1 << (len(codes) * 12 // 64).bit_length())
     buckets, chains = [0] * bucket_count, []
     for index, code in enumerate(codes, 1):
         bloom[code // 64 % len(bloom)] |= 1 << code % 64 | 1 << (code >> _BLOOM_SHIFT) % 64
-        buckets[code % bucket_count] = buckets[code % bucket_count] or index
+        buckets[code % bucket_count] = buckets[code % bucket_count] or first + index - 1
         last = index == len(codes) or codes[index] % bucket_count != code % bucket_count
         chains.append(code & ~1 | last)
     words = buckets + chains
-    return struct.pack(f"<4I{len(bloom)}Q{len(words)}I", bucket_count, 1, len(bloom), _BLOOM_SHIFT, *bloom, *words)
+    return struct.pack(f"<4I{len(bloom)}Q{len(words)}I", bucket_count, first, len(bloom), _BLOOM_SHIFT, *bloom, *words)
 
 
 def _hash_table(names: list[bytes]) -> bytes:
