@@ -37,7 +37,7 @@ def write_tables(records: Records) -> None:
                 features = records.features(name) | {f"wavefrontsize{wave_size}"}
                 features |= {"real-true16"} if major >= 11 else set()
                 forms = forms_of(records, features, major)
-                aliases = aliases_of(records, features, {form.real.mnemonic for form in forms})
+                aliases = aliases_of(records, features, forms)
                 target = table.Target(f"{name}/{wave_size}", forms, opcodes.assign(forms, aliases), aliases)
                 groups.setdefault((family.package, major), []).append(target)
     for (package, major), targets in groups.items():

@@ -52,7 +52,7 @@ def build_form(real: Real, format_: Format, features: frozenset[str], returns_at
         fixed |= {position: 0xE8 >> place & 1 for place, position in real.fields["fi"].items() if place > 1}
     flags = flags_of(real, features)
     slots = _written_slots(real, features, returns_at)
-    _add_vcc(real, format_, slots, flags)
+    _add_vcc(format_, slots, flags, features)
     _add_ties(real, slots, features)
     if real.mnemonic == "v_dual_bitop2_b32":
         slots.append(Slot("implied", "src2", {"name": "0", "hidden": True}))
@@ -64,6 +64,10 @@ def build_form(real: Real, format_: Format, features: frozenset[str], returns_at
         *format_.selects,
         *(range(80, 96) if size == 16 and "VALU" in flags else ()),
     }
+    if real.mnemonic == "v_illegal":
+        selects |= fixed.keys()
+    if "atomic" in flags and returns_at is not None:
+        selects.add(returns_at)
     if "BaseOpcode" in real.record and "dmask" not in real.fields:
         selects |= {6, 16, 62}  # a16, wherever the generation has it
     fixed = {position: bit for position, bit in fixed.items() if position < 8 * size}
@@ -154,18 +158,20 @@ def _sized(real: Real, slot: Slot) -> Slot:
     return slot
 
 
-def _add_vcc(real: Real, format_: Format, slots: list[Slot], flags: set[str]) -> None:
+def _add_vcc(format_: Format, slots: list[Slot], flags: set[str], features: frozenset[str]) -> None:
     """Make operands of the vcc that a 32-bit vector instruction implies."""
     if format_.name not in ("VOPC", "VOP2", "VOPD.x", "VOPD.y"):
         return
     roles = [slot.role for slot in slots]
-    if "writes:vcc" in flags and "sdst" not in roles:
-        settings = {"name": "vcc", "writes": True, "optional": "vdst" not in roles}
-        slots.insert(int("vdst" in roles), Slot("implied", "sdst", dict(settings)))
+    carries = "writes:vcc" in flags and "vdst" in roles
+    optional = not carries or "gfx10-insts" in features
     if "reads:vcc" in flags:
-        is_dual = format_.name.startswith("VOPD")
-        settings = {"name": "vcc", "hidden": is_dual, "optional": "sdst" not in [slot.role for slot in slots]}
-        slots.insert([slot.role for slot in slots].index("src1") + 1, Slot("implied", "src2", dict(settings)))
+        hidden = format_.name.startswith("VOPD")
+        slots.insert(
+            roles.index("src1") + 1, Slot("implied", "src2", {"name": "vcc", "hidden": hidden, "optional": optional})
+        )
+    if "writes:vcc" in flags and "sdst" not in roles:
+        slots.insert(int(carries), Slot("implied", "sdst", {"name": "vcc", "writes": True, "optional": optional}))
     flags -= {"reads:vcc", "writes:vcc"}
 
 

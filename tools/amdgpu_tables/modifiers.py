@@ -41,7 +41,7 @@ def modifier_slots(real: Real, name: str, features: frozenset[str], returns_at: 
     if name == "cpol":
         is_atomic = bool(real.flags & {"IsAtomicRet", "IsAtomicNoRet"}) and returns_at is not None
         return _cache_policy(real, {0: returns_at} | bits if is_atomic else bits, features)  # type: ignore[arg-type]
-    if not bits:
+    if not bits or (name == "gds" and "gds" not in features):
         always = name == "a16" and real.records[real.record["BaseOpcode"]].get("A16")
         return [Slot("word", name)] if always else []
     at = field_text(bits)
@@ -104,7 +104,18 @@ def _per_source(real: Real, name: str, bit: int) -> list[Slot]:
         places[3] = real.modifier_bit("src0", 3)
     bits = {place: position for place, position in places.items() if position is not None}
     ones = name == "op_sel_hi" and "IsPacked" in real.flags
-    return [Slot("bit_list", name, {"at": field_text(bits), "shows": "".join(map(str, places)), "ones": ones})]
+    return [
+        Slot(
+            "bit_list",
+            name,
+            {
+                "at": field_text(bits),
+                "shows": "".join(map(str, places)),
+                "ones": ones,
+                "unset": ones and "MFMA_SCALE" in real.name,
+            },
+        )
+    ]
 
 
 def _cache_policy(real: Real, bits: Bits, features: frozenset[str]) -> list[Slot]:

@@ -17,9 +17,16 @@ def operation_of(form: Form) -> str:
     return re.sub(_DECORATIONS, "", name.strip().lower())
 
 
-def aliases_of(records: Records, features: frozenset[str], mnemonics: set[str]) -> dict[str, str]:
+def aliases_of(records: Records, features: frozenset[str], forms: list[Form]) -> dict[str, str]:
     """Return the other spellings that the assembler takes for a processor's mnemonics."""
-    aliases = {"v_mul_lo_i32": "v_mul_lo_u32"} if "gfx9" in features else {}
+    mnemonics = {form.real.mnemonic for form in forms}
+    aliases = {form.real.pseudo["Mnemonic"]: form.real.mnemonic for form in forms if "MFMA" in form.flags}
+    aliases = {
+        old: new
+        for old, new in aliases.items()
+        if old not in mnemonics and "f8f6f4" not in old and "_vgprcd" not in old
+    }
+    aliases |= {"v_mul_lo_i32": "v_mul_lo_u32"} if "gfx9" in features else {}
     for alias in records.of_class("MnemonicAlias"):
         old, new = (re.sub("_e32$|_e64$", "", alias[key]) for key in ("FromMnemonic", "ToMnemonic"))
         applies = all(records.holds(predicate, features) for predicate in alias.get("Predicates", ()))

@@ -20,8 +20,17 @@ _TABLES = {
     **dict.fromkeys(("GFX1250", "GFX1250_FAKE16"), "gfx1250-insts"),
     **dict.fromkeys(("GFX12", "GFX12_FAKE16", "GFX12W64"), "gfx12"),
     **dict.fromkeys(("GFX11", "GFX11_FAKE16", "GFX11W64"), "gfx11"),
+    "AMDGPU": "gfx10-insts",
 }
-_SHAPING_FEATURES = {"architected-flat-scratch", "gfx10-insts", "gfx12", "gfx90a-insts", "gfx940-insts", "r128-a16"}
+_SHAPING_FEATURES = {
+    "gds",
+    "architected-flat-scratch",
+    "gfx10-insts",
+    "gfx12",
+    "gfx90a-insts",
+    "gfx940-insts",
+    "r128-a16",
+}
 _VARIANTS = ("", "SDWA", "DPP")
 
 
@@ -32,7 +41,7 @@ def _reals(records: Records) -> list[Real]:
     return [
         Real(records, each, pseudos.get(each.get("PseudoInstr")))
         for each in instructions
-        if "Inst" in each and each.get("DecoderNamespace", "") in {*_TABLES, "AMDGPU"}
+        if "Inst" in each and each.get("DecoderNamespace", "") in _TABLES
         if not any(each.get(key) for key in ("isPseudo", "isCodeGenOnly", "isAsmParserOnly"))
         if not each["!name"].endswith("_format")
     ]
@@ -128,11 +137,12 @@ def _null_aliases(bucket: list[Form]) -> list[Form]:
     return [
         dataclasses.replace(form, fixed=form.fixed | dict.fromkeys(range(48, 55), 1))
         for form in bucket
-        if form.format.name in ("GLOBAL", "SCRATCH") and form.selects >= set(range(48, 55))
+        if form.format.name == "GLOBAL" and form.selects >= set(range(48, 55))
     ]
 
 
 def _preference(form: Form) -> tuple[bool, bool, int, int]:
     """The shortest first; and of two that assemble the same text, the one that LLVM picks."""
     is_wide = form.format.name.startswith("VOP3") and bool(_variant(form.real))
-    return bool(re.search("_alt|_agpr", form.real.name)), is_wide, _VARIANTS.index(_variant(form.real)), form.size
+    length = len(form.slots) if form.format.name == "SMEM" else form.size
+    return bool(re.search("_alt|_agpr", form.real.name)), is_wide, _VARIANTS.index(_variant(form.real)), length

@@ -115,7 +115,8 @@ def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
         "half": is_half,
         "packed_high": is_half and "Lo128" in group,
         "high": high if size == 16 else None,
-        "excludes": ",".join(register for mark, register in _EXCLUDED.items() if re.search(mark, group)) or None,
+        "excludes": ",".join(register for mark, register in _EXCLUDED.items() if re.search(mark, group) and size > 1)
+        or None,
         "unaligned": "TR6_B96" in real.name.replace("B96_TR_B6", "TR6_B96") and name == "vdst",
         "even": group == "AV_LdSt_32_Align2",
     }

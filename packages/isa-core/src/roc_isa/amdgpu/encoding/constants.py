@@ -6,7 +6,7 @@ import functools
 import math
 import struct
 
-from roc_isa.amdgpu.encoding.field import fits
+from roc_isa.amdgpu.encoding.field import fits, signed
 from roc_isa.amdgpu.encoding.machine import LITERAL, LITERAL64
 
 INTEGERS = {128 + value: value for value in range(65)} | {192 + value: -value for value in range(1, 17)}
@@ -79,7 +79,7 @@ class ConstantType:
         if code == LITERAL64:
             return literal & (self._ones | 0xFFFFFFFF)
         if self.name == "f64":
-            return literal << 32
+            return literal << 32 & self._ones
         return literal | 0xFFFFFFFF00000000 if self.name == "signed64" and literal >> 31 else literal
 
     def literal_text(self, literal: int, code: int) -> str:
@@ -88,14 +88,16 @@ class ConstantType:
             return f"lit64({literal:#x})"
         if code == LITERAL64 or self.name == "f64":
             return self.plain_text(self.literal_value(literal, code))
-        if literal & self._word in self._codes:
-            return f"lit({literal:#x})"
-        return hex(literal & 0xFFFF if self.name in ("i16", "f16") else literal)
+        return f"lit({literal:#x})" if literal & self._word in self._codes else self.plain_text(literal)
 
     def plain_text(self, bits: int) -> str:
         """Return the text for a value, wherever it came from."""
         if bits & self._word in self._codes:
             return self.inline_text(self._codes[bits & self._word])
+        if self.name == "noinline" and -16 <= signed(bits, 32) <= 64:
+            return str(signed(bits, 32))
+        if self.name in ("i16", "f16"):
+            return hex(bits & 0xFFFF)
         return hex(bits >> 32 if self.name == "f64" and not bits & 0xFFFFFFFF else bits)
 
     def bits_of(self, number: int | float, wide: bool = False) -> int:

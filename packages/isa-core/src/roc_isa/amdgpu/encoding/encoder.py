@@ -72,7 +72,7 @@ class Encoder:
             return self._encode_pair(statement, plans)
         failures = []
         for plan in plans:
-            statement.restart(start + 1)
+            statement.restart(start + 1, plan.form.least_size == plan.form.size + 8)
             try:
                 word = self._read(statement, plan, "")
                 return word.to_bytes(plan.form.size + statement.literal_size, "little"), statement.fixups
@@ -151,8 +151,8 @@ class Encoder:
             if slot is None:
                 if not keyword[:1].isalpha() or keyword in self._names.known or tokens.peek(1) == "[":
                     raise statement.mismatch("a modifier or the end of the instruction")
-                hint = suggest(keyword, plan.keywords) if len(keyword) > 2 else ""
-                raise Mismatch(f"this instruction has no modifier {quote(keyword)}{hint}", tokens.position)
+                message = f"this instruction has no modifier {quote(keyword)}"
+                raise Mismatch(message, tokens.position, known=plan.keywords)
             if slot.role in statement.positions:
                 raise Mismatch(f"{slot.role} is given twice", tokens.position, certain=True)
             statement.positions[slot.role] = tokens.position
@@ -181,5 +181,11 @@ def _read_old_format(statement: Statement, slot: Slot) -> None:
 
 def _best_error(tokens: Tokens, failures: list[tuple[Mismatch, int]]) -> StatementError:
     """The form that understood the most knows best what is wrong. Of those, the longer encodings allow more."""
+    import difflib
+
     mismatch, _ = max(failures, key=lambda failure: (failure[0].certain, failure[1], failure[0].position))
-    return tokens.error(mismatch.message, mismatch.position)
+    spellings = {name.lower(): name for name in mismatch.known}
+    near = difflib.get_close_matches(tokens.items[mismatch.position][:80].lower(), spellings, n=1) if spellings else []
+    return tokens.error(
+        mismatch.message + (f" (did you mean {spellings[near[0]]}?)" if near else ""), mismatch.position
+    )

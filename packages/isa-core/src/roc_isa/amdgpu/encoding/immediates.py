@@ -11,6 +11,7 @@ from roc_isa.assembly.expressions import parse_expression
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.lexer import StatementError
 from roc_isa.assembly.values import Expression
+from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import Operand, OperandKind
 
 
@@ -66,7 +67,10 @@ class ByteOffset(Immediate, kind="byte_offset"):
     """A scalar load's offset, where it is written as an operand. It is a modifier all the same."""
 
     def text(self, word: int) -> str:
-        return hex(self.field.get_signed(word))
+        offset = self.field.get_signed(word)
+        if offset < 0 and self.field.width == 24 and "unsigned" in self.settings:
+            raise InvalidInstruction("a buffer's offset is negative")
+        return hex(offset)
 
     def entries(self, word: int) -> Iterable[Entry]:
         return ()

@@ -84,7 +84,7 @@ class Integer(Modifier, kind="integer"):
 
     def text(self, word: int) -> str:
         value = self._value(word)
-        if self.field.width == 24 and value >> 23 == 1:
+        if self.field.width == 24 and "top_bit_clear" in self.settings and value >> 23:
             raise InvalidInstruction("a buffer's offset is negative")
         if not value and "always" not in self.settings:
             return ""
@@ -133,7 +133,7 @@ class BitList(Modifier, kind="bit_list"):
     def prepare(self) -> None:
         self._shown = [int(place) for place in self.settings["shows"]]
         self._usual = sum(1 << place for place in self._shown) if "ones" in self.settings else 0
-        self.default = self.field.put(self._usual)
+        self.default = 0 if "unset" in self.settings else self.field.put(self._usual)
 
     def text(self, word: int) -> str:
         value = self.field.get(word)
@@ -205,15 +205,16 @@ class TemporalHint(Modifier, kind="temporal_hint"):
         name = _HINTS[self._access][hint]
         if self._access != "ATOMIC" and (hint, scope) == (3, 3):
             name = "BYPASS"
-        is_named = name and not (self._access == "ATOMIC" and hint >= 4 and scope < 2)
-        return f"TH_{self._access}_{name}" if is_named else hex(hint)
+        if self._access == "ATOMIC" and hint >= 4 and scope < 2:
+            name = hex(hint)
+        return f"TH_{self._access}_{name}" if name else hex(hint)
 
     def text(self, word: int) -> str:
         return f" th:{self._name(word)}" if self.field.get(word) else ""
 
     def read_value(self, statement: Statement) -> int:
         position, written = statement.tokens.position, statement.tokens.peek().upper()
-        hint = statement.named(self._numbers, "temporal hint for this instruction:")
+        hint = statement.named(self._numbers, f"{self._access.lower()} hint")
         if hint > self.field.values:
             raise Mismatch("a scalar load has no such temporal hint", position, certain=True)
 

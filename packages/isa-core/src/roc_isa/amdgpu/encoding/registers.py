@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
-from roc_isa.amdgpu.encoding.constants import INLINE_CODES, BadConstant, ConstantType, constant_type
+from roc_isa.amdgpu.encoding.constants import FLOATS, INLINE_CODES, BadConstant, ConstantType, constant_type
 from roc_isa.amdgpu.encoding.field import fits
 from roc_isa.amdgpu.encoding.machine import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
 from roc_isa.amdgpu.encoding.slot import Entry, Memo, Slot
@@ -56,7 +56,8 @@ class Register(Slot, kind="register"):
 
     def prepare(self) -> None:
         settings, machine = self.settings, self.machine
-        self.accepts = settings["accepts"]
+        has_room = self.size == 4 or (self.size == 8 and machine.has("vop3-literal"))
+        self.accepts = settings["accepts"] if has_room else settings["accepts"].replace("l", "")
         self.type = settings["type"]
         self.bits = machine.wave_size if settings["bits"] == "wave" else int(settings["bits"])
         self.width = (self.bits + 31) // 32
@@ -96,9 +97,11 @@ class Register(Slot, kind="register"):
         return code & ~128 if self._packed_high else code
 
     def _is_literal(self, code: int) -> bool:
-        if code == LITERAL and not self.literals:
+        if code != LITERAL and not (code == LITERAL64 and self._has_literal64):
+            return False
+        if len(self.literals) <= LITERAL - code:
             raise InvalidInstruction("this encoding has no room for a literal")
-        return code == LITERAL or (code == LITERAL64 and len(self.literals) > 1)
+        return True
 
     def _width(self, word: int) -> int:
         return self._widths.of(word)[0] if self._widths else self.width
@@ -150,7 +153,8 @@ class Register(Slot, kind="register"):
             kind, index, name = self.machine.register(code, (bits + 31) // 32)
             return Operand(kind, name, bits, index, value_type, 0, neg, absolute, sext, high)
         if bits == 16:
-            value = value >> 16 * high & 0xFFFF
+            is_in_both_halves = code in FLOATS and value_type == "bf16"
+            value = value >> 16 * (high and not is_in_both_halves) & 0xFFFF
         name = constants.inline_text(code) if kind is OperandKind.INLINE else hex(value)
         return Operand(kind, name, bits, code, value_type, value, neg, absolute, sext)
 
@@ -162,7 +166,7 @@ class Register(Slot, kind="register"):
                 value = self._parse_constant(statement, value, position)
             bits, mask = self._encodings[value]
         except (_Refused, BadConstant) as refusal:
-            raise Mismatch(str(refusal), position) from None
+            raise Mismatch(str(refusal), position, certain=isinstance(refusal, BadConstant)) from None
         statement.values[self.role] = value
         if (statement.word ^ bits) & statement.defined & mask:
             raise Mismatch(self._clash(), position, certain=True)
@@ -200,16 +204,14 @@ class Register(Slot, kind="register"):
             inline = None if value.forced else constants.inline_code(bits)
             if inline is not None:
                 return Value(inline, 0, None, 0, *value[4:7])
-            code, literal = self._literal(constants, bits, value.forced)
-        if "l" not in self.accepts or not self.literals or (code == LITERAL64 and self.size > 4):
+            code, literal = self._literal(constants, bits, "lit64" if statement.has_literal64 else value.forced)
+        if "l" not in self.accepts or (code == LITERAL64 and self.size > 4):
             raise _Refused(self._expected())
         set_literal(statement, literal, 8 if code == LITERAL64 else 4, self.size, position)
         return Value(code, 0, None, 0, *value[4:7], forced="lit")
 
     def _literal(self, constants: ConstantType, bits: int, forced: str) -> tuple[int, int]:
         allow64 = self._has_literal64 and self.size == 4 and constants.width == 64
-        if forced == "lit64" and not allow64:
-            raise _Refused("this operand takes no 64-bit literal")
         if allow64 and (forced == "lit64" or (forced and not constants.is_float)):
             return LITERAL64, bits
         if forced and constants.name == "f64" and constants.inline_code(bits) is not None and bits & 0xFFFFFFFF:
@@ -248,13 +250,6 @@ class Register(Slot, kind="register"):
         any_width = self._widths or (value.width == 0 and (self.width <= 2 or code == machine.null))
         if file not in self.accepts or not (any_width or value.width == self.width):
             raise _Refused(self._expected())
-        if (
-            file == "a"
-            and "v" in self.accepts
-            and self.role not in ("src0", "src1")
-            and not machine.has("gfx90a-insts")
-        ):
-            raise _Refused("this processor can't load or store accumulators")
         if value.high is not None and not (self._half and file == "v" and (self._high or not value.high)):
             raise _Refused("this operand is not half a register")
         if file == "s":
@@ -273,9 +268,7 @@ class Register(Slot, kind="register"):
         return self.machine.has("vgpr-align2") and (is_run or "even" in self.settings)
 
     def _expected(self) -> str:
-        kinds = [
-            text for letter, text in _CLASSES.items() if letter in self.accepts and (letter != "l" or self.literals)
-        ]
+        kinds = [text for letter, text in _CLASSES.items() if letter in self.accepts]
         listed = " or ".join([", ".join(kinds[:-1]), kinds[-1]] if kinds[1:] else kinds)
         return f"expected {listed}" + (f", {self.width} registers wide" if self.width > 1 and not self._widths else "")
 

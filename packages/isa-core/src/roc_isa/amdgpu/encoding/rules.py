@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from roc_isa.amdgpu.encoding.constants import INLINE_CODES
 from roc_isa.amdgpu.encoding.form import Form
-from roc_isa.amdgpu.encoding.machine import LDS_DIRECT, VCC, VGPR
+from roc_isa.amdgpu.encoding.machine import AGPR, LDS_DIRECT, VCC, VGPR
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
 
 Rule = Callable[[Statement, Form, int], None]
@@ -29,7 +29,11 @@ def rules_for(form: Form) -> list[Rule]:
         _packed_scalars: "packed" in flags and machine.major >= 12 and form.slots[0].settings.get("type") == "v2f32",
         _null_register: "counts_from_register" in flags and machine.major >= 11,
         _scaled_offset: "scale_offset" in roles,
+        _non_volatile: "nv" in roles and not machine.has("gfx1250-insts"),
         _image_mask: "dmask" in roles,
+        _no_accumulators: machine.has("mai-insts") and not machine.has("gfx90a-insts") and "VALU" not in flags,
+        _store_status: form.encoding == "MUBUF" and "tfe" in roles and "store" in flags,
+        _wide_dpp: "DPP" in flags and not machine.has("dpp-64bit"),
     }
     return [rule for rule, applies in applicable.items() if applies]
 
@@ -68,7 +72,8 @@ def _scalars_read(statement: Statement, form: Form, values: dict[str, Value]) ->
 
 def _constant_bus(statement: Statement, form: Form, word: int) -> None:
     scalars = _scalars_read(statement, form, statement.values)
-    limit = 1 if statement.machine.major < 10 or "one_scalar" in form.flags else 2
+    is_narrow = "one_scalar" in form.flags and not statement.machine.has("gfx1250-insts")
+    limit = 1 if statement.machine.major < 10 or is_narrow else 2
     count = len(scalars) + bool(statement.literal_size)
     if count > limit and not ("writes_lane" in form.flags and (statement.machine.m0, 1) in scalars):
         raise _bus_error(statement, [*scalars.values()], limit)
@@ -140,6 +145,26 @@ def _scaled_offset(statement: Statement, form: Form, word: int) -> None:
         can_scale = "vaddr" in values and (form.encoding == "SCRATCH" or "saddr" in values)
     if _modifier(form, word, "scale_offset") and not (can_scale and statement.machine.has("gfx1250-insts")):
         raise _refuse(statement, "scale_offset", "this instruction has no offset register to scale")
+
+
+def _non_volatile(statement: Statement, form: Form, word: int) -> None:
+    if _modifier(form, word, "nv"):
+        raise _refuse(statement, "nv", "this processor has no nv")
+
+
+def _no_accumulators(statement: Statement, form: Form, word: int) -> None:
+    for role, value in statement.values.items():
+        if value.code >= AGPR:
+            raise _refuse(statement, role, "this processor can't load or store accumulators")
+
+
+def _store_status(statement: Statement, form: Form, word: int) -> None:
+    raise _refuse(statement, "tfe", "a store has no status for tfe to return")
+
+
+def _wide_dpp(statement: Statement, form: Form, word: int) -> None:
+    if statement.values.get("src0", _ABSENT).width > 1:
+        raise _refuse(statement, "src0", "this processor has no DPP for a 64-bit source")
 
 
 def _image_mask(statement: Statement, form: Form, word: int) -> None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from roc_isa.amdgpu.encoding.machine import AGPR, TTMP, VGPR, Machine, scalar_alignment
 from roc_isa.assembly.expressions import Scope, parse_constant, parse_expression, parse_primary
 from roc_isa.assembly.fixups import Fixup
-from roc_isa.assembly.lexer import Tokens, quote, suggest
+from roc_isa.assembly.lexer import Tokens, quote
 from roc_isa.assembly.values import Expression
 
 _REGISTER = re.compile(r"(v|s|a|acc|ttmp)(\d{1,9})(?:\.([lh]))?", re.ASCII)
@@ -19,11 +19,13 @@ _FILES = {"v": VGPR, "s": 0, "a": AGPR, "acc": AGPR, "ttmp": TTMP}
 class Mismatch(Exception):
     """The text is not an instance of the form being tried. Another form of the mnemonic may still take it."""
 
-    def __init__(self, message: str, position: int, certain: bool = False) -> None:
+    def __init__(self, message: str, position: int, certain: bool = False, known: Iterable[str] = ()) -> None:
         self.message = message
         self.position = position
         self.certain = certain
-        """Whether the whole text was understood, so that this is the error to show."""
+        """Whether the text was understood, so that this is the error to show."""
+        self.known = known
+        """Names of which the nearest is worth suggesting. That takes long, so it waits until the error is shown."""
 
 
 class Value(NamedTuple):
@@ -62,8 +64,9 @@ class Statement:
         self._names = names
         self._parsed: dict[int, tuple[Value, int]] = {}
 
-    def restart(self, position: int) -> None:
-        """Forget what the last form gathered."""
+    def restart(self, position: int, has_literal64: bool = False) -> None:
+        """Forget what the last form gathered. If the next always has a 64-bit literal, its sources must share that."""
+        self.has_literal64 = has_literal64
         self.tokens.position = position
         self.word = 0
         self.defined = 0
@@ -105,7 +108,7 @@ class Statement:
             return names[token.upper()]
         if high is not None and not (token[:1].isalpha() and not isinstance(self.scope.lookup(token), int)):
             return self.integer(0, high, what)
-        raise Mismatch(f"unknown {what} {quote(token)}{suggest(token.upper(), names)}", self.tokens.position, True)
+        raise Mismatch(f"unknown {what} {quote(token)}", self.tokens.position, certain=True, known=names)
 
     def integers(self, high: int, what: str) -> list[int]:
         """Parse a list in brackets."""

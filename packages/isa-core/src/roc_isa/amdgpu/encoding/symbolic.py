@@ -8,7 +8,7 @@ from roc_isa.amdgpu.encoding import names
 from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.immediates import Immediate
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
-from roc_isa.assembly.lexer import quote, suggest
+from roc_isa.assembly.lexer import quote
 
 _DEPENDENCIES = (
     "NO_DEP VALU_DEP_1 VALU_DEP_2 VALU_DEP_3 VALU_DEP_4 TRANS32_DEP_1 TRANS32_DEP_2 TRANS32_DEP_3 "
@@ -26,11 +26,14 @@ _VERSION_BITS = {0x2000: "UC_VERSION_W64_BIT", 0x4000: "UC_VERSION_W32_BIT", 0x8
 
 def _calls(statement: Statement, known: list[str]) -> Iterator[str]:
     """Yield each name of `a(...) b(...) & c(...)`, with the cursor at its argument."""
-    tokens = statement.tokens
+    tokens, seen = statement.tokens, set()
     while tokens.peek():
         name = tokens.peek().lower()
+        if name in seen and not name.endswith("cnt"):
+            raise Mismatch(f"{name} is given twice", tokens.position, certain=True)
+        seen.add(name)
         if name not in known:
-            raise Mismatch(f"unknown counter {quote(name)}{suggest(name, known)}", tokens.position, certain=True)
+            raise Mismatch(f"unknown counter {quote(name)}", tokens.position, certain=True, known=known)
         tokens.take()
         tokens.expect("(")
         yield name
