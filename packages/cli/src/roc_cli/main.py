@@ -19,7 +19,7 @@ from roc_isa import RocError
 COMMANDS = ("run", "decode", "info", "compile", "check", "test", "archs")
 """Each is the function of that name in the module of that name in `roc_cli.commands`."""
 
-FAILED, BAD_INPUT, INTERRUPTED, BROKEN_PIPE = 1, 2, 130, 141
+FAILED, BAD_INPUT, BUG, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
 
 _FOLDERS = {"roc_vm": ("vm",), "roc_kgraph": ("kgraph",), "roc_testing": ("vm", "testing")}
 
@@ -32,7 +32,12 @@ def main() -> NoReturn:
     warnings.formatwarning = lambda message, *_, **__: f"roc: warning: {_one_line(str(message))}\n"
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
-    status = execute(sys.argv[1:])
+    try:
+        status = execute(sys.argv[1:])
+    except Exception as error:
+        if os.environ.get("ROC_TRACEBACK"):
+            raise
+        status = _fail(f"internal error, {type(error).__name__}: {error} (ROC_TRACEBACK=1 shows where)", BUG)
     try:
         sys.stdout.flush()
     except OSError:

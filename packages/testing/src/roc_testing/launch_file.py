@@ -131,7 +131,7 @@ class LaunchFile:
     def _blamed(self) -> Iterator[None]:
         try:
             yield
-        except (RocError, OSError) as error:
+        except (RocError, OSError, ValueError) as error:
             raise JobError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
 
 

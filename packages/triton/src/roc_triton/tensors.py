@@ -99,5 +99,13 @@ def live_buffers() -> list[Any]:
     if (torch := sys.modules.get("torch")) is not None:
         kinds = {torch.Tensor, torch.nn.Parameter}
         tensors = [each for each in gc.get_objects() if type(each) in kinds]
-        buffers += (each for each in tensors if each.is_cpu and torch._C._has_storage(each) and each.data_ptr())
+        buffers += (each for each in tensors if each.layout == torch.strided and _has_plain_memory(each))
     return buffers
+
+
+def _has_plain_memory(tensor: Any) -> bool:
+    try:
+        is_plain = tensor.is_cpu and not (tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+        return bool(is_plain and tensor.data_ptr() and tensor.untyped_storage().nbytes())
+    except RuntimeError:  # Those of torch.func and of tracing have no storage.
+        return False

@@ -96,7 +96,7 @@ def split_name(text: str) -> tuple[str | None, str]:
 def _blaming(text: str) -> Iterator[None]:
     try:
         yield
-    except (JobError, OSError, MemoryError) as error:
+    except (ValueError, OSError, MemoryError) as error:
         reason = "too large for this machine's memory" if isinstance(error, MemoryError) else error
         shown = text if len(text) < 200 else f"{text[:200]}..."
         raise JobError(f"{shown!r}: {getattr(reason, 'strerror', None) or reason}") from None

@@ -1,0 +1,189 @@
+"""`roc run` and `roc compile`."""
+
+import ctypes
+import random
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from support import toolchain
+from support.command import KERNELS, output, refusal, roc
+
+SAXPY = KERNELS / "saxpy.gfx942.hsaco"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def saxpy(*args, more=()):
+    return ["run", SAXPY, "--grid", "1", "--block", "64", *(f"--arg={arg}" for arg in args), *more]
+
+
+def test_it_prints_what_changed():
+    assert output(*saxpy(0.5, "f32:2,4,6", "ones:f32:3", 3)) == "y: f32[3] = [2.0 3.0 4.0]\n"
+
+
+def test_names_put_arguments_in_their_places():
+    assert output(*saxpy("n=3", "y=ones:f32:3", "a=0.5", "x=f32:2,4,6")) == "y: f32[3] = [2.0 3.0 4.0]\n"
+
+
+def test_a_buffer_can_be_passed_twice():
+    assert output(*saxpy(2, "v=f32:1,2", "@v", 2)) == "v: f32[2] = [3.0 6.0]\n"
+
+
+@pytest.mark.parametrize("form", [lambda x: x, np.asfortranarray, lambda x: x.astype(">f4")])
+def test_files_go_in_and_out(form):
+    x, y = np.random.default_rng(1).integers(-99, 99, (2, 4, 8)).astype(np.float32)
+    np.save("x.npy", form(x))
+    np.savez("my data.npz", y=y, other=x)
+    assert output(*saxpy("f32:3", "x.npy", "my data.npz:y", 32, more=["--save", "y=y.npy", "--save", "2=y.bin"])) == ""
+    assert_array_equal(np.load("y.npy"), 3 * x + y, strict=True)
+    assert_array_equal(np.fromfile("y.bin", np.float32), (3 * x + y).ravel())
+
+
+def test_numpys_default_type_is_not_taken_for_the_kernels():
+    np.save("x.npy", np.arange(4.0))
+    assert "put f32: before" in refusal(*saxpy(1, "x.npy", "out:f32:4", 4))
+    assert "[0.0 1.0 2.0 3.0]" in output(*saxpy(1, "f32:x.npy", "out:f32:4", 4))
+
+
+@pytest.mark.parametrize(
+    ("expected", "options", "status"),
+    [
+        ("2,4,6", [], 0),
+        ("2,4,6.00001", [], 0),
+        ("2,4,6.01", [], 1),
+        ("2,4,6.01", ["--atol", "0.02"], 0),
+        ("2,4,6.01", ["--rtol", "0.001"], 1),
+        ("2,4,6.00001", ["--rtol", "0"], 1),
+        ("2,4,nan", ["--atol", "9"], 1),
+        ("2", [], 1),
+        ("2,4", [], 2),
+        ("2,4,6", ["--atol", "-1"], 2),
+    ],
+)
+def test_expect_sets_the_exit_code(expected, options, status):
+    assert roc(*saxpy(2, "f32:1,2,3", "out:f32:3", 3, more=["--expect", f"y={expected}", *options])).status == status
+
+
+def test_a_mismatch_names_the_first_wrong_element_however_small():
+    outcome = roc(*saxpy(1e-20, "f32:1,0,3", "out:f32:3", 3, more=["--expect", "y=1e-20,2e-20,3e-20"]))
+    assert "1 of 3 f32 values differ" in outcome.err
+    assert "at [1], is 0.0 and should be 2e-20" in outcome.err
+
+
+def test_a_fault_saves_nothing(folder):
+    (folder / "y.npy").write_text("old")
+    outcome = roc(*saxpy(2, "ones:f32:8", "ones:f32:8", 64, more=["--save", "y=y.npy"]))
+    assert (outcome.status, (folder / "y.npy").read_text()) == (1, "old")
+    assert "saxpy.cl:5" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (saxpy(2), "takes 4 arguments, not 1: float a, float* x"),
+        (saxpy(2, "x.npy", "null", 0), "No such file"),
+        (saxpy(2, "ones:f33:8", "null", 0), "unknown type 'f33'"),
+        (saxpy(2, "ones:f32:99999999999999", "null", 0), "too large"),
+        (saxpy("f16:1e9", "null", "null", 0), "doesn't fit in f16"),
+        (saxpy(2, "null", "null", "u32:-1"), "doesn't fit in u32"),
+        (saxpy(2, "null", "null", "u32:1.5"), "doesn't fit in u32"),
+        (saxpy(2, "null", "null", "u64:1"), "takes 4 bytes"),
+        (saxpy(2, "arange:i8:200", "null", 0), "128 doesn't fit in i8"),
+        (saxpy("x=null", "x=null", "null", 0), "two arguments"),
+        (saxpy(2, "@z", "null", 0), "no buffer is named 'z'"),
+        (saxpy(2, "null", "out:f32:1", 0, more=["--save", "y=no/y.npy"]), "folder that exists"),
+        (saxpy(2, "null", "out:f32:1", 0, more=["--expect", "y.npy"]), "say which buffer"),
+        (saxpy(2, "null", "null", 0, more=["--grid", "1;2"]), "not a size"),
+        (saxpy(2, "null", "null", 0, more=["--block", "2048"]), "256"),
+        (["run", SAXPY, "axpy"], "did you mean 'saxpy'"),
+        (["run", KERNELS / "iota.s", "--arg", "null"], "give a block"),
+    ],
+)
+def test_bad_launches_are_refused(arguments, words):
+    assert words in refusal(*arguments)
+
+
+def test_no_mangled_argument_or_file_gives_a_traceback(folder):
+    generator = random.Random(5)
+    np.savez_compressed("good.npz", x=np.arange(64, dtype=np.float32))
+    np.save("good.npy", np.arange(64, dtype=np.float32))
+    pieces = [
+        "f32",
+        "bf16",
+        "u8",
+        "i64",
+        "out",
+        "arange",
+        "random",
+        "struct",
+        "bytes",
+        "good.npy",
+        "good.npz",
+        "@y",
+        "x",
+    ]
+    pieces += [*"::::::,,=.-", "0", "8", "1e400", "nan", "9" * 30, "0x", " ", "\0", "٣", "bad.npy", "bad.npz", "a.bin"]
+    for _ in range(120):
+        for suffix in ("npy", "npz"):
+            data = bytearray((folder / f"good.{suffix}").read_bytes())
+            data[generator.randrange(128)] = generator.randrange(256)
+            (folder / f"bad.{suffix}").write_bytes(data[: generator.choice([None, None, 100])])
+        text = generator.choice(["", ":"]).join(generator.choices(pieces, k=generator.randint(1, 4)))
+        for arguments in (
+            saxpy(1, text, "out:f32:64", 0),
+            saxpy(1, "null", "out:f32:64", 0, more=[f"--expect=y={text}"]),
+        ):
+            outcome = roc(*arguments)
+            assert outcome.err.count("\n") == (outcome.status != 0), text
+
+
+STRUCTS = """
+typedef struct { char tag; global int *data; short step; } View;
+kernel void apply(View view, local int *spare) { spare[0] = view.tag * view.step; view.data[1] += spare[0]; }
+kernel void twice(global short *x) { x[0] += 0x80; }
+"""
+
+
+def test_a_struct_is_laid_out_as_c_does(folder):
+    (folder / "k.hsaco").write_bytes(toolchain.compile_opencl(STRUCTS, "gfx942"))
+    arguments = ["--block=1", "--arg=struct:i8:-3,@data,i16:300", "--arg=4", "--buffer=data=i32:1,2"]
+    assert output("run", "k.hsaco", "apply", *arguments) == "data: i32[2] = [   1 -898]\n"
+    assert "several kernels" in refusal("run", "k.hsaco", *arguments)
+
+    class View(ctypes.Structure):
+        _fields_ = (("tag", ctypes.c_byte), ("data", ctypes.c_void_p), ("step", ctypes.c_short))
+
+    assert f"{ctypes.sizeof(View)} bytes" in refusal(
+        "run", "k.hsaco", "apply", "--block=1", "--arg=bytes:00", "--arg=4"
+    )
+
+
+def test_small_floats_survive_a_file(folder):
+    (folder / "k.hsaco").write_bytes(toolchain.compile_opencl(STRUCTS, "gfx942"))
+    assert output("run", "k.hsaco", "twice", "--block=1", "--arg=bf16:1.5,7", "--save=0=x.npy") == ""
+    assert np.load("x.npy").view(ml_dtypes.bfloat16).tolist() == [3, 7]
+    assert output("run", "k.hsaco", "twice", "--block=1", "--arg=x=bf16:x.npy") == "x: bf16[2] = [6 7]\n"
+    assert roc("run", "k.hsaco", "twice", "--block=1", "--arg=bf16:1.5,7", "--expect=0=x.npy").status == 0
+
+
+def test_assembly_as_windows_saves_it_compiles_and_runs(folder):
+    (folder / "IOTA.S").write_text((KERNELS / "iota.s").read_text(), encoding="utf-8-sig", newline="\r\n")
+    assert output("compile", "IOTA.S") == ""
+    assert "global_store_dword" in toolchain.inspect("llvm-objdump", (folder / "IOTA.hsaco").read_bytes(), "-d")
+    for file in ("IOTA.S", "IOTA.hsaco"):
+        assert output("run", file, "--block", "4", "--arg", "out:u32:4") == "out: u32[4] = [0 1 2 3]\n"
+
+
+def test_a_failed_compile_loses_nothing(folder):
+    (folder / "bad.s").write_text("s_nop 0\nv_mov_b33 v0, v1\n")
+    (folder / "out").write_text("old")
+    assert "bad.s:2:1" in refusal("compile", "bad.s", "--arch", "gfx942", "-o", "out")
+    assert "would replace the source" in refusal("compile", "bad.s", "--arch", "gfx942", "-o", "./bad.s")
+    assert (folder / "out").read_text() == "old"

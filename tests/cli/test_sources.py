@@ -1,0 +1,125 @@
+"""OpenCL C and HIP sources, through the user's compiler."""
+
+import importlib.util
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import roc_vm
+from roc_isa.amdgpu.names import matching
+from roc_isa.amdgpu.source import clang
+from support.command import KERNELS, output, refusal
+
+needs_clang = pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
+
+
+@pytest.fixture
+def bare_clang(monkeypatch):
+    monkeypatch.setenv("ROC_CLANG", "clang-22")
+    monkeypatch.setattr(clang, "LIBCLC_FOLDERS", ())
+    monkeypatch.setattr(clang._Build, "tritons_hip", lambda self: [])
+
+
+IDS = """
+kernel void ids(global uint *out) {
+  uint item = get_global_id(1) * get_global_size(0) + get_global_id(0);
+  vstore4((uint4)(get_group_id(0), get_local_id(1), get_num_groups(0), get_local_size(0)), item, out);
+}"""
+
+
+@needs_clang
+@pytest.mark.parametrize("arch", ["gfx908", "gfx1030", "gfx1250"])
+def test_opencl_needs_only_clang(bare_clang, tmp_path, arch):
+    (tmp_path / "ids.cl").write_text("#define vstore4(v, i, p) (((global uint4 *)p)[i] = v)" + IDS)
+    out = np.zeros((4, 10, 4), np.uint32)
+    roc_vm.load(tmp_path / "ids.cl", arch=arch)["ids"].launch(global_size=(10, 4), block=(4, 2), args=[out])
+    assert out.tolist() == [[[x // 4, y % 2, 3, 4 if x < 8 else 2] for x in range(10)] for y in range(4)]
+
+
+@needs_clang
+def test_hip_needs_only_clang(bare_clang):
+    arguments = ["--grid=4", "--block=256", "--arg=arange:i32:1000", "--arg=out:i32:1", "--arg=1000"]
+    assert output("run", KERNELS / "reduce.hip", *arguments) == f"total: i32[1] = [{sum(range(1000))}]\n"
+
+
+@needs_clang
+def test_a_missing_built_in_says_what_to_install(bare_clang, tmp_path):
+    (tmp_path / "ids.cl").write_text(IDS)
+    assert "install libclc" in refusal("run", tmp_path / "ids.cl")
+
+
+@needs_clang
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+def test_hip_uses_the_libraries_that_come_with_triton(tmp_path):
+    source = "template <int N> __global__ void f(float *x) { x[threadIdx.x] = sinf(__shfl_xor(x[threadIdx.x], N)); }"
+    (tmp_path / "f.hip").write_text(f"#include <hip/hip_runtime.h>\n{source}\nint main() {{ f<1><<<1, 1>>>(0); }}")
+    x = np.linspace(-99, 99, 32, dtype=np.float32)
+    expected = np.sin(x.astype(float))[np.arange(32) ^ 1]
+    roc_vm.load(tmp_path / "f.hip", arch="gfx1200")["f<1>"].launch(grid=1, block=32, args=[x])
+    assert_allclose(x, expected, atol=2e-7)
+
+
+@needs_clang
+@pytest.mark.parametrize("name", ["-o x.cl", "@$(a);'b'.CL"])
+def test_a_path_is_never_an_option_or_a_command(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).write_text("kernel void f(global int *x) { *x = N; }", encoding="utf-8-sig")
+    assert output("run", "-X", "-DN=7", "--block=1", "--arg=out:i32:1", "--", name) == "x: i32[1] = [7]\n"
+    assert ":1:" in refusal("run", "--", name)
+
+
+def test_without_a_compiler_it_says_what_to_install(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
+    monkeypatch.delenv("ROC_CLANG", raising=False)
+    assert "apt install clang" in refusal("run", KERNELS / "saxpy.cl")
+
+
+def test_hipcc_comes_first_for_hip(monkeypatch, tmp_path):
+    built = KERNELS / "reduce.gfx1100.hsaco"
+    script = (
+        f"assert '--offload-arch=gfx1100' in sys.argv\nshutil.copy({str(built)!r}, sys.argv[sys.argv.index('-o') + 1])"
+    )
+    (tmp_path / "hipcc").write_text(f"#!{sys.executable}\nimport shutil, sys\n{script}")
+    (tmp_path / "hipcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.delenv("ROC_CLANG", raising=False)
+    assert roc_vm.load(KERNELS / "reduce.hip", arch="rdna3").code_object.data == built.read_bytes()
+
+
+@pytest.mark.parametrize("path", [KERNELS / "mandelbrot.gfx942.hsaco", KERNELS / "mandelbrot.gfx1100.hsaco"])
+def test_the_shipped_mandelbrot_is_the_mandelbrot_set(path):
+    steps = np.zeros((8, 8), np.uint32)
+    roc_vm.load(path)["mandelbrot"].launch(grid=1, block=(8, 8), args=[steps, 9])
+    c = (-2 + 3 * np.arange(8) / 8) + 1j * (-1.5 + 3 * np.arange(8)[:, None] / 8)
+    z, expected = np.zeros_like(c), np.zeros((8, 8), int)
+    for _ in range(9):
+        inside = abs(z) <= 2
+        expected += inside
+        z = np.where(inside, z * z + c, z)
+    assert_array_equal(steps, expected)
+
+
+SYMBOLS = ["plain", "_Z1fPi", "_ZN2ns1gILi1EEEvPf", "_ZN2ns1gILi2EEEvPf", "_ZN12_GLOBAL__N_11hEPi"]
+
+
+@pytest.mark.parametrize(
+    ("name", "indices"),
+    [
+        ("plain", [0]),
+        ("f", [1]),
+        ("f(int *)", [1]),
+        ("g", [2, 3]),
+        ("ns::g<2>", [3]),
+        ("g<1>", [2]),
+        ("void ns::g<1>(float*)", [2]),
+        ("h", [4]),
+        ("ns", []),
+        ("", []),
+    ],
+)
+def test_kernels_are_found_as_the_source_spells_them(name, indices):
+    assert matching(SYMBOLS, name) == [SYMBOLS[index] for index in indices]

@@ -1,0 +1,83 @@
+"""`roc test --scheduler`, against a real Dask scheduler and workers on loopback."""
+
+import contextlib
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from xml.etree import ElementTree
+
+import pytest
+
+from roc_testing import cluster
+from support.command import KERNELS, ROC, refusal
+
+distributed = pytest.importorskip("distributed")
+
+LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+
+# Each case keeps a worker busy for a while: the origin never escapes, so it takes all the steps that it is given.
+SLOW = """
+version = 1
+file = "mandelbrot.gfx942.hsaco"
+args = ["out:u32:8x8", {steps}]
+expect.steps = {{ value = 0, atol = {limit} }}
+"""
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 90
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return found
+
+
+@pytest.fixture
+def start():
+    with contextlib.ExitStack() as stack:
+
+        def start(command, **options):
+            process = stack.enter_context(subprocess.Popen(command, **options))
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+def test_a_killed_worker_loses_and_doubles_no_result(tmp_path, start):
+    (tmp_path / "suite").mkdir()
+    (tmp_path / "elsewhere").mkdir()
+    shutil.copy(KERNELS / "mandelbrot.gfx942.hsaco", tmp_path / "suite")
+    for number in range(12):
+        text = SLOW.format(steps=4_000_000, limit=4_000_000 - (number % 4 == 0))
+        (tmp_path / "suite" / f"{number:02}.launch.toml").write_text(text)
+
+    dask, record = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
+    quietly = {"cwd": tmp_path / "elsewhere", "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    start([*dask, "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", record], **quietly)
+    address = json.loads(wait_for(lambda: record.exists() and record.read_text()))["address"]
+    workers = [start([*dask, "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", "1"], **quietly) for _ in "ab"]
+    with distributed.Client(address) as client:
+        client.wait_for_workers(2, timeout=90)
+        command = [*ROC, "test", "suite", "--scheduler", address, "--junit", "report.xml", "--verbose"]
+        run = start(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        wait_for(lambda: all(client.processing().values()))
+        workers[0].kill()
+        out, err = run.communicate(timeout=90)
+        assert len(client.nthreads()) == 1
+
+    assert (run.returncode, err) == (1, "")
+    expected = [("FAILED" if number % 4 == 0 else "PASSED", f"suite/{number:02}.launch.toml") for number in range(12)]
+    assert sorted(tuple(line.split()[:2]) for line in out.splitlines() if "[gfx942]" in line) == sorted(expected)
+    cases = ElementTree.parse(tmp_path / "report.xml").iter("testcase")
+    assert [("FAILED" if len(case) else "PASSED", case.get("file")) for case in cases] == expected
+
+
+def test_a_scheduler_that_does_not_answer_is_an_error(monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.2)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        assert "can't reach" in refusal("test", KERNELS, "--scheduler", f"127.0.0.1:{closed.getsockname()[1]}")
