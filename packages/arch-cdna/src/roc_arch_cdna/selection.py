@@ -1,0 +1,26 @@
+"""What the compiler needs to know about CDNA."""
+
+from roc_isa import Architecture
+from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.selection import Machine, RegisterFile, Selection
+
+
+def selection(arch: Architecture) -> Selection:
+    unified, cdna4 = arch.has("gfx90a-insts"), arch.has("gfx950-insts")
+    machine = Machine(
+        register_file=RegisterFile(512 * 64, 8 * 64, 8, True) if unified else RegisterFile(256 * 64, 4 * 64, 10),
+        sgprs=102,
+        simds=4,
+        constant_bus=1,
+        descriptor=(0x80000000, 0x00027000),
+        barrier="s_barrier",
+        agprs=256,
+        accumulates_in_vgprs=unified,
+        tuple_alignment=2 if arch.has("vgpr-align2") else 1,
+        lds_line_bytes=256 if cdna4 else 128,
+        direct_to_lds_bytes=(4, 16) if cdna4 else (4,),
+        packed_workitem_ids=arch.has("packed-tid"),
+        padding=("\t.p2alignl 6, 0xbf800000", "\t.fill 256, 4, 0xbf800000") if unified else (),
+        code_object_version=6 if arch.has("requires-cov6") else 5,
+    )
+    return amdgpu_selection(arch, machine)

@@ -1,0 +1,21 @@
+"""What the compiler needs to know about gfx1250."""
+
+import dataclasses
+
+from roc_arch_rdna.selection import machine
+from roc_isa import Architecture
+from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.selection import Selection
+
+
+def selection(arch: Architecture) -> Selection:
+    own = dataclasses.replace(
+        machine(arch),
+        simds=4,
+        descriptor=(0x80000000 >> 7, 0),  # The record count starts seven bits below the third word.
+        tuple_alignment=2,
+        lds_line_bytes=256,
+        prologue=("s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1",),  # The replay mode that the waits assume.
+        directives={},
+    )
+    return amdgpu_selection(arch, own)

@@ -1,0 +1,42 @@
+"""What the compiler needs to know about RDNA."""
+
+from roc_isa import Architecture
+from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.selection import Machine, RegisterFile, Selection
+
+_TTMP_WORKGROUP_IDS = ("s_mov_b32 {d}, ttmp9", "s_and_b32 {d}, ttmp7, 0xffff", "s_lshr_b32 {d}, ttmp7, 16")
+
+
+def selection(arch: Architecture) -> Selection:
+    return amdgpu_selection(arch, machine(arch))
+
+
+def machine(arch: Architecture) -> Machine:
+    """Describe an RDNA processor in CU mode, where a workgroup's waves share one vector cache."""
+    gfx12 = arch.has("gfx12-insts")
+    if arch.has("allocate1_5xvgprs"):
+        registers = RegisterFile(1536 * 32, 24 * 32, 16)
+    else:
+        registers = (
+            RegisterFile(1024 * 32, 16 * 32, 16) if arch.has("gfx10-3-insts") else RegisterFile(1024 * 32, 8 * 32, 20)
+        )
+    return Machine(
+        register_file=registers,
+        sgprs=106,
+        simds=2,
+        constant_bus=2,
+        descriptor=(0x80000000, 0x31016000),
+        barrier="s_barrier_signal -1\ns_barrier_wait -1" if gfx12 else "s_barrier",
+        long_literals=True,
+        buffer_offset_limit=(1 << 23) - 1 if gfx12 else 4095,
+        no_buffer_offset="null" if gfx12 else "0",
+        direct_to_lds_bytes=(4,) if arch.has("vmem-to-lds-load-insts") else (),
+        permute_lanes=32,
+        packed_workitem_ids=arch.has("packed-tid"),
+        workgroup_ids=_TTMP_WORKGROUP_IDS if arch.has("architected-sgprs") else (),
+        initial_sgprs={32: 16} if arch.has("user-sgpr-init16-bug") else {},
+        directives={"workgroup_processor_mode": 0},
+        padding=("\t.p2alignl 7, 0xbf9f0000", "\t.fill 96, 4, 0xbf9f0000"),
+        code_object_version=6 if arch.has("requires-cov6") else 5,
+        gemm_waves=(2, 4),
+    )

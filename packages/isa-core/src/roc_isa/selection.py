@@ -1,0 +1,119 @@
+"""What a plugin tells the compiler: the instructions that it may choose, and the machine that they run on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from roc_isa.amdgpu.abi import LaunchAbi
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """An expression, and the instructions that compute it.
+
+        Pattern("u32 i32", "~(a & b)", "v_nand_b32 {d}, {a}, {b}")
+
+    Of the patterns that match a simplified expression, the largest wins, and of those the latest. A pattern whose
+    opcodes the processor lacks is ignored.
+    """
+
+    types: str
+    """The types that the operands may have, separated by spaces. The condition of `where` is always `bool`."""
+
+    expression: str
+    """Python's operators, and calls of operations (`min`, `fma`, `where`) or of types to convert to (`f16`), over
+    operand names and numbers. Operands of commutative operations match in either order."""
+
+    template: str
+    """Assembly, one instruction a line, with `Instruction.opcode`s for mnemonics.
+
+    `{d}` is the result, `{t0}` to `{t9}` are scratch VGPRs, `{w}` is the wave size and `{vcc}` is VCC, which is
+    free to use. A vector instruction's operand `{a}` is put in a VGPR; `{a:any}` may be an SGPR or a constant too,
+    and `{a:first}` is such an operand that a short encoding can hold as a literal.
+    """
+
+
+@dataclass(frozen=True)
+class RegisterFile:
+    """The vector registers of one SIMD, which its waves share."""
+
+    words: int
+    """32-bit words in all."""
+    granule: int
+    """Words that a wave is given at a time."""
+    waves: int
+    """The most waves that it holds."""
+    holds_agprs: bool = False
+    """Whether a wave's AGPRs follow its VGPRs here, or have a file of their own."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The limits and conventions of a processor that code generation depends on."""
+
+    register_file: RegisterFile
+    sgprs: int
+    simds: int
+    """The SIMDs that share as much LDS as one workgroup can have."""
+    constant_bus: int
+    """How many SGPRs and literals one vector instruction may read."""
+    descriptor: tuple[int, int]
+    """The last two words of a buffer resource that covers 2 GiB."""
+    barrier: str
+    vgprs: int = 256
+    agprs: int = 0
+    accumulates_in_vgprs: bool = True
+    tuple_alignment: int = 1
+    """The alignment of a range of VGPRs."""
+    long_literals: bool = False
+    """Whether every vector encoding can hold a literal."""
+    buffer_offset_limit: int = 4095
+    no_buffer_offset: str = "0"
+    lds_line_bytes: int = 128
+    """The width of all LDS banks together."""
+    direct_to_lds_bytes: tuple[int, ...] = ()
+    """The sizes for each lane in which a buffer load can write to LDS."""
+    permute_lanes: int = 64
+    """The lanes among which a permute moves data."""
+    packed_workitem_ids: bool = False
+    workgroup_ids: tuple[str, ...] = ()
+    """Templates that read each workgroup id. With none, the ids follow the user SGPRs."""
+    initial_sgprs: Mapping[int, int] = field(default_factory=dict)
+    """By wave size, the fewest SGPRs that a launch must set up."""
+    prologue: tuple[str, ...] = ()
+    padding: tuple[str, ...] = ()
+    """Directives that end the code, so that the instruction prefetcher stays in mapped memory."""
+    directives: Mapping[str, int] = field(default_factory=dict)
+    """Kernel descriptor fields, without `.amdhsa_`."""
+    code_object_version: int = 5
+    gemm_tile: tuple[int, int, int] = (128, 128, 64)
+    """The default tile of a product on matrix instructions: rows, columns, and bytes along K."""
+    gemm_waves: tuple[int, int] = (2, 2)
+
+    def occupancy(
+        self, abi: LaunchAbi, wave_size: int, vgprs: int, agprs: int, lds_bytes: int, workgroup_size: int
+    ) -> int:
+        """Return how many waves of a kernel fit on one SIMD."""
+        file = self.register_file
+        registers = -(-vgprs // 4) * 4 + agprs if agprs and file.holds_agprs else max(vgprs, agprs, 1)
+        waves = min(file.waves, file.words // file.granule // -(-registers * wave_size // file.granule))
+        if lds_bytes:
+            workgroups = abi.lds_bytes // abi.lds_granule // -(-lds_bytes // abi.lds_granule)
+            waves = min(waves, -(-workgroups * -(-workgroup_size // wave_size) // self.simds))
+        return waves
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A plugin's answer to `roc_selection`. One that only extends a processor gives `patterns` alone."""
+
+    patterns: Sequence[Pattern] = ()
+    """Instructions that give a value for each lane, or a lane mask."""
+    scalar_patterns: Sequence[Pattern] = ()
+    """Instructions that give an SGPR from SGPRs and constants. They are preferred for a uniform value."""
+    conditions: Sequence[Pattern] = ()
+    """Scalar comparisons, which give SCC."""
+    machine: Machine | None = None

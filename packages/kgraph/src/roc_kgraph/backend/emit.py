@@ -1,0 +1,170 @@
+"""Adds waits to allocated instructions, and writes the kernel as assembly and as a code object."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from roc_isa import AssemblyError, Instruction
+from roc_isa.analysis import insert_waits
+from roc_isa.assembly.expressions import Scope
+from roc_isa.assembly.lexer import Tokens
+from roc_kgraph.backend.entry import Entry, argument_offsets
+from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line
+from roc_kgraph.errors import GraphError
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.target import Target
+
+_TYPE_NAMES = {"f32": "float", "i32": "int"}
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a kernel takes of the processor."""
+
+    vgprs: int
+    agprs: int
+    sgprs: int
+    lds_bytes: int
+    occupancy: int
+    """The waves that fit on one SIMD."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One kernel's part of an assembly file."""
+
+    text: str
+    metadata: dict[str, Any]
+    encoded: dict[str, bytes]
+    """The bytes of its instructions, so that the assembler needn't parse them again."""
+    resources: Resources
+
+
+def list_kernel(graph: KernelGraph, lines: list[Line], used: dict[str, int], entry: Entry, lds_bytes: int) -> Listing:
+    target, name = graph.target, graph.name
+    vgprs, sgprs = max(used[VGPR], entry.vgprs), max(used[SGPR], entry.sgprs)
+    occupancy = target.machine.occupancy(target.abi, target.wave_size, vgprs, used[AGPR], lds_bytes, graph.workitems)
+    resources = Resources(vgprs, used[AGPR], sgprs, lds_bytes, occupancy)
+    code, encoded = _with_waits(lines, target)
+    text = ["\t.text", f"\t.globl {name}", "\t.p2align 8", f"\t.type {name},@function", f"{name}:", *code]
+    text += [f".L{name}.end:", f"\t.size {name}, .L{name}.end-{name}", "", "\t.rodata", "\t.p2align 6"]
+    text += [
+        f"\t.amdhsa_kernel {name}",
+        *(f"\t\t.amdhsa_{key} {value}" for key, value in _descriptor(graph, entry, resources).items()),
+    ]
+    return Listing("\n".join([*text, "\t.end_amdhsa_kernel", ""]), _metadata(graph, resources), encoded, resources)
+
+
+def assembly_file(target: Target, listings: Sequence[Listing]) -> tuple[str, dict[str, Any]]:
+    """Return the text of a file that holds some kernels, and its metadata."""
+    version, triple = target.machine.code_object_version, f"amdgcn-amd-amdhsa--{target.arch.name}"
+    metadata = {
+        "amdhsa.version": [1, 2],
+        "amdhsa.target": triple,
+        "amdhsa.kernels": [each.metadata for each in listings],
+    }
+    text = [
+        f'\t.amdgcn_target "{triple}"',
+        f"\t.amdhsa_code_object_version {version}",
+        *(each.text for each in listings),
+    ]
+    text += ["\t.text", *target.machine.padding, "", "\t.amdgpu_metadata", "---", "amdhsa.version: [1, 2]"]
+    text += [f"amdhsa.target: {triple}", "amdhsa.kernels:"]
+    for kernel in listings:
+        fields = [f"{key}: {json.dumps(value)}" for key, value in kernel.metadata.items() if key != ".args"]
+        text += [
+            f"  - {fields[0]}",
+            *(f"    {field}" for field in fields[1:]),
+            "    .args:" + " []" * (not kernel.metadata[".args"]),
+        ]
+        text += [f"      - {json.dumps(argument)}" for argument in kernel.metadata[".args"]]
+    return "\n".join([*text, "...", "\t.end_amdgpu_metadata", ""]), metadata
+
+
+def _with_waits(lines: list[Line], target: Target) -> tuple[list[str], dict[str, bytes]]:
+    texts: list[str] = []
+    labels: dict[int, list[str]] = {}
+    places, branches, fences = {}, {}, []
+    for line in lines:
+        if line.kind in (Kind.LABEL, Kind.LOOP):
+            places[line.label] = len(texts)
+            labels.setdefault(len(texts), []).append(line.text)
+        elif line.kind is Kind.BRANCH:
+            branches[len(texts)] = line
+            texts.append(f"{line.text} 0")
+        else:
+            if line.kind is Kind.FENCE:
+                fences.append(len(texts))
+            texts += line.text.format(*line.operands).split("\n")
+    decoder, scope = target.decoder, Scope()
+    encoded: dict[str, bytes] = {}
+    decoded: dict[str, Instruction] = {}
+    for text in dict.fromkeys(texts):
+        try:
+            encoded[text], _ = decoder.encode(Tokens(text), scope)
+        except AssemblyError as error:
+            raise GraphError(f"`{text}` was selected, but {target.arch.name} can't encode it: {error}") from None
+        decoded[text] = decoder.decode(encoded[text])
+    waits = insert_waits(
+        [decoded[text] for text in texts], {at: places[line.label] for at, line in branches.items()}, fences
+    )
+    code = []
+    for at, text in enumerate(texts):
+        code += labels.get(at, ())
+        code += [f"\t{wait}" for wait in waits.get(at, ())]
+        code.append(f"\t{branches[at].text} {branches[at].label}" if at in branches else f"\t{text}")
+    return code, encoded
+
+
+def _vector_registers(target: Target, resources: Resources) -> tuple[int, int]:
+    """Return where the AGPRs start in a file that holds both kinds, and how much of the file the kernel takes."""
+    start = resources.vgprs + -resources.vgprs % 4
+    together = resources.agprs and target.machine.register_file.holds_agprs
+    return start, start + resources.agprs if together else max(resources.vgprs, resources.agprs)
+
+
+def _descriptor(graph: KernelGraph, entry: Entry, resources: Resources) -> dict[str, int]:
+    target = graph.target
+    agpr_start, vgprs = _vector_registers(target, resources)
+    return {
+        "group_segment_fixed_size": resources.lds_bytes,
+        "kernarg_size": argument_offsets(graph)[1],
+        "user_sgpr_count": entry.user_sgprs,
+        "user_sgpr_kernarg_segment_ptr": 1,
+        **{f"system_sgpr_workgroup_id_{name}": int(axis < entry.workgroup_axes) for axis, name in enumerate("xyz")},
+        "system_vgpr_workitem_id": entry.workitem_axes - 1,
+        "next_free_vgpr": vgprs,
+        "next_free_sgpr": resources.sgprs,
+        **({"accum_offset": agpr_start} if target.machine.register_file.holds_agprs else {}),
+        **({"wavefront_size32": int(target.wave_size == 32)} if 32 in target.arch.wave_sizes else {}),
+        "float_denorm_mode_32": 3,
+        **target.machine.directives,
+    }
+
+
+def _metadata(graph: KernelGraph, resources: Resources) -> dict[str, Any]:
+    offsets, size = argument_offsets(graph)
+    arguments = []
+    for each in graph.arguments.values():
+        kind = {".value_kind": "global_buffer", ".address_space": "global"}
+        if not each.pointer:
+            kind = {".value_kind": "by_value", ".type_name": _TYPE_NAMES.get(each.dtype.name, "uint")}
+        arguments.append({".name": each.name, ".offset": offsets[each.name], ".size": 8 if each.pointer else 4, **kind})
+    return {
+        ".name": graph.name,
+        ".symbol": f"{graph.name}.kd",
+        ".kernarg_segment_size": size,
+        ".kernarg_segment_align": 8,
+        ".group_segment_fixed_size": resources.lds_bytes,
+        ".private_segment_fixed_size": 0,
+        ".wavefront_size": graph.target.wave_size,
+        ".sgpr_count": resources.sgprs,
+        ".vgpr_count": _vector_registers(graph.target, resources)[1],
+        **({".agpr_count": resources.agprs} if graph.target.machine.agprs else {}),
+        ".max_flat_workgroup_size": graph.workitems,
+        ".reqd_workgroup_size": list(graph.workgroup_size or ()),
+        ".args": arguments,
+    }

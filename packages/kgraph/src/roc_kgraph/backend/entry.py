@@ -1,0 +1,147 @@
+"""What a kernel starts with: its arguments and its place in the launch."""
+
+from __future__ import annotations
+
+from roc_kgraph.backend.program import SGPR, VGPR, Line, Register
+from roc_kgraph.backend.selector import Selector
+from roc_kgraph.datatypes import index, u32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, post_order
+from roc_kgraph.graph.control import Operation
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.tracer import expressions_of
+from roc_kgraph.simplify import Value
+
+_KERNARG_SGPRS = 2
+_LOADS = {8: "s_load_dwordx8", 4: "s_load_dwordx4", 2: "s_load_dwordx2", 1: "s_load_dword"}
+
+
+def argument_offsets(graph: KernelGraph) -> tuple[dict[str, int], int]:
+    """Return where each argument is, and their size. A value narrower than 32 bits takes 4 bytes too."""
+    offsets, end = {}, 0
+    for argument in graph.arguments.values():
+        size = 8 if argument.pointer else 4
+        offsets[argument.name] = end + -end % size
+        end = offsets[argument.name] + size
+    return offsets, end
+
+
+class Entry:
+    """Loads arguments at the start of the kernel, so that one wait covers them. A frugal selector's load each use."""
+
+    def __init__(self, graph: KernelGraph, selector: Selector) -> None:
+        self._graph = graph
+        self._selector = selector
+        self._machine = machine = selector.target.machine
+        self._offsets, _ = argument_offsets(graph)
+        self._kernarg = Register(SGPR, 2, fixed=0)
+        self._values: dict[tuple[str, object], Value] = {}
+        self._descriptors: dict[str, Register] = {}
+        self._scalars: dict[str, Register] = {}
+        self._loads: list[Line] = []
+        self._others: list[Line] = []
+        assert graph.workgroup_size
+        self._size = graph.workgroup_size
+        self.workitem_axes = max((axis + 1 for axis in range(3) if self._size[axis] > 1), default=1)
+        self.workgroup_axes = workgroup_axes = _workgroup_axes(graph)
+        id_sgprs = 0 if machine.workgroup_ids else workgroup_axes
+        self.user_sgprs = max(_KERNARG_SGPRS, machine.initial_sgprs.get(selector.target.wave_size, 0) - id_sgprs)
+        self.sgprs = self.user_sgprs + id_sgprs
+        self.vgprs = 1 if machine.packed_workitem_ids else self.workitem_axes
+        self._workitems = [Register(VGPR, fixed=number) for number in range(self.vgprs)]
+        self._load_scalars()
+
+    @property
+    def lines(self) -> list[Line]:
+        return self._loads + self._others
+
+    def value(self, leaf: Expr) -> Value:
+        """Return an `argument`, `workitem` or `workgroup`."""
+        key = leaf.op, leaf.detail
+        if leaf.op == "argument":
+            declared = self._graph.arguments.get(leaf.detail)
+            if declared is None or declared.pointer:
+                raise GraphError(f"the argument {leaf.detail!r} is unbound: the kernel has no value of that name")
+            if declared.dtype is not leaf.dtype:
+                raise GraphError(f"type mismatch: the argument {leaf.detail!r} is {declared.dtype}, not {leaf.dtype}")
+        elif leaf.detail not in (0, 1, 2):
+            raise GraphError(f"a {leaf.op} has no axis {leaf.detail}")
+        if key not in self._values:
+            self._values[key] = getattr(self, f"_{leaf.op}")(leaf.detail)
+        return self._values[key]
+
+    def descriptor(self, name: str) -> Register:
+        """Return the buffer resource of a pointer."""
+        if name not in self._descriptors:
+            selector = self._selector
+            register = self._descriptors[name] = Register(SGPR, 4)
+            load = self._load(register.part(0, 2), name)
+            moves = [
+                selector.move(register.part(2 + word), _hex(bits)) for word, bits in enumerate(self._machine.descriptor)
+            ]
+            if selector.frugal:
+                selector.emit(load, *moves)
+            else:
+                self._loads.append(load)
+                self._others += moves
+        return self._descriptors[name]
+
+    def release(self) -> None:
+        if self._selector.frugal:
+            self._descriptors.clear()
+            self._values = {key: value for key, value in self._values.items() if key[0] != "argument"}
+
+    def _load(self, register: Register, name: str) -> Line:
+        # A load that is replayed after a page fault reads its address again, so it must not overwrite it.
+        fields = f"{{0}}, {{1}}, {self._offsets[name]:#x}"
+        return self._selector.instruction(_LOADS[register.size], fields, (register, self._kernarg), 1, apart=True)
+
+    def _load_scalars(self) -> None:
+        names = [argument.name for argument in self._graph.arguments.values() if not argument.pointer]
+        while names and not self._selector.frugal:
+            start = self._offsets[names[0]]
+            size = next(
+                size for size in _LOADS if size <= len(names) and self._offsets[names[size - 1]] == start + 4 * size - 4
+            )
+            block = Register(SGPR, size)
+            self._loads.append(self._load(block, names[0]))
+            self._scalars |= {name: block.part(number) for number, name in enumerate(names[:size])}
+            del names[:size]
+
+    def _argument(self, name: str) -> Value:
+        dtype = self._graph.arguments[name].dtype
+        if self._selector.frugal:
+            register = Register(SGPR)
+            self._selector.emit(self._load(register, name))
+            return self._selector.input(register, dtype, True)
+        return self._selector.input(self._scalars[name], dtype, True, depth=0)
+
+    def _workitem(self, axis: int) -> Value:
+        selector, high = self._selector, self._size[axis] - 1
+        if not high:
+            return selector.values.constant(0)
+        if self.vgprs == self.workitem_axes:
+            return selector.input(self._workitems[axis], index, False, high, depth=0)
+        packed = selector.input(self._workitems[0], u32, False, depth=0)
+        field = (selector.values.constant(number, u32) for number in (10 * axis, 10))
+        return selector.values.node(
+            "opaque", index, (selector.values.node("field", u32, (packed, *field)),), None, high
+        )
+
+    def _workgroup(self, axis: int) -> Value:
+        if self._machine.workgroup_ids:
+            register = Register(SGPR)
+            self._others.append(Line(self._machine.workgroup_ids[axis].format(d="{0}"), (register,), 1))
+        else:
+            register = Register(SGPR, fixed=self.user_sgprs + axis)
+        return self._selector.input(register, index, True, depth=0)
+
+
+def _workgroup_axes(graph: KernelGraph) -> int:
+    """Return how many of the workgroup's ids the launch must provide."""
+    expressions = (each for op in graph.control.find(Operation).values() for each in expressions_of(op))
+    return max((node.detail + 1 for node in post_order(expressions) if node.op == "workgroup"), default=1)
+
+
+def _hex(bits: int) -> str:
+    return hex(bits) if bits else "0"

@@ -1,0 +1,152 @@
+"""Instructions for conditionals, loops and assertions."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator
+
+from roc_kgraph.backend.program import SGPR, Kind, Line, Register, Source
+from roc_kgraph.backend.selector import Selector
+from roc_kgraph.backend.state import State
+from roc_kgraph.expression import Expr, RegisterType, as_condition
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.simplify import Value
+
+
+class Flow:
+    """Generates control flow. `generate` is called for the operations inside it."""
+
+    def __init__(
+        self,
+        graph: KernelGraph,
+        selector: Selector,
+        state: State,
+        facts: list[Value],
+        generate: Callable[[list[int]], None],
+    ) -> None:
+        self._control = graph.control
+        self._name = graph.name
+        self._selector = selector
+        self._state = state
+        self._facts = facts
+        self._generate = generate
+        self._wave = selector.target.wave_size
+        self._labels = 0
+        self.divergent = 0
+        """How many of the enclosing conditionals and loops may have turned lanes off."""
+
+    def conditional(self, tag: int, op: ops.ConditionalOp) -> None:
+        condition = self._condition(op.condition)
+        sides = self._control.body(tag), self._control.body(tag, ops.Else)
+        masked = not op.condition.uniform
+        if condition.op == "constant" and not masked:
+            self._selector.emit(*self._region(sides[not condition.detail], False))
+            return
+        mask = self._selector.source(condition) if masked else ""
+        with self._knowing(condition):
+            true = self._region(sides[0], masked)
+        false = self._region(sides[1], masked) if sides[1] else []
+        kind = "" if not masked else "_EXECZ" if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC else "_EXEC"
+        otherwise, end = (self._label(f"{side}_Conditional{kind}", op.name) for side in ("ELSE", "EXIT"))
+        if not masked:
+            lines = [_branch("s_cbranch_scc0", otherwise, self._selector.test(condition)), *true]
+            lines += (
+                [_branch("s_branch", end), _label(otherwise), *false, _label(end)] if false else [_label(otherwise)]
+            )
+            self._selector.emit(*lines)
+            return
+        saved = Register(SGPR, self._selector.mask_size, variable=True)
+        lines = [self._mask("s_and_saveexec", saved, mask)]
+        flip = [self._restore(saved), self._mask("s_andn1_saveexec", saved, mask)]
+        if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC:
+            lines += [_branch("s_cbranch_execz", otherwise), *true, _branch("s_branch", end), _label(otherwise)]
+            lines += [*flip, *false, _label(end)] if sides[1] else [_label(end)]
+        else:
+            lines += self._skipped_if_idle(true, sides[0], otherwise)
+            lines += [*flip, *self._skipped_if_idle(false, sides[1], end)] if sides[1] else []
+        self._selector.emit(*lines, self._restore(saved))
+
+    def loop(self, tag: int, op: ops.ForLoopOp | ops.DoWhileOp) -> None:
+        """Test at the bottom, and for a for-loop once before the top as well."""
+        selector, masked = self._selector, not op.condition.uniform
+        top, end = self._label("LOOP", op.name), self._label("LOOP_EXIT", op.name)
+        self._generate(self._control.body(tag, ops.Initialize))
+        self._state.operation = tag
+        first = self._condition(op.condition) if isinstance(op, ops.ForLoopOp) else None
+        with self._scope(masked, loop=True) as body:
+            self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
+            self._state.operation = tag
+            self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
+        saved = Register(SGPR, selector.mask_size)
+        if masked:
+            selector.emit(Line(f"s_mov_b{self._wave} {{0}}, {selector.exec}", (saved,), 1))
+        if first is not None:
+            self._go_on(first, masked, end, "z" if masked else "0")
+        selector.emit(Line(f"{top}:", kind=Kind.LOOP, label=top), *body, _label(end), *[self._restore(saved)] * masked)
+
+    def check(self, op: ops.AssertOp) -> None:
+        selector, passed = self._selector, self._label("PASSED", op.name)
+        failed = selector.test(selector.values.of(~self._condition(op.condition)))
+        selector.emit(_branch("s_cbranch_scc0", passed, failed), Line("s_trap 2", kind=Kind.EFFECT), _label(passed))
+
+    def _go_on(self, condition: Value, masked: bool, label: str, outcome: str) -> None:
+        selector = self._selector
+        if masked:
+            text = f"s_and_b{self._wave} {selector.exec}, {selector.exec}, {{0}}"
+            selector.emit(
+                Line(text, (selector.source(condition),), kind=Kind.EFFECT), _branch(f"s_cbranch_exec{outcome}", label)
+            )
+        else:
+            selector.emit(_branch(f"s_cbranch_scc{outcome}", label, selector.test(condition)))
+
+    def _condition(self, condition: Expr) -> Value:
+        return self._state.single(as_condition(condition))
+
+    @contextlib.contextmanager
+    def _scope(self, masked: bool, loop: bool = False) -> Iterator[list[Line]]:
+        self._state.forget_variables()
+        self.divergent += masked
+        with self._selector.scope(loop=loop) as lines:
+            yield lines
+        self.divergent -= masked
+        self._state.forget_variables()
+
+    def _region(self, tags: list[int], masked: bool) -> list[Line]:
+        with self._scope(masked) as lines:
+            self._generate(tags)
+        return lines
+
+    @contextlib.contextmanager
+    def _knowing(self, condition: Value) -> Iterator[None]:
+        known = len(self._facts)
+        self._facts += condition.args if condition.op == "and" else [condition]
+        yield
+        del self._facts[known:]
+
+    def _skipped_if_idle(self, lines: list[Line], tags: list[int], label: str) -> list[Line]:
+        """Branch around a side that no lane takes, unless it is short and has no effect without lanes."""
+        inert = all(
+            isinstance(op := self._control[tag], ops.Assign) and op.register_type is RegisterType.VECTOR for tag in tags
+        )
+        return lines if inert and len(lines) < 12 else [_branch("s_cbranch_execz", label), *lines, _label(label)]
+
+    def _mask(self, opcode: str, saved: Register, mask: Source) -> Line:
+        return Line(f"{opcode}_b{self._wave} {{0}}, {{1}}", (saved, mask), 1, Kind.EFFECT)
+
+    def _restore(self, saved: Register) -> Line:
+        return Line(f"s_mov_b{self._wave} {self._selector.exec}, {{0}}", (saved,), kind=Kind.EFFECT)
+
+    def _label(self, kind: str, name: str) -> str:
+        self._labels += 1
+        words = re.findall(r"[A-Za-z0-9]+", str(name)[:60])
+        return "_".join([f".L{self._name}.{kind}", str(self._labels), *words])
+
+
+def _label(label: str) -> Line:
+    return Line(f"{label}:", kind=Kind.LABEL, label=label)
+
+
+def _branch(opcode: str, label: str, *reads: Register) -> Line:
+    return Line(opcode, reads, kind=Kind.BRANCH, label=label)

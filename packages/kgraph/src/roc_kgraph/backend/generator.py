@@ -1,0 +1,226 @@
+"""Walks the control graph, and generates the instructions of each operation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from roc_kgraph.backend.entry import Entry
+from roc_kgraph.backend.flow import Flow
+from roc_kgraph.backend.memory import Memory, Place, Runs
+from roc_kgraph.backend.multiply import multiply
+from roc_kgraph.backend.program import Kind, Line
+from roc_kgraph.backend.selector import Selector
+from roc_kgraph.backend.state import State
+from roc_kgraph.datatypes import DataType, boolean, index, u32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, RegisterType, apply
+from roc_kgraph.functions import scramble
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import LDS, VGPR, MacroTile, Unroll, User
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.simplify import Value
+
+
+class Generator:
+    """Generates one kernel, once."""
+
+    def __init__(self, graph: KernelGraph, frugal: bool) -> None:
+        self._graph = graph
+        self._selector = selector = Selector(graph.target, frugal)
+        self._values = selector.values
+        self.entry = Entry(graph, selector)
+        self.memory = Memory(selector)
+        self._state = State(graph, selector, self.entry)
+        self._flow = flow = Flow(graph, selector, self._state, self.memory.facts, self._generate)
+        self._handlers: dict[type, Callable[[int, Any], None]] = {
+            **dict.fromkeys((ops.Kernel, ops.Block, ops.NOP), self._block),
+            **dict.fromkeys((ops.ForLoopOp, ops.DoWhileOp), flow.loop),
+            **dict.fromkeys((ops.LoadTiled, ops.LoadVGPR, ops.LoadSGPR), self._load),
+            **dict.fromkeys((ops.StoreTiled, ops.StoreVGPR, ops.StoreSGPR), self._store),
+            ops.ConditionalOp: flow.conditional,
+            ops.AssertOp: lambda tag, op: flow.check(op),
+            ops.Assign: self._assign,
+            ops.SetCoordinate: self._set_coordinate,
+            ops.Barrier: self._barrier,
+            ops.LoadLDSTile: self._load_lds,
+            ops.StoreLDSTile: self._store_lds,
+            ops.LoadTileDirect2LDS: self._load_direct,
+            ops.Multiply: lambda tag, op: multiply(graph, tag, selector, self._state, self.memory),
+            ops.Exchange: self._exchange,
+            ops.Reduce: self._reduce,
+            ops.SeedPRNG: self._seed,
+        }
+
+    def run(self) -> list[Line]:
+        self._generate(self._graph.control.roots())
+        prologue = [Line(text, kind=Kind.EFFECT) for text in self._graph.target.machine.prologue]
+        return [*prologue, *self.entry.lines, *self._selector.scopes[0].lines, Line("s_endpgm", kind=Kind.EFFECT)]
+
+    def _generate(self, tags: list[int]) -> None:
+        control = self._graph.control
+        for tag in tags:
+            op = control[tag]
+            self._state.operation = tag
+            with self._graph.blaming(tag):
+                if type(op) not in self._handlers:
+                    raise GraphError("no code can be generated for it: a transform must lower it first")
+                self._handlers[type(op)](tag, op)
+            self._selector.release()
+            self.entry.release()
+
+    def _block(self, tag: int, op: ops.Operation) -> None:
+        self._generate(self._graph.control.body(tag))
+
+    def _assign(self, tag: int, op: ops.Assign) -> None:
+        state, destination = self._state, self._graph.connected(tag, Role.DEST)
+        values, scalar = state.evaluate(op.expression), op.register_type is RegisterType.SCALAR
+        if scalar and not all(value.uniform for value in values):
+            raise GraphError("its register is scalar, but its value differs between lanes")
+        # Computing a value where the program has it frees its inputs. Waiting lets the reader's pattern cover it.
+        masks = values[0].dtype is boolean and (len(values) > 1 or self._selector.frugal)
+        if not (masks or tag in state.lifetimes.forwarded or destination in state.lifetimes.variables):
+            for value in values:
+                self._selector.keep(value)
+                self._selector.release()
+        state.write(destination, values, scalar)
+
+    def _set_coordinate(self, tag: int, op: ops.SetCoordinate) -> None:
+        coordinate, value = self._graph.connected(tag, Role.DEST), self._state.single(op.value)
+        dimension = self._graph.coordinates[coordinate]
+        wanted = getattr(dimension, "dtype", None) or value.dtype
+        value = self._values.make("convert", wanted, value)
+        with self._state.fixed(coordinate, value if isinstance(dimension, Unroll) else self._selector.opaque(value)):
+            self._block(tag, op)
+
+    def _barrier(self, tag: int, op: ops.Barrier) -> None:
+        if self._flow.divergent:
+            raise GraphError(
+                "every work-item must reach a barrier, but this one is under a condition that differs between them"
+            )
+        self.memory.barrier(op.fence)
+
+    def _place(self, access: ops.Access | None, dtype: DataType, start: Value | None = None) -> Place:
+        if access is None:
+            raise GraphError("it has no index: AssignIndexExpressions must run first")
+        parts = [(self._state.single(access.offset), dtype.bytes), *([] if start is None else [(start, 1)])]
+        return Place(self._values.combine(parts), [self._state.single(bound) for bound in access.bounds], dtype)
+
+    def _global(self, tag: int, op: ops.MemoryOperation) -> tuple[Any, Place]:
+        name = self._graph.coordinates[self._graph.connected(tag, User)].argument
+        return self.entry.descriptor(name), self._place(op.access, self._graph.element_type(tag))
+
+    def _local(self, tag: int, op: ops.MemoryOperation, access: ops.Access | None) -> Place:
+        coordinate, dtype = self._graph.connected(tag, LDS), self._graph.element_type(tag)
+        lds = self._graph.coordinates[coordinate]
+        if not isinstance(lds.size, int):
+            raise GraphError(f"{self._graph.coordinates.label(coordinate)} has no constant size")
+        size = lds.size * dtype.bytes + -lds.size * dtype.bytes % 16
+        stage = [] if op.stage is None else [(self._state.single(op.stage), size)]
+        return self._place(
+            access, dtype, self._values.combine(stage, self.memory.allocate(coordinate, size * lds.buffers))
+        )
+
+    def _data(self, tag: int, op: ops.MemoryOperation) -> list[Value]:
+        assert op.access
+        return self._state.elements(
+            self._graph.connected(tag, MacroTile, VGPR), op.access.count, self._graph.element_type(tag)
+        )
+
+    def _write(self, tag: int, op: ops.MemoryOperation, loaded: dict[int, Value]) -> None:
+        assert op.access
+        self._state.write_some(self._graph.connected(tag, MacroTile, VGPR), loaded, op.access.count)
+
+    def _load(self, tag: int, op: ops.MemoryOperation) -> None:
+        descriptor, place = self._global(tag, op)
+        loaded = self.memory.load(descriptor, place, _runs(op))
+        if isinstance(op, ops.LoadSGPR):
+            self._check_uniform(place.offset, *place.bounds)
+            value = self._selector.input(self._selector.sgpr(loaded[0]), place.dtype, True)
+            self._state.write(self._graph.connected(tag, VGPR), [value], scalar=True)
+        else:
+            self._write(tag, op, loaded)
+
+    def _store(self, tag: int, op: ops.MemoryOperation) -> None:
+        (descriptor, place), data = self._global(tag, op), self._data(tag, op)
+        if isinstance(op, ops.StoreSGPR):
+            self._check_uniform(place.offset, *data)
+        self.memory.store(descriptor, place, _runs(op), data)
+
+    def _check_uniform(self, *values: Value) -> None:
+        if not all(value.uniform for value in values):
+            raise GraphError("it is a scalar access, but its index or its value differs between lanes")
+
+    def _load_lds(self, tag: int, op: ops.LoadLDSTile) -> None:
+        self._write(tag, op, self.memory.load_lds(self._local(tag, op, op.access), _runs(op)))
+
+    def _store_lds(self, tag: int, op: ops.StoreLDSTile) -> None:
+        self.memory.store_lds(self._local(tag, op, op.access), _runs(op), self._data(tag, op))
+
+    def _load_direct(self, tag: int, op: ops.LoadTileDirect2LDS) -> None:
+        (descriptor, source), destination, runs = self._global(tag, op), self._local(tag, op, op.destination), _runs(op)
+        if self._flow.divergent or not self.memory.copy_to_lds(descriptor, source, destination, runs, self._workitem()):
+            loaded = self.memory.load(descriptor, source, runs)
+            self.memory.store_lds(destination, runs, [loaded[number] for number in range(len(loaded))])
+
+    def _workitem(self) -> Value:
+        """Return the work-item's index with its three axes flattened."""
+        assert self._graph.workgroup_size
+        x, y, _ = self._graph.workgroup_size
+        axes = [self.entry.value(Expr("workitem", index, (), axis)) for axis in range(3)]
+        return self._values.combine(list(zip(axes, (1, x, x * y), strict=True)))
+
+    def _exchange(self, tag: int, op: ops.Exchange) -> None:
+        values, size = self._values, self._graph.workitems
+        if not isinstance(op.mask, int) or op.mask < 1 or size % (1 << op.mask.bit_length()):
+            raise GraphError(f"the mask {op.mask!r} leaves some of the {size} work-items without a partner")
+        given = self._state.read(self._graph.connected(tag, MacroTile, VGPR))
+        words = {each: values.make("convert", u32, each) if each.dtype is boolean else each for each in given}
+        partner = values.make("xor", index, self._workitem(), values.constant(op.mask))
+        if op.mask < min(self._graph.target.wave_size, self._graph.target.machine.permute_lanes):
+            moved = [self.memory.exchange(word, partner) for word in words.values()]
+        else:
+            moved = self._exchange_through_lds(tag, list(words.values()), partner)
+        results = {each: values.make("convert", each.dtype, new) for each, new in zip(words, moved, strict=True)}
+        self._state.write(self._graph.connected(tag, Role.DEST), [results[each] for each in given])
+
+    def _exchange_through_lds(self, tag: int, words: Sequence[Value], partner: Value) -> list[Value]:
+        values, row, dtype = self._values, 4 * self._graph.workitems, words[0].dtype
+        start = self.memory.allocate(("exchange", len(words)), len(words) * row)
+        element = values.leaf("element", index, len(words), True, 0, len(words) - 1)
+        own, other = (
+            Place(values.combine([(each, 4), (element, row)], start), [], dtype) for each in (self._workitem(), partner)
+        )
+        runs = [(number,) for number in range(len(words))]
+        self._barrier(tag, ops.Barrier())
+        self.memory.store_lds(own, runs, words)
+        self._barrier(tag, ops.Barrier())
+        return list(self.memory.load_lds(other, runs).values())
+
+    def _reduce(self, tag: int, op: ops.Reduce) -> None:
+        if op.groups is None:
+            raise GraphError("its tile has no layout: LowerTile must run first")
+        count = sum(map(len, op.groups))
+        given, results = self._state.elements(self._graph.connected(tag, MacroTile), count), {}
+        for group in op.groups:
+            total = self._values.of(
+                functools.reduce(functools.partial(apply, op.op), (given[number] for number in group))
+            )
+            self._selector.keep(total)
+            results |= dict.fromkeys(group, total)
+        self._state.write_some(self._graph.connected(tag, Role.DEST), results, count)
+
+    def _seed(self, tag: int, op: ops.SeedPRNG) -> None:
+        (seed,) = self._state.elements(self._graph.connected(tag, Role.RHS), 1, u32)
+        state = scramble(seed)
+        if op.add_workitem:
+            workgroup = self.entry.value(Expr("workgroup", index, (), 0))
+            state = scramble(state + (workgroup * self._graph.workitems + self._workitem()).astype(u32))
+        self._state.write(self._graph.connected(tag, Role.DEST), [self._values.of(state)])
+
+
+def _runs(op: ops.MemoryOperation) -> Runs:
+    assert op.access
+    return [(number,) for number in range(op.access.count)] if op.runs is None else op.runs

@@ -1,0 +1,79 @@
+"""Decides, from the tracer's records, which coordinates need registers of their own and for how long."""
+
+from __future__ import annotations
+
+import itertools
+
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.tracer import READ, READWRITE, ControlFlowRWTracer, ReadWriteRecord
+
+Path = tuple[tuple[int, bool, type], ...]
+"""The loops and conditionals around an operation: the tag of each, whether it is a loop, and which side."""
+
+
+class Lifetimes:
+    """Most coordinates only name the value last written to them, and their registers are free after its last use.
+
+    One whose value crosses the end of a loop or conditional is a variable: it has registers that every write goes to.
+    """
+
+    def __init__(self, graph: KernelGraph) -> None:
+        self._control = graph.control
+        self._paths: dict[int, Path] = {}
+        self._next: dict[int, int] = {}
+        self._place(graph.control.roots(), ())
+        self.variables: set[int] = set()
+        self.escaping: set[int] = set()
+        """The variables that are used outside the scope that first writes them."""
+        self.settled: set[tuple[int, int]] = set()
+        """The operations and the variables that they read, where nothing can write the variable again."""
+        self.forwarded: set[int] = set()
+        """The operations whose result only the next operation reads."""
+        by_coordinate: dict[int, list[ReadWriteRecord]] = {}
+        for record in ControlFlowRWTracer(graph).coordinates_read_write():
+            by_coordinate.setdefault(record.coordinate, []).append(record)
+        for coordinate, records in by_coordinate.items():
+            self._classify(coordinate, records)
+
+    def _place(self, tags: list[int], path: Path) -> None:
+        self._next.update(itertools.pairwise(tags))
+        for tag in tags:
+            operation = self._control[tag]
+            loop = isinstance(operation, ops.ForLoopOp | ops.DoWhileOp)
+            self._paths[tag] = (*path, (tag, True, ops.Body)) if loop else path
+            for region in ops.REGIONS:
+                if inside := self._control.body(tag, region):
+                    if isinstance(operation, ops.ConditionalOp):
+                        self._place(inside, (*path, (tag, False, region)))
+                    else:
+                        self._place(inside, path if region is ops.Initialize else self._paths[tag])
+
+    def _classify(self, coordinate: int, records: list[ReadWriteRecord]) -> None:
+        if len(records) == 2 and self._next.get(records[0].control) == records[1].control and records[1].rw is READ:
+            self.forwarded.add(records[0].control)
+        first: Path | None = None
+        written: Path | None = None
+        readers: list[int] = []
+        for operation, _, rw in records:
+            path = self._paths[operation]
+            if rw is READ:
+                readers.append(operation)
+                if written is not None and path[: len(written)] != written:
+                    self.variables.add(coordinate)
+            else:
+                carried = written is not None and any(
+                    _shares_loop(self._paths[each], path, len(written)) for each in readers
+                )
+                if carried or (rw is READWRITE and isinstance(self._control[operation], ops.Multiply)):
+                    self.variables.add(coordinate)
+                first, written, readers = path if first is None else first, path, []
+            if first is not None and path[: len(first)] != first:
+                self.escaping.add(coordinate)
+        if coordinate in self.variables and written is not None:
+            self.settled |= {(each, coordinate) for each in readers if not _shares_loop(self._paths[each], written, 0)}
+
+
+def _shares_loop(one: Path, other: Path, below: int) -> bool:
+    """Tell whether two operations are in one loop that is nested deeper than some level."""
+    return any(a == b and a[1] for a, b in zip(one[below:], other[below:], strict=False))

@@ -1,0 +1,64 @@
+"""Instructions for a matrix product."""
+
+from __future__ import annotations
+
+import itertools
+
+from roc_kgraph.backend.memory import Memory
+from roc_kgraph.backend.selector import Selector
+from roc_kgraph.backend.state import State
+from roc_kgraph.datatypes import f32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.simplify import Value
+
+OPERAND_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
+
+
+def multiply(graph: KernelGraph, tag: int, selector: Selector, state: State, memory: Memory) -> None:
+    """Generate a Multiply. It updates the accumulator's registers in place."""
+    op, destination = graph.control[tag], graph.connected(tag, Role.DEST)
+    plan = op.plan
+    if plan is None:
+        raise GraphError("it has no instruction: UpdateParameters must run first")
+    if destination not in state.variables or state.variables[destination].dtype is not plan.accumulator_type:
+        raise GraphError(f"its accumulator must first be assigned a value of type {plan.accumulator_type}")
+    registers = state.variables[destination].registers
+    size = len(registers) // (plan.repeats[0] * plan.repeats[1])
+    tiles = [
+        state.elements(graph.connected(tag, role), layout.count)
+        for role, layout in zip(OPERAND_ROLES, plan.operands, strict=False)
+    ]
+
+    def fragment(operand: int, step: int, repeat: int, level: int) -> list[Value]:
+        repeats = plan.repeats[operand % 2]
+        count = len(tiles[operand]) // (plan.steps * repeats * plan.depth)
+        start = ((step * repeats + repeat) * plan.depth + level) * count
+        return tiles[operand][start : start + count]
+
+    for step, level in itertools.product(op.steps or range(plan.steps), range(plan.depth)):
+        fragments = [
+            [fragment(each, step, repeat, level) for repeat in range(plan.repeats[each % 2])]
+            for each in range(len(tiles))
+        ]
+        packed = [[memory.pack(elements) for elements in each] for each in fragments] if plan.opcode else []
+        for row, column in itertools.product(*map(range, plan.repeats)):
+            first = registers[(row * plan.repeats[1] + column) * size]
+            if plan.opcode:
+                total = first.parent or first
+                a, b, *scales = (each[column if number % 2 else row] for number, each in enumerate(packed))
+                operands = (total, a, b, total, *scales)
+                fields = ", ".join(f"{{{number}}}" for number in range(len(operands))) + plan.modifiers
+                selector.emit(selector.instruction(plan.opcode, fields, operands, 1, apart=True))
+            else:
+                dtype, values = plan.accumulator_type, selector.values
+                factors = (values.make("convert", dtype, each[0]) for each in (fragments[0][row], fragments[1][column]))
+                selector.assign(
+                    first,
+                    values.node(
+                        "fma" if dtype is f32 else "mad24", dtype, (*factors, selector.input(first, dtype, False))
+                    ),
+                )
+        selector.release()
+    state.forget_variables()

@@ -1,0 +1,76 @@
+"""Instructions over virtual registers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from enum import Enum
+
+VGPR, SGPR, AGPR, SCC = "v", "s", "a", "scc"
+
+
+class Register:
+    """A range of registers that has no place yet, or a part of such a range."""
+
+    __slots__ = ("file", "fixed", "offset", "parent", "size", "variable")
+
+    def __init__(self, file: str, size: int = 1, *, variable: bool = False, fixed: int | None = None) -> None:
+        self.file = file
+        self.size = size
+        self.variable = variable
+        """Whether it is written more than once."""
+        self.fixed = fixed
+        """Where the launch puts it."""
+        self.parent: Register | None = None
+        self.offset = 0
+
+    def part(self, offset: int, size: int = 1) -> Register:
+        if size == self.size:
+            return self
+        part = Register(self.file, size, variable=self.variable)
+        part.parent, part.offset = self.parent or self, self.offset + offset
+        return part
+
+
+Source = Register | str
+"""A register, or the text of a constant."""
+
+
+class Kind(Enum):
+    PURE = "pure"
+    """It may be dropped if nothing reads its results."""
+    EFFECT = "effect"
+    COPY = "copy"
+    """A move out of a variable, which isn't needed if the variable keeps its value for long enough."""
+    LABEL = "label"
+    LOOP = "loop"
+    """The label that a loop branches back to."""
+    BRANCH = "branch"
+    FENCE = "fence"
+    """A barrier that global accesses must complete before."""
+    DECLARE = "declare"
+    """No instruction: it starts the life of its registers."""
+
+
+class Line:
+    """An instruction, or a few that belong together. `text` is a format string whose fields are the operands."""
+
+    __slots__ = ("apart", "kind", "label", "operands", "results", "text")
+
+    def __init__(
+        self,
+        text: str,
+        operands: Sequence[Source] = (),
+        results: int = 0,
+        kind: Kind = Kind.PURE,
+        *,
+        label: str = "",
+        apart: bool = False,
+    ) -> None:
+        self.text = text
+        self.operands = operands
+        self.results = results
+        """How many of the operands, from the first, it writes."""
+        self.kind = kind
+        self.label = label
+        self.apart = apart
+        """Whether its results must not share registers with its sources."""

@@ -1,0 +1,166 @@
+"""What each coordinate holds while code is generated."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from roc_kgraph.backend.entry import Entry
+from roc_kgraph.backend.lifetimes import Lifetimes
+from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register
+from roc_kgraph.backend.selector import Selector
+from roc_kgraph.datatypes import DataType, boolean, u32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, as_index
+from roc_kgraph.graph.control import Multiply
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.simplify import Value
+
+
+@dataclass
+class Variable:
+    registers: list[Register]
+    """One for each element."""
+    dtype: DataType
+
+
+class State:
+    """Evaluates expressions over the values that operations have written so far."""
+
+    def __init__(self, graph: KernelGraph, selector: Selector, entry: Entry) -> None:
+        self._graph = graph
+        self._selector = selector
+        self._entry = entry
+        self.lifetimes = Lifetimes(graph)
+        self.operation = 0
+        """The tag of the operation that is being generated."""
+        self.variables: dict[int, Variable] = {}
+        self._values: dict[int, list[Value]] = {}
+        self._current: dict[int, list[Value]] = {}
+        self._fixed: dict[int, Value] = {}
+        self._plans = {graph.connected(tag, Role.DEST): each.plan for tag, each in graph.control.find(Multiply).items()}
+
+    def evaluate(self, expression: Expr) -> list[Value]:
+        """Return an expression's value, or one for each element if it reads tiles."""
+        return self._selector.values.evaluate(expression, self._leaf)
+
+    def single(self, expression: Expr) -> Value:
+        """Return the value of an expression that reads no tile. An `element` stays a symbol."""
+        found = self._selector.values.evaluate(expression, lambda leaf: self._leaf(leaf, symbolic=True))
+        if len(found) > 1:
+            raise GraphError("it needs one value for each lane, not a tile")
+        return found[0]
+
+    def count(self, coordinate: int, default: int = 1) -> int:
+        layout = getattr(self._graph.coordinates[coordinate], "layout", None)
+        return layout.count if layout else default
+
+    def read(self, coordinate: int, dtype: DataType | None = None) -> list[Value]:
+        if coordinate in self._fixed:
+            found = [self._fixed[coordinate]]
+        elif coordinate in self._values:
+            found = self._values[coordinate]
+        elif coordinate in self.variables:
+            found = self._current[coordinate] = self._current.get(coordinate) or self._read_variable(coordinate)
+        else:
+            raise GraphError(f"it reads {self._graph.coordinates.label(coordinate)}, which nothing has written")
+        if dtype is not None and found[0].dtype is not dtype:
+            label = self._graph.coordinates.label(coordinate)
+            raise GraphError(f"type mismatch: it reads {label} as {dtype}, but that holds {found[0].dtype}")
+        return found
+
+    def elements(self, coordinate: int, count: int, dtype: DataType | None = None) -> list[Value]:
+        """Return so many elements of a coordinate. A single value stands for all of them."""
+        found = self.read(coordinate, dtype)
+        if len(found) not in (1, count):
+            raise GraphError(
+                f"it needs {count} elements of {self._graph.coordinates.label(coordinate)}, which has {len(found)}"
+            )
+        return found * (count // len(found))
+
+    def write(self, coordinate: int, values: Sequence[Value], scalar: bool = False) -> None:
+        if coordinate not in self.lifetimes.variables:
+            self._values[coordinate] = list(values)
+            return
+        selector, dtype = self._selector, values[0].dtype
+        if coordinate not in self.variables:
+            self._declare(coordinate, dtype, self.count(coordinate, len(values)), scalar)
+        variable = self.variables[coordinate]
+        if dtype is not variable.dtype or len(values) not in (1, len(variable.registers)):
+            label = self._graph.coordinates.label(coordinate)
+            raise GraphError(
+                f"type mismatch: it writes {len(values)} {dtype} to {label}, "
+                f"which holds {len(variable.registers)} {variable.dtype}"
+            )
+        if variable.registers[0].file is SGPR and not scalar:
+            raise GraphError(f"it writes a vector to {self._graph.coordinates.label(coordinate)}, which holds a scalar")
+        if len(values) < len(variable.registers):
+            selector.keep(values[0])
+        for number, register in enumerate(variable.registers):
+            value = values[number % len(values)]
+            selector.assign(register, selector.values.make("convert", u32, value) if dtype is boolean else value)
+            selector.release()
+        self._current.pop(coordinate, None)
+        if dtype is boolean:  # A loop's condition is then tested as it is computed, and the variable may be dead.
+            self._current[coordinate] = list(values)
+
+    def write_some(self, coordinate: int, values: dict[int, Value], count: int) -> None:
+        """Write some of a tile's elements."""
+        known = self._values.get(coordinate, []) if len(values) < count else []
+        known = known if len(known) == count else [next(iter(values.values()))] * count
+        self.write(coordinate, [values.get(number, known[number]) for number in range(count)])
+
+    def forget_variables(self) -> None:
+        """Drop what was read from variables, where control flow may have changed them."""
+        self._current.clear()
+
+    @contextlib.contextmanager
+    def fixed(self, coordinate: int, value: Value) -> Iterator[None]:
+        outer = self._fixed
+        self._fixed = {**outer, coordinate: value}
+        yield
+        self._fixed = outer
+
+    def _leaf(self, leaf: Expr, symbolic: bool = False) -> list[Value]:
+        values = self._selector.values
+        if leaf.op == "data":
+            found = self.read(leaf.detail, leaf.dtype)
+            if leaf.uniform and not found[0].uniform:
+                raise GraphError(
+                    f"it reads {self._graph.coordinates.label(leaf.detail)} as a scalar, but that differs between lanes"
+                )
+            return found
+        if leaf.op == "element":
+            if symbolic:
+                return [values.leaf("element", leaf.dtype, leaf.detail, True, 0, leaf.detail - 1)]
+            return [values.constant(number) for number in range(leaf.detail)]
+        if leaf.op == "size":
+            return self.evaluate(as_index(self._graph.coordinates[leaf.detail].size))
+        return [self._entry.value(leaf)]
+
+    def _declare(self, coordinate: int, dtype: DataType, count: int, scalar: bool) -> None:
+        machine, plan = self._selector.target.machine, self._plans.get(coordinate)
+        file, size = SGPR if scalar else VGPR, 1
+        if plan and plan.opcode:
+            size = count // (plan.repeats[0] * plan.repeats[1])
+            file = AGPR if machine.agprs and (not machine.accumulates_in_vgprs or count > machine.vgprs // 2) else VGPR
+        ranges = [Register(file, size, variable=True) for _ in range(count // size)]
+        if coordinate in self.lifetimes.escaping:
+            self._selector.scopes[0].lines += [Line("", (each,), 1, Kind.DECLARE) for each in ranges]
+        self.variables[coordinate] = Variable([each.part(word) for each in ranges for word in range(size)], dtype)
+
+    def _read_variable(self, coordinate: int) -> list[Value]:
+        """Copy a variable, so that the value stays when it is written. Allocation drops most of these copies."""
+        selector, variable = self._selector, self.variables[coordinate]
+        found = []
+        for register in variable.registers:
+            if (self.operation, coordinate) not in self.lifetimes.settled:
+                source, register = register, Register(SGPR if register.file is SGPR else VGPR)
+                selector.emit(selector.move(register, source, Kind.PURE if source.file is AGPR else Kind.COPY))
+            value = selector.input(
+                register, u32 if variable.dtype is boolean else variable.dtype, register.file is SGPR
+            )
+            found.append(selector.values.of(value != 0) if variable.dtype is boolean else value)
+        return found

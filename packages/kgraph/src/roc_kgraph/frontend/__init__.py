@@ -1,0 +1,1 @@
+"""The front end: programs that never touch a tag."""

@@ -1,0 +1,182 @@
+"""Whole-tensor expressions. Nothing is computed until one is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any
+
+from roc_kgraph.datatypes import DataType, e8m0, f32, i32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, Operand
+from roc_kgraph.matrix import accumulator_type
+from roc_kgraph.signature import Size, TensorSpec
+
+if TYPE_CHECKING:
+    from roc_kgraph.frontend.command import Command
+
+ONE = Size(None)
+Shape = tuple[Size, ...]
+
+
+class TensorExpr(Operand):
+    """An operation on tensors. Besides the elementwise ones there are `load`, `axes`, `reduce` and `matmul`."""
+
+    priority = 2
+
+    def __init__(self, op: str, dtype: DataType, sizes: Shape, args: Sequence[Any] = (), detail: Any = None) -> None:
+        self.op, self.dtype, self.sizes, self.args, self.detail = op, dtype, sizes, tuple(args), detail
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """The length of each axis: a Python integer, or an i32 that is known when the kernel runs."""
+        return tuple(size.expression().astype(i32) if size.name else int(size.factor) for size in self.sizes)
+
+    def build(self, op: str, dtype: DataType, operands: Sequence[Operand]) -> TensorExpr:
+        tensors = [as_tensor(operand) for operand in operands]
+        return TensorExpr(op, dtype, broadcast(*(each.sizes for each in tensors)), tensors)
+
+    def transpose(self, *axes: Any) -> TensorExpr:
+        """Permute the axes, by default into reverse order."""
+        given = axes[0] if len(axes) == 1 and isinstance(axes[0], tuple | list) else axes
+        order = [self._axis(axis) for axis in given] or list(reversed(range(len(self.sizes))))
+        if sorted(order) != list(range(len(self.sizes))):
+            raise GraphError(f"{tuple(given)} is no order for the axes of the shape {self.sizes}")
+        return self._with_axes(order)
+
+    @property
+    def T(self) -> TensorExpr:
+        return self.transpose()
+
+    @property
+    def mT(self) -> TensorExpr:
+        """The tensor with its last two axes swapped."""
+        return self.transpose(*range(len(self.sizes) - 2), -1, -2)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Add axes of length 1, as in `x[:, None]`."""
+        keys = list(key) if isinstance(key, tuple) else [key]
+        kept = sum(isinstance(each, slice) for each in keys)
+        if not all(map(is_whole, keys)) or kept > len(self.sizes) or sum(each is Ellipsis for each in keys) > 1:
+            raise GraphError(f"a tensor expression of shape {self.sizes} takes only `:`, `...` and None as indices")
+        at = next((place for place, each in enumerate(keys) if each is Ellipsis), len(keys))
+        keys[at : at + 1] = [slice(None)] * (len(self.sizes) - kept)
+        axes = iter(range(len(self.sizes)))
+        return self._with_axes([None if each is None else next(axes) for each in keys])
+
+    def __iter__(self) -> Any:
+        raise GraphError("a tensor can't be iterated in Python: use `with k.range(...)`")
+
+    def sum(self, axis: int, keepdims: bool = False) -> Any:
+        """Add along an axis. 16-bit floats are added in f32, and rounded once."""
+        return self._reduce("add", axis, keepdims)
+
+    def max(self, axis: int, keepdims: bool = False) -> Any:
+        return self._reduce("max", axis, keepdims)
+
+    def min(self, axis: int, keepdims: bool = False) -> Any:
+        return self._reduce("min", axis, keepdims)
+
+    def mean(self, axis: int, keepdims: bool = False) -> Any:
+        if self.dtype.kind != "float":
+            raise GraphError(f"`mean` is not defined for {self.dtype}; convert with .astype()")
+        count = self.sizes[self._axis(axis)].expression().astype(i32).astype(f32)
+        return (self.astype(f32).sum(axis, keepdims) / count).astype(self.dtype)
+
+    def __matmul__(self, other: Any) -> TensorExpr:
+        return matmul(self, other)
+
+    def _reduce(self, op: str, axis: int, keepdims: bool) -> Any:
+        if self.dtype.kind not in ("int", "uint", "float"):
+            raise GraphError(f"a reduction is not defined for {self.dtype}; convert with .astype()")
+        axis, wide = self._axis(axis), self.astype(f32) if self.dtype.kind == "float" else self
+        sizes = tuple(ONE if each == axis else size for each, size in enumerate(self.sizes))
+        result = (
+            self
+            if self.sizes[axis] == ONE
+            else TensorExpr("reduce", wide.dtype, sizes, [wide], (op, axis)).astype(self.dtype)
+        )
+        return result if keepdims else result._with_axes([each for each in range(len(sizes)) if each != axis])
+
+    def _axis(self, axis: int) -> int:
+        if not isinstance(axis, int) or not -len(self.sizes) <= axis < len(self.sizes):
+            raise GraphError(f"the shape {self.sizes} has no axis {axis!r}")
+        return axis % len(self.sizes)
+
+    def _with_axes(self, axes: Sequence[int | None]) -> TensorExpr:
+        sizes = tuple(ONE if axis is None else self.sizes[axis] for axis in axes)
+        return TensorExpr("axes", self.dtype, sizes, [self], tuple(axes))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} tensor of shape {self.sizes}>"
+
+
+class Tensor(TensorExpr):
+    """A kernel's array argument. `t[...] = x` stores all of it; `t[i, j]` is one element for each lane."""
+
+    def __init__(self, command: Command, spec: TensorSpec) -> None:
+        super().__init__("load", spec.dtype, spec.shape, detail=spec)
+        self.command = command
+        self.spec = spec
+
+    def __getitem__(self, key: Any) -> Any:
+        keys = key if isinstance(key, tuple) else (key,)
+        return super().__getitem__(key) if any(map(is_whole, keys)) else self.command.load(self, keys)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        keys = key if isinstance(key, tuple) else (key,)
+        if not any(map(is_whole, keys)):
+            self.command.store(self, keys, value)
+        elif super().__getitem__(key).sizes == self.sizes:
+            self.command.assign(self, value)
+        else:
+            raise GraphError(f"store to all of {self.spec.name!r} as `{self.spec.name}[...] = value`")
+
+
+def is_whole(key: Any) -> bool:
+    """Tell whether an index keeps or adds an axis."""
+    return key is None or key is Ellipsis or (isinstance(key, slice) and key.start is key.stop is key.step is None)
+
+
+def as_tensor(operand: Operand) -> TensorExpr:
+    """Return a tensor as it is, and a value that is one for the whole launch as a tensor of no axes."""
+    if isinstance(operand, TensorExpr):
+        return operand
+    if not isinstance(operand, Expr) or not operand.uniform or operand.leaves("workgroup"):
+        raise GraphError("a per-lane value can't be combined with a whole tensor: index the tensor, as in x[i]")
+    return TensorExpr("scalar", operand.dtype, (), detail=operand)
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    """Return the shape that some shapes broadcast to, by NumPy's rules."""
+    rank = max(map(len, shapes))
+    columns = zip(*((ONE,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
+    lengths = [set(column) - {ONE} or {ONE} for column in columns]
+    if any(len(each) > 1 for each in lengths):
+        raise GraphError(f"the shapes {' and '.join(map(str, shapes))} don't broadcast together")
+    return tuple(each.pop() for each in lengths)
+
+
+def matmul(a: Any, b: Any, a_scale: Any = None, b_scale: Any = None) -> TensorExpr:
+    """Return `a @ b` in f32, or in i32 for 8-bit integers.
+
+    With scales, each run of 32 values along K is first multiplied by its e8m0 scale. `a_scale` is M by K/32, and
+    `b_scale` is K/32 by N.
+    """
+    operands = [a, b] if a_scale is None and b_scale is None else [a, b, a_scale, b_scale]
+    if not all(isinstance(each, TensorExpr) and len(each.sizes) >= 2 for each in operands):
+        raise GraphError("a matrix product takes tensors of two or more axes, and both scales or neither")
+    eight_bit_floats = all(each.dtype.kind == "storage" and accumulator_type(each.dtype) is f32 for each in (a, b))
+    if (a.dtype is not b.dtype and not eight_bit_floats) or any(each.dtype is not e8m0 for each in operands[2:]):
+        raise GraphError(f"type mismatch in a matrix product: {', '.join(str(each.dtype) for each in operands)}")
+    inner = {_positions(each.sizes[-1 - side % 2], each.dtype) for side, each in enumerate(operands)}
+    outer = [{each.sizes[side - 2] for each in operands[side::2]} for side in (0, 1)]
+    if len(inner) > 1 or len(outer[0]) > 1 or len(outer[1]) > 1:
+        raise GraphError(f"the shapes {' and '.join(str(each.sizes) for each in operands)} don't fit a matrix product")
+    sizes = (*broadcast(*(each.sizes[:-2] for each in operands)), a.sizes[-2], b.sizes[-1])
+    return TensorExpr("matmul", accumulator_type(a.dtype), sizes, operands, inner.pop())
+
+
+def _positions(size: Size, dtype: DataType) -> Size:
+    """Return the length of K that an axis of stored elements covers."""
+    return Size(size.name, Fraction(size.factor * dtype.values))

@@ -1,0 +1,85 @@
+"""The values of per-lane code."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from roc_kgraph.datatypes import DataType, f32
+from roc_kgraph.expression import Expr, Operand
+from roc_kgraph.functions import scramble
+
+if TYPE_CHECKING:
+    from roc_kgraph.frontend.command import Block, Command
+
+
+class LaneValue(Operand):
+    """A value that each lane has computed. It can be used within the `with` block that made it."""
+
+    priority = 1
+
+    def __init__(self, command: Command, expression: Expr, block: Block) -> None:
+        self.command, self.expression, self.block = command, expression, block
+        self.dtype = expression.dtype
+
+    def build(self, op: str, dtype: DataType, operands: Sequence[Operand]) -> LaneValue:
+        return self.command.compute(Expr(op, dtype, tuple(map(self.command.expression, operands))))
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} value>"
+
+
+class Variable(LaneValue):
+    """A per-lane value that can change. An operation on it takes the value that it has at that point."""
+
+    def set(self, value: Any) -> None:
+        """Change it, in the lanes that get here."""
+        self.command.update(self, value)
+
+    def get(self) -> LaneValue:
+        """Return the value that it has now, which a later `set` leaves alone."""
+        return self.command.compute(self.command.expression(self))
+
+    def _in_place(self, value: Any) -> Variable:
+        self.set(value)
+        return self
+
+
+def _augmented(name: str) -> Any:
+    return lambda self, other: self._in_place(getattr(self, f"__{name}__")(other))
+
+
+# Without these, `x += 1` would rebind the Python name and leave the variable as it was.
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
+    setattr(Variable, f"__i{_name}__", _augmented(_name))
+
+
+class SharedArray:
+    """An array in LDS, which the work-items of a workgroup share. It starts with arbitrary contents."""
+
+    def __init__(self, command: Command, tag: int, dtype: DataType, length: int) -> None:
+        self.command, self.tag, self.dtype, self.length = command, tag, dtype, length
+
+    def __getitem__(self, position: Any) -> LaneValue:
+        return self.command.load(self, (position,))
+
+    def __setitem__(self, position: Any, value: Any) -> None:
+        self.command.store(self, (position,), value)
+
+    __iter__ = None
+
+
+class Random:
+    """A sequence of pseudo-random numbers for each work-item."""
+
+    def __init__(self, state: Variable) -> None:
+        self._state = state
+
+    def bits(self) -> Any:
+        """Return the next u32."""
+        self._state.set(self._state + 0x9E3779B9)
+        return scramble(self._state)
+
+    def uniform(self) -> Any:
+        """Return the next f32, from 0 up to but not including 1."""
+        return (self.bits() >> 8).astype(f32) * 2.0**-24

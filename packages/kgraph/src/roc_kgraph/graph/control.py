@@ -1,0 +1,323 @@
+"""The control graph: operations, and the edges that order and nest them."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+
+from roc_kgraph.datatypes import DataType, f32
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, RegisterType
+from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.layout import MatrixPlan
+
+MAX_NESTING = 64
+
+element = dataclass(frozen=True, eq=False)
+
+
+class ControlEdge:
+    """An edge of the control graph."""
+
+
+class Sequence(ControlEdge):
+    """The targets run after the sources."""
+
+
+class Body(ControlEdge):
+    """The targets, and all that follows them, run inside the source."""
+
+
+class Else(ControlEdge):
+    """Like Body, for the false side of a conditional."""
+
+
+class Initialize(ControlEdge):
+    """Like Body, for what runs once before a loop."""
+
+
+class ForLoopIncrement(ControlEdge):
+    """Like Body, for what runs at the end of each pass through a loop."""
+
+
+REGIONS = (Initialize, Body, ForLoopIncrement, Else)
+"""The edges that nest, in the order in which their operations run."""
+
+
+@element
+class Operation:
+    """A node of the control graph. Each docstring ends with the connections that the operation needs."""
+
+
+class Kernel(Operation):
+    """The root."""
+
+
+class Block(Operation):
+    """Runs its body."""
+
+
+class NOP(Operation):
+    """Does nothing but run its body, if it has one."""
+
+
+@element
+class Assign(Operation):
+    """Evaluates an expression, for each element if it reads tiles. DEST."""
+
+    register_type: RegisterType
+    expression: Expr
+
+
+@element
+class SetCoordinate(Operation):
+    """Runs its body with a coordinate fixed at a value. DEST."""
+
+    value: Expr
+
+
+class ConditionalMode(Enum):
+    """How a condition that differs between lanes is run. A uniform one is always a scalar branch."""
+
+    EXEC = "exec"
+    """Each lane runs its own side."""
+    BRANCH_AND_EXEC = "branch and exec"
+    """The true side runs in its lanes. The false side runs only if no lane took the true one."""
+
+
+@element
+class ConditionalOp(Operation):
+    """Runs its Body where the condition holds, and its Else elsewhere."""
+
+    condition: Expr
+    mode: ConditionalMode = ConditionalMode.EXEC
+    name: str = ""
+
+
+@element
+class ForLoopOp(Operation):
+    """Runs Initialize, and then Body and ForLoopIncrement while the condition holds. Lanes may leave one by one."""
+
+    condition: Expr
+    name: str = ""
+    bounds: tuple[Expr, Expr] | None = None
+    """Where a counted loop's ForLoop coordinate starts and stops."""
+
+
+@element
+class DoWhileOp(Operation):
+    """Runs its body, and again while the condition holds."""
+
+    condition: Expr
+    name: str = ""
+
+
+@element
+class AssertOp(Operation):
+    """Ends the launch with a trap if the condition is false in any lane."""
+
+    name: str
+    condition: Expr
+
+
+@element
+class Barrier(Operation):
+    """Waits for the workgroup's waves and their LDS accesses."""
+
+    fence: bool = False
+    """Whether it waits for their global accesses too."""
+
+
+@element
+class Access:
+    """Where the elements of a load or store are, as AssignIndexExpressions derives it."""
+
+    offset: Expr
+    """In elements. It depends on the `element` leaf if a lane has several."""
+    bounds: tuple[Expr, ...] = ()
+    """Conditions. Where one is false, a load gives 0 and a store does nothing."""
+    count: int = 1
+
+
+@element
+class MemoryOperation(Operation):
+    """A load or a store."""
+
+    dtype: DataType | None = None
+    """The unit that it moves. By default, the type of the argument's or the LDS's elements."""
+    access: Access | None = None
+    runs: tuple[tuple[int, ...], ...] | None = None
+    """The elements that each instruction moves. By default one each."""
+    stage: Expr | None = None
+    """Which of the LDS's buffers it uses."""
+
+
+class LoadTiled(MemoryOperation):
+    """Global memory to registers. User, MacroTile."""
+
+
+class StoreTiled(MemoryOperation):
+    """Registers to global memory. User, MacroTile."""
+
+
+class LoadLDSTile(MemoryOperation):
+    """LDS to registers. LDS, MacroTile."""
+
+
+class StoreLDSTile(MemoryOperation):
+    """Registers to LDS. LDS, MacroTile."""
+
+
+@element
+class LoadTileDirect2LDS(MemoryOperation):
+    """Global memory to LDS, past the registers where the processor can. User, MacroTile, LDS."""
+
+    destination: Access | None = None
+
+
+class LoadLinear(MemoryOperation):
+    """One element of a vector for each work-item of the grid. User, Linear."""
+
+
+class StoreLinear(MemoryOperation):
+    """The store that matches LoadLinear. User, Linear."""
+
+
+class LoadVGPR(MemoryOperation):
+    """One element for each lane. User, VGPR."""
+
+
+class StoreVGPR(MemoryOperation):
+    """One element from each lane. User, VGPR."""
+
+
+class LoadSGPR(MemoryOperation):
+    """One element for the whole wave. User, VGPR."""
+
+
+class StoreSGPR(MemoryOperation):
+    """One element that is the same in the whole wave. User, VGPR."""
+
+
+class ScaleMode(Enum):
+    NONE = "none"
+    SEPARATE = "separate"
+    """The operand has a tile of scales, one for each block along K."""
+
+
+@element
+class Multiply(Operation):
+    """Adds a matrix product to an accumulator. LHS, RHS, DEST, and LHS_SCALE and RHS_SCALE if they are separate."""
+
+    scale_a: ScaleMode = ScaleMode.NONE
+    scale_b: ScaleMode = ScaleMode.NONE
+    plan: MatrixPlan | None = None
+    steps: range | None = None
+    """The steps along K that it does. By default all."""
+
+
+@element
+class Exchange(Operation):
+    """Gives each work-item the value of the one whose index is its own XOR the mask. MacroTile or VGPR, DEST."""
+
+    mask: int = 1
+
+
+@element
+class Reduce(Operation):
+    """Combines a tile along one of its two directions, and leaves the result in every element. MacroTile, DEST."""
+
+    op: str = "add"
+    direction: int = 1
+    dtype: DataType = f32
+    groups: tuple[tuple[int, ...], ...] | None = None
+    """After LowerTile: the elements that it combines within a lane. Exchanges do the rest."""
+
+
+@element
+class SeedPRNG(Operation):
+    """Makes the state of a random sequence from a seed. RHS, DEST."""
+
+    add_workitem: bool = True
+    """Whether each work-item of the grid's first axis gets a sequence of its own."""
+
+
+class ControlGraph(Hypergraph[Operation, ControlEdge]):
+    """Operations, nested by Body and its like and ordered by Sequence."""
+
+    kind = "control"
+    node_type = Operation
+    edge_type = ControlEdge
+    _regions: dict[tuple[int, type], list[int]] | None = None
+
+    def roots(self) -> list[int]:
+        """Return the operations that nothing comes before."""
+        return self.body(0)
+
+    def body(self, tag: int, region: type[ControlEdge] = Body) -> list[int]:
+        """Return the operations directly inside one, in an order that obeys Sequence, and else that of their tags."""
+        if self._regions is None:
+            self._regions = self._schedule()
+        return self._regions.get((tag, region), [])
+
+    def walk(self, tags: Iterable[int] | None = None) -> Iterator[int]:
+        """Yield operations and all that is inside them, in the order in which they run."""
+        for tag in self.roots() if tags is None else tags:
+            yield tag
+            for region in REGIONS:
+                if inside := self.body(tag, region):
+                    yield from self.walk(inside)
+
+    def chain(self, parent: int, tags: Iterable[int], region: type[ControlEdge] = Body) -> None:
+        """Put operations inside one, to run one after the other."""
+        edge, previous = region(), parent
+        for tag in tags:
+            self.add(edge, [previous], [tag])
+            edge, previous = Sequence(), tag
+
+    def splice(self, tag: int, replacements: list[int]) -> None:
+        """Run a chain of operations in the place of one, which may be among them. It keeps what is inside it."""
+        before = self.incoming(tag)
+        after = [edge for edge in self.outgoing(tag) if isinstance(self[edge], Sequence)]
+        for edge in before + after:
+            sources, targets = self.ends[edge]
+            kind = self[edge]
+            self.remove(edge)
+            sources = tuple(replacements[-1] if each == tag else each for each in sources)
+            self.add(kind, sources, [replacements[0] if each == tag else each for each in targets])
+        self.chain(replacements[0], replacements[1:], Sequence)
+
+    def _changed(self) -> None:
+        self._regions = None
+
+    def _schedule(self) -> dict[tuple[int, type], list[int]]:
+        successors: dict[int, list[tuple[int, type]]] = {tag: [] for tag in self.elements if tag not in self.ends}
+        waiting = dict.fromkeys(successors, 0)
+        for edge, (sources, targets) in self.ends.items():
+            for source in sources:
+                for target in targets:
+                    successors[source].append((target, type(self.elements[edge])))
+                    waiting[target] += 1
+        ready = [tag for tag, count in waiting.items() if not count]
+        home: dict[int, tuple[int, type]] = dict.fromkeys(ready, (0, Body))
+        depth = {0: 0}
+        regions: dict[tuple[int, type], list[int]] = {}
+        while ready:
+            tag = heapq.heappop(ready)
+            regions.setdefault(home[tag], []).append(tag)
+            depth[tag] = depth[home[tag][0]] + 1
+            if depth[tag] > MAX_NESTING:
+                raise GraphError(f"{self.label(tag)} is nested more than {MAX_NESTING} deep")
+            for target, kind in successors[tag]:
+                place = home[tag] if kind is Sequence else (tag, kind)
+                if home.setdefault(target, place) != place:
+                    self.check_acyclic()
+                    raise GraphError(f"{self.label(target)} is in two bodies at once")
+                waiting[target] -= 1
+                if not waiting[target]:
+                    heapq.heappush(ready, target)
+        if len(depth) <= len(waiting):
+            self.check_acyclic()
+        return regions

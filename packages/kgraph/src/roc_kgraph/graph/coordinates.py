@@ -1,0 +1,372 @@
+"""The coordinate graph: dimensions, and the edges that say how the index of one follows from those of others."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from enum import Enum
+from typing import Any
+
+from roc_kgraph.datatypes import DataType, index
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, RegisterType, as_index, data_flow_tag
+from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.layout import Layout
+
+element = dataclass(frozen=True, eq=False)
+
+
+@element
+class Dimension:
+    """A node of the coordinate graph. Sizes and strides are Python integers or expressions."""
+
+    _: KW_ONLY
+    size: Any = None
+    stride: Any = None
+
+    def position(self, tag: int) -> Expr | None:
+        """Return the dimension's index, if it doesn't have to be derived from others."""
+        return None
+
+
+@element
+class User(Dimension):
+    """The memory behind a pointer argument. Its index is an offset in elements."""
+
+    argument: str = ""
+
+
+@element
+class SubDimension(Dimension):
+    """One axis of a tensor. An access whose index is not below the size is out of bounds."""
+
+    number: int | None = None
+    """For a tile's axis, the tag of its MacroTileNumber."""
+    fastest: bool = False
+    """Whether it is the axis that is expected to be contiguous."""
+
+
+@element
+class LDS(Dimension):
+    """An allocation of LDS. Its index is an offset in elements."""
+
+    dtype: DataType | None = None
+    name: str = ""
+    buffers: int = 1
+    inner: int = 1
+    """For a tile, the direction in which neighbours are adjacent."""
+    padding: int = 0
+    """Unused elements after each row of a tile."""
+    swizzle: Swizzle | None = None
+
+
+@element
+class LDSPosition(Dimension):
+    """Where one access is in the LDS that it passes through to."""
+
+
+class VGPR(Dimension):
+    """A value in a register."""
+
+
+class Linear(Dimension):
+    """A vector with one element in each work-item of the grid."""
+
+
+class Axis(Enum):
+    """What a dimension of an iteration space is to the tiles that cover it."""
+
+    ROW = 0
+    COLUMN = 1
+    INNER = 2
+    """K, of a matrix product."""
+    SINGLE = 3
+    """Covered one index at a time, as a batch is."""
+
+
+class TileUse(Enum):
+    """Which operand of a matrix product a tile is."""
+
+    ELEMENTWISE = "elementwise"
+    LHS = "lhs"
+    RHS = "rhs"
+    LHS_SCALE = "lhs scale"
+    RHS_SCALE = "rhs scale"
+
+
+@element
+class MacroTile(Dimension):
+    """A two-dimensional tile that a workgroup holds in registers."""
+
+    numbers: tuple[int | None, int | None] = (None, None)
+    """The MacroTileNumber of its rows and of its columns."""
+    use: TileUse = TileUse.ELEMENTWISE
+    sizes: tuple[int, int] | None = None
+    layout: Layout | None = None
+    through_lds: bool = False
+
+
+@element
+class MacroTileNumber(Dimension):
+    """Which tile along one axis is being worked on. Its size is the number of tiles."""
+
+    axis: Axis = Axis.ROW
+    extent: Any = None
+    """The number of elements along the axis."""
+    tile: int | None = None
+
+
+class MacroTileIndex(Dimension):
+    """A position within a tile, along one axis."""
+
+
+class ThreadTileIndex(Dimension):
+    """A part of the index of a work-item or of an element."""
+
+
+class Wavefront(Dimension):
+    """A wave's position in its workgroup. UpdateWavefrontParameters sets its size."""
+
+
+class Lane(Dimension):
+    """A work-item's position in its wave."""
+
+
+@element
+class Workgroup(Dimension):
+    axis: int = 0
+
+    def position(self, tag: int) -> Expr:
+        return Expr("workgroup", index, (), self.axis)
+
+
+@element
+class Workitem(Dimension):
+    axis: int = 0
+
+    def position(self, tag: int) -> Expr:
+        return Expr("workitem", index, (), self.axis, uniform=False)
+
+
+class ElementNumber(Dimension):
+    """Which of a lane's elements of a tile is meant."""
+
+    def position(self, tag: int) -> Expr:
+        return Expr("element", index, (), self.size)
+
+
+@element
+class ForLoop(Dimension):
+    """The counter of a loop."""
+
+    dtype: DataType = index
+    register_type: RegisterType = RegisterType.SCALAR
+
+    def position(self, tag: int) -> Expr:
+        return as_index(data_flow_tag(tag, self.register_type, self.dtype))
+
+
+class Unroll(ForLoop):
+    """A counter that only SetCoordinate sets."""
+
+
+@element
+class Computed(Dimension):
+    """An index that the program computes."""
+
+    value: Any = 0
+
+    def position(self, tag: int) -> Expr:
+        return as_index(self.value)
+
+
+class CoordinateEdge:
+    """An edge of the coordinate graph. It relates indices, and may be walked either way."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule | None:
+        """Return the rule that gives the targets' indices from the sources', if there is one."""
+        return None
+
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule | None:
+        """Return the rule that gives the sources' indices from the targets'."""
+        return None
+
+
+Rule = Any
+"""A function from the indices on one side of an edge to those on the other."""
+
+
+class DataFlow(CoordinateEdge):
+    """The targets' data is computed from the sources'. It says nothing of indices."""
+
+
+class ConstructMacroTile(CoordinateEdge):
+    """A tensor's axes are cut into the tile that is its target. LowerTile replaces it."""
+
+
+class PassThrough(CoordinateEdge):
+    """The source and the target have the same index."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        return lambda indices: indices[:1] * len(targets)
+
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        return self.forward(targets, sources)
+
+
+class Tile(CoordinateEdge):
+    """The targets are the digits of the source, the most significant first."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        def digits(indices: list[Expr]) -> list[Expr]:
+            rest, low = indices[0], []
+            for size in reversed(_fields(targets[1:], "size")):
+                low.append(rest % size)
+                rest = rest // size
+            return [rest, *reversed(low)]
+
+        return digits
+
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        def whole(indices: list[Expr]) -> list[Expr]:
+            total = indices[0]
+            for digit, size in zip(indices[1:], _fields(targets[1:], "size"), strict=True):
+                total = total * size + digit
+            return [total]
+
+        return whole
+
+
+class Flatten(CoordinateEdge):
+    """The sources are the digits of the target."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        return Tile().backward(targets, sources)
+
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        return Tile().forward(targets, sources)
+
+
+class Join(CoordinateEdge):
+    """The target's index is the sum of each source's index times its stride."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        def total(indices: list[Expr]) -> list[Expr]:
+            first, *rest = (each * stride for each, stride in zip(indices, _fields(sources, "stride"), strict=True))
+            return [sum(rest, first)]
+
+        return total
+
+
+class Split(CoordinateEdge):
+    """The source's index is the sum of each target's index times its stride."""
+
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        return Join().forward(targets, sources)
+
+
+@element
+class Swizzle(CoordinateEdge):
+    """Permutes the slots of each line of LDS by the line's number, so that a column of slots spans every bank.
+
+    The key folds the line number's bits together, so that lines at any power-of-two distance differ in it. Applying
+    it twice gives the first index back.
+    """
+
+    slot: int
+    """Elements that stay together."""
+    slots: int
+    """Slots in a line."""
+    period: int
+    """Lines after which the pattern repeats."""
+
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+        def permute(indices: list[Expr]) -> list[Expr]:
+            slot, line = indices[0] // self.slot, indices[0] // (self.slot * self.slots)
+            key, lines, rest = slot % self.slots, self.period, line % self.period
+            while lines > 1:
+                key, lines, rest = key ^ rest % self.slots, lines // self.slots, rest // self.slots
+            return [(line * self.slots + key) * self.slot + indices[0] % self.slot]
+
+        return permute
+
+    backward = forward
+
+
+def _fields(dimensions: list[Dimension], name: str) -> list[Expr]:
+    for dimension in dimensions:
+        if getattr(dimension, name) is None:
+            raise GraphError(f"a {type(dimension).__name__} beside it has no {name}")
+    return [as_index(getattr(dimension, name)) for dimension in dimensions]
+
+
+class CoordinateGraph(Hypergraph[Dimension, CoordinateEdge]):
+    """Dimensions and their relations."""
+
+    kind = "coordinate"
+    node_type = Dimension
+    edge_type = CoordinateEdge
+
+
+@dataclass(frozen=True, eq=False)
+class Derivation:
+    """A dimension's index, and what was met on the way to it."""
+
+    position: Expr
+    bounds: tuple[Expr, ...] = ()
+    count: int = 1
+
+
+class IndexWalker:
+    """Derives indices by walking from a dimension to those that have one of their own."""
+
+    def __init__(self, graph: CoordinateGraph) -> None:
+        self._graph = graph
+        self._derived: dict[int, Derivation] = {}
+
+    def derive(self, tag: int) -> Derivation:
+        found = self._search(tag, frozenset())
+        if found is None:
+            label = self._graph.label(tag)
+            raise GraphError(f"no edges lead from {label} to a work-item, workgroup or loop, so it has no index")
+        return found
+
+    def _search(self, tag: int, path: frozenset[int]) -> Derivation | None:
+        if tag not in self._derived:
+            position = self._graph[tag].position(tag)
+            if position is not None:
+                count = position.detail if position.op == "element" else 1
+                self._derived[tag] = Derivation(position, (), count)
+            else:
+                for edge in self._graph.incoming(tag) + self._graph.outgoing(tag):
+                    if edge not in path and self._cross(edge, tag, path | {edge}):
+                        break
+        return self._derived.get(tag)
+
+    def _cross(self, edge: int, tag: int, path: frozenset[int]) -> bool:
+        graph = self._graph
+        sources, targets = graph.ends[edge]
+        direction = graph[edge].forward if tag in targets else graph[edge].backward
+        known, wanted = (sources, targets) if tag in targets else (targets, sources)
+        rule = direction([graph[each] for each in sources], [graph[each] for each in targets])
+        inputs: list[Derivation] = []
+        for each in known if rule else ():
+            found = self._search(each, path)
+            if found is None:
+                return False
+            inputs.append(found)
+        if not inputs:
+            return False
+        try:
+            positions = rule([each.position for each in inputs])
+        except GraphError as error:
+            raise GraphError(f"coordinate edge {graph.label(edge)}: {error}") from None
+        inherited = tuple(dict.fromkeys(bound for each in inputs for bound in each.bounds))
+        count = max(each.count for each in inputs)
+        if len(positions) != len(wanted):
+            raise GraphError(f"coordinate edge {graph.label(edge)} must have one dimension on its undivided side")
+        for each, position in zip(wanted, positions, strict=True):
+            dimension = graph[each]
+            bounded = isinstance(dimension, SubDimension | User | LDSPosition) and dimension.size is not None
+            bounds = (*inherited, position < as_index(dimension.size)) if bounded else inherited
+            self._derived.setdefault(each, Derivation(position, bounds, count))
+        return True

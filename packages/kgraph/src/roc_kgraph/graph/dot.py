@@ -1,0 +1,67 @@
+"""Draws a kernel graph for Graphviz."""
+
+import dataclasses
+from enum import Enum
+from typing import Any
+
+from roc_kgraph.expression import Expr
+from roc_kgraph.graph.control import Access
+from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.graph.kernel_graph import KernelGraph
+
+
+def to_dot(*graphs: KernelGraph) -> str:
+    """Return the control graph and the coordinate graph of each kernel, with dashed lines for its mapper."""
+    lines = ["digraph kernel_graph {", "  node [fontname=monospace, fontsize=10]; edge [fontsize=9];"]
+    for number, graph in enumerate(graphs):
+        control, coordinates = f"op{number}_", f"dim{number}_"
+        lines += _cluster(graph.control, control, graph.name, "box")
+        lines += _cluster(graph.coordinates, coordinates, graph.name, "ellipse")
+        lines += [
+            f"  {control}{tag} -> {coordinates}{coordinate} "
+            f"[style=dashed, color=gray, constraint=false, tooltip={_quote(key.__name__)}];"
+            for tag in graph.control.elements
+            for key, coordinate in graph.mapper.connections(tag).items()
+        ]
+    return "\n".join([*lines, "}", ""])
+
+
+def _cluster(graph: Hypergraph[Any, Any], prefix: str, kernel: str, shape: str) -> list[str]:
+    lines = [f"subgraph cluster_{prefix} {{", f"  label={_quote(f'{kernel}: {graph.kind} graph')};"]
+    for tag, element in graph.elements.items():
+        if tag not in graph.ends:
+            lines.append(f"  {prefix}{tag} [shape={shape}, label={_quote(graph.label(tag), *_details(element))}];")
+            continue
+        (sources, targets), label = graph.ends[tag], _quote(type(element).__name__, *_details(element))
+        if len(sources) == len(targets) == 1:
+            lines.append(f"  {prefix}{sources[0]} -> {prefix}{targets[0]} [label={label}];")
+        else:
+            lines.append(f"  {prefix}{tag} [shape=plain, label={label}];")
+            lines += [f"  {prefix}{source} -> {prefix}{tag} [arrowhead=none];" for source in sources]
+            lines += [f"  {prefix}{tag} -> {prefix}{target};" for target in targets]
+    return [f"  {line}" for line in (*lines, "}")]
+
+
+def _details(element: Any) -> list[str]:
+    fields = dataclasses.fields(element) if dataclasses.is_dataclass(element) else ()
+    values = {
+        field.name: getattr(element, field.name)
+        for field in fields
+        if getattr(element, field.name) is not field.default
+    }
+    return [f"{name}: {_text(name, value)}" for name, value in values.items()]
+
+
+def _text(name: str, value: Any) -> str:
+    if name in ("runs", "groups"):
+        return f"{len(value)} of {len(value[0])}" if value else "none"
+    if isinstance(value, Access):
+        return f"{value.count} at {value.offset.describe(3)}"
+    text = value.name if isinstance(value, Enum) else value.describe(3) if isinstance(value, Expr) else str(value)
+    return text if len(text) <= 80 else text[:77] + "..."
+
+
+def _quote(*lines: str) -> str:
+    escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
+    printable = ("".join(each if each.isprintable() else " " for each in line) for line in lines)
+    return '"' + "\\n".join(line.translate(escapes) for line in printable) + '"'

@@ -1,0 +1,200 @@
+"""The two graphs, their mapper and the kernel's interface, and the transforms that rewrite them."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from roc_kgraph.datatypes import DataType, data_type
+from roc_kgraph.errors import GraphError
+from roc_kgraph.expression import Expr, data_flow_tag
+from roc_kgraph.graph.control import (
+    REGIONS,
+    Assign,
+    ControlGraph,
+    ForLoopIncrement,
+    ForLoopOp,
+    Initialize,
+    Operation,
+    SetCoordinate,
+)
+from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, ForLoop, User
+from roc_kgraph.graph.mapper import Key, Mapper, Role
+from roc_kgraph.parameters import Parameters
+from roc_kgraph.signature import Argument, TensorSpec
+from roc_kgraph.target import Target
+
+
+class Transform:
+    """A rewrite of a graph. It says what must be true of the graph before it, and what is true after."""
+
+    needs: ClassVar[tuple[str, ...]] = ()
+    """The transforms that must have run."""
+    precedes: ClassVar[tuple[str, ...]] = ()
+    """The transforms that must not have run yet."""
+    optional: ClassVar[bool] = False
+    """Whether it is an optimisation, which a kernel can do without."""
+
+    @property
+    def name(self) -> str:
+        """What it establishes."""
+        return type(self).__name__
+
+    def apply(self, graph: KernelGraph) -> None:
+        """Rewrite a graph that nothing else refers to. `KernelGraph.transform` is the way to run this."""
+        raise NotImplementedError
+
+
+class KernelGraph:
+    """A kernel."""
+
+    def __init__(self, name: str = "kernel") -> None:
+        self.name = name
+        self.control = ControlGraph()
+        self.coordinates = CoordinateGraph()
+        self.mapper = Mapper()
+        self.arguments: dict[str, Argument] = {}
+        self.workgroup_size: tuple[int, int, int] | None = None
+        """By default, one wave."""
+        self.grid: tuple[Any, Any, Any] = (1, 1, 1)
+        """The number of workgroups: integers, or expressions of the arguments."""
+        self.tensors: dict[str, TensorSpec] = {}
+        """The pointer arguments that have a shape."""
+        self.target: Target
+        self.parameters = Parameters()
+        """UpdateParameters sets these two."""
+        self.established: tuple[str, ...] = ()
+        """The names of the transforms that have run."""
+
+    def add_argument(self, name: str, dtype: Any, *, pointer: bool = False) -> Expr:
+        """Declare the next argument, and return its value."""
+        if name in self.arguments:
+            raise GraphError(f"kernel {self.name} has two arguments named {name!r}")
+        self.arguments[name] = Argument(name, data_type(dtype), pointer)
+        return Expr("argument", data_type(dtype), (), name)
+
+    def transform(self, *transforms: Transform) -> KernelGraph:
+        """Return the graph that some transforms make of this one, which stays as it is."""
+        graph = copy.copy(self)
+        graph.control, graph.coordinates = self.control.copy(), self.coordinates.copy()
+        graph.mapper, graph.arguments = self.mapper.copy(), dict(self.arguments)
+        for transform in transforms:
+            for name in transform.needs:
+                if name not in graph.established:
+                    raise GraphError(f"transforms out of order: {transform.name} needs {name} to run first")
+            for name in transform.precedes:
+                if name in graph.established:
+                    raise GraphError(f"transforms out of order: {transform.name} must run before {name}")
+            if transform.name in graph.established:
+                raise GraphError(f"transforms out of order: {transform.name} has already run")
+            transform.apply(graph)
+            graph.established += (transform.name,)
+        return graph
+
+    def operation(self, operation: Operation, connections: dict[Key, int] | None = None) -> int:
+        """Add an operation with its connections, and return its tag."""
+        tag = self.control.add(operation)
+        for key, coordinate in (connections or {}).items():
+            self.mapper.connect(tag, coordinate, key)
+        return tag
+
+    def connected(self, operation: int, *keys: Key) -> int:
+        """Return the coordinate that an operation has under the first of some keys that it has at all."""
+        connections = self.mapper.connections(operation)
+        for key in keys:
+            if key in connections:
+                if connections[key] not in self.coordinates.elements:
+                    raise GraphError(f"{self.control.label(operation)} is connected to a coordinate that isn't there")
+                return connections[key]
+        raise GraphError(f"{self.control.label(operation)} is not connected to a {keys[0].__name__} coordinate")
+
+    @contextlib.contextmanager
+    def blaming(self, tag: int) -> Iterator[None]:
+        """Make an error that arises within name an operation, unless it names one already."""
+        try:
+            yield
+        except GraphError as error:
+            if not error.located:
+                label = self.control.label(tag)
+                error.args, error.located = (str(error) if label in str(error) else f"{label}: {error}",), True
+            raise
+
+    def element_type(self, tag: int) -> DataType:
+        """Return the type of the elements that a load or store moves."""
+        own, user = self.control[tag].dtype, self.mapper.get(tag, User)
+        if user is None:
+            declared = self.coordinates[self.connected(tag, LDS, User)].dtype or own
+        else:
+            name = self.coordinates[user].argument
+            if name not in self.arguments or not self.arguments[name].pointer:
+                raise GraphError(
+                    f"{self.control.label(tag)}: the argument {name!r} is unbound: the kernel has no such pointer"
+                )
+            declared = self.arguments[name].dtype
+        if declared is None or declared.bits < 8 or (own is not None and own.element is not declared.element):
+            raise GraphError(
+                f"{self.control.label(tag)}: type mismatch: it moves {own or declared}, in memory of type {declared}"
+            )
+        element: DataType = declared.element
+        return element
+
+    @property
+    def workitems(self) -> int:
+        """The work-items of a workgroup."""
+        return math.prod(self.workgroup_size or (self.target.wave_size,))
+
+    def clone(self, tag: int) -> int:
+        """Add a copy of an operation and of all that is inside it. The copy works on the same coordinates."""
+        inside = {
+            (each, region): self.control.body(each, region) for each in self.control.walk([tag]) for region in REGIONS
+        }
+
+        def duplicate(original: int) -> int:
+            new = self.operation(self.control[original], self.mapper.connections(original))
+            for region in REGIONS:
+                self.control.chain(new, [duplicate(each) for each in inside[original, region]], region)
+            return new
+
+        return duplicate(tag)
+
+    def detach(self, tags: list[int]) -> list[int]:
+        """Take operations out of their order, to be put elsewhere. They keep what is inside them."""
+        for tag in tags:
+            for edge in self.control.incoming(tag):
+                self.control.remove(edge)
+        return tags
+
+    def discard(self, tags: list[int]) -> None:
+        """Remove operations and all that is inside them."""
+        for tag in list(self.control.walk(tags)):
+            self.control.remove(tag)
+            self.mapper.purge(tag)
+
+    def counter(self, tag: int) -> Expr:
+        """Return the value of a ForLoop coordinate."""
+        loop = self.coordinates[tag]
+        return data_flow_tag(tag, loop.register_type, loop.dtype)
+
+    def counted_loop(
+        self, counter: int, start: Expr, stop: Expr, body: list[int], name: str = "", step: int = 1
+    ) -> int:
+        """Add a loop that takes a ForLoop coordinate through `range(start, stop, step)`."""
+        value, register_type = self.counter(counter), self.coordinates[counter].register_type
+        condition = value < stop if step > 0 else value > stop
+        loop = self.operation(ForLoopOp(condition, name, (start, stop) if step == 1 else None), {ForLoop: counter})
+        for region, expression in (
+            (Initialize, start),
+            (ForLoopIncrement, value + step if step > 0 else value - -step),
+        ):
+            self.control.chain(loop, [self.operation(Assign(register_type, expression), {Role.DEST: counter})], region)
+        self.control.chain(loop, body)
+        return loop
+
+    def with_coordinate(self, coordinate: int, value: Expr, body: list[int]) -> int:
+        """Add a SetCoordinate around some operations."""
+        tag = self.operation(SetCoordinate(value), {Role.DEST: coordinate})
+        self.control.chain(tag, body)
+        return tag

@@ -1,0 +1,154 @@
+"""How the elements of a tile are dealt to work-items."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from roc_kgraph.datatypes import DataType
+from roc_kgraph.errors import GraphError
+
+WIDEST_ACCESS = 16
+"""The most bytes that one instruction moves for a lane."""
+
+
+class Digit(NamedTuple):
+    """A part of an index, and how far each step of it moves in a tile."""
+
+    size: int
+    direction: int | None
+    """0 for down the rows, 1 for along the columns, and None if every step holds the same elements."""
+    weight: int = 0
+
+
+def digits(parts: Iterable[Digit]) -> tuple[Digit, ...]:
+    """Drop the digits that don't count, and merge the neighbours that count as one."""
+    merged: list[Digit] = []
+    for digit in parts:
+        if merged and merged[-1].direction == digit.direction and merged[-1].weight * merged[-1].size == digit.weight:
+            merged[-1] = merged[-1]._replace(size=merged[-1].size * digit.size)
+        elif digit.size > 1:
+            merged.append(digit)
+    return tuple(merged)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The digits of a work-item's index and of an element's number, the least significant first."""
+
+    workitem: tuple[Digit, ...]
+    element: tuple[Digit, ...]
+    wave: tuple[Digit, ...] = ()
+    """If there are any, `workitem` has the digits of the lane alone."""
+
+    @property
+    def count(self) -> int:
+        """The elements that each work-item holds."""
+        return math.prod(digit.size for digit in self.element)
+
+    @property
+    def workitems(self) -> int:
+        return math.prod(digit.size for digit in self.workitem + self.wave)
+
+    def run(self, direction: int) -> int:
+        """Return how many neighbours along a direction a work-item holds."""
+        run = 1
+        for digit in sorted(
+            (each for each in self.element if each.direction == direction), key=lambda each: each.weight
+        ):
+            run *= digit.size if digit.weight == run else 1
+        return run
+
+    def lines(self, direction: int) -> tuple[tuple[int, ...], ...]:
+        """Group a work-item's elements into those that differ only along a direction."""
+        groups: dict[int, list[int]] = {}
+        for number in range(self.count):
+            rest, across = number, 0
+            for digit in self.element:
+                rest, step = divmod(rest, digit.size)
+                across += step * digit.weight if digit.direction != direction else 0
+            groups.setdefault(across, []).append(number)
+        return tuple(map(tuple, groups.values()))
+
+    def exchange_masks(self, direction: int) -> list[int]:
+        """Return the bits of a work-item's index that move along a direction."""
+        masks, place = [], 1
+        for digit in self.workitem + self.wave:
+            if digit.direction == direction:
+                if (place * digit.size).bit_count() != 1:
+                    raise GraphError("a reduction needs a power of two of work-items along each side of its tile")
+                masks += [place << bit for bit in range(digit.size.bit_length() - 1)]
+            place *= digit.size
+        return masks
+
+    def __repr__(self) -> str:
+        return f"{self.workitems} work-items x {self.count}"
+
+
+def blocked(tile: tuple[int, int], sub_tile: tuple[int, int]) -> Layout:
+    """Give each work-item one block of a tile."""
+    (rows, columns), (height, width) = tile, sub_tile
+    if rows % height or columns % width:
+        raise GraphError(f"the sub-tile {sub_tile} doesn't divide the tile {tile}")
+    workitem = Digit(columns // width, 1, width), Digit(rows // height, 0, height)
+    return Layout(digits(workitem), digits((Digit(width, 1, 1), Digit(height, 0, 1))))
+
+
+def interleaved(tile: tuple[int, int], across: int, down: int) -> Layout:
+    """Put neighbouring work-items on neighbouring elements, so that their accesses coalesce."""
+    element = Digit(tile[1] // across, 1, across), Digit(tile[0] // down, 0, down)
+    return Layout(digits((Digit(across, 1, 1), Digit(down, 0, 1))), digits(element))
+
+
+def staging(sizes: tuple[int, int], dtype: DataType, workitems: int, source: int, destination: int) -> Layout:
+    """Deal a tile for a copy between memories that are contiguous along two directions.
+
+    Each work-item has a block that is as wide as can be along both.
+    """
+    block, share = [1, 1], sizes[0] * sizes[1] // workitems
+    for limit in (4, 8, WIDEST_ACCESS):
+        # Whole registers are transposed by being loaded one by one, which costs no moves.
+        for direction in (destination,) if dtype.bytes == 4 else (destination, source):
+            while block[direction] * dtype.bytes < limit and 2 * block[0] * block[1] <= share:
+                if sizes[direction] % (2 * block[direction]):
+                    break
+                block[direction] *= 2
+    element = [Digit(block[source], source, 1), Digit(block[1 - source], 1 - source, 1)]
+    slot = WIDEST_ACCESS // (block[destination] * dtype.bytes) if source != destination else 1
+    workitem = []
+    for direction, most in ((destination, slot), (source, workitems), (1 - source, workitems)):
+        size = math.gcd(sizes[direction] // block[direction], most, workitems)
+        workitem.append(Digit(size, direction, block[direction]))
+        block[direction] *= size
+        workitems //= size
+    element += [
+        Digit(sizes[direction] // block[direction], direction, block[direction]) for direction in (source, 1 - source)
+    ]
+    return Layout(digits([*workitem, Digit(workitems, None)]), digits(element))
+
+
+@dataclass(frozen=True, eq=False)
+class MatrixPlan:
+    """How a product of tiles is cut into instructions.
+
+    An operand's elements are numbered by their place in one instruction, then by instruction within a step along K,
+    then by repeat along M or N, then by step. The accumulator's go by place, repeat along N, and repeat along M.
+    """
+
+    opcode: str | None
+    """None for multiply-adds."""
+    modifiers: str
+    accumulator_type: DataType
+    accumulator: Layout
+    operands: tuple[Layout, ...]
+    """LHS and RHS, and then their scales."""
+    tile: tuple[int, int, int]
+    repeats: tuple[int, int]
+    steps: int
+    depth: int
+    """Instructions along K in a step."""
+
+    def __repr__(self) -> str:
+        return f"{self.repeats[0]} x {self.repeats[1]} x {self.steps * self.depth} of {self.opcode or 'multiply-add'}"

@@ -1,0 +1,150 @@
+"""Chooses the instruction and the layouts of a matrix product, from the plugin's shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from roc_kgraph.datatypes import DataType, bf16, f16, f32, i8, i32, u8
+from roc_kgraph.errors import GraphError
+from roc_kgraph.layout import WIDEST_ACCESS, Digit, Layout, MatrixPlan, digits
+from roc_kgraph.parameters import Parameters
+from roc_kgraph.target import Target
+
+if TYPE_CHECKING:
+    from roc_isa.amdgpu import matrix
+
+SCALE_BLOCK = 32
+_NAMES = {i8: ("i8", "iu8"), u8: ("iu8",)}
+_DIRECTIONS = ({"m": 0, "k": 1}, {"k": 0, "n": 1})
+
+
+def accumulator_type(operand: DataType) -> DataType:
+    return i32 if operand in _NAMES else f32
+
+
+def shapes_for(target: Target, lhs: DataType, rhs: DataType, scaled: bool) -> list[matrix.MatrixShape]:
+    """Return the square instructions that multiply two types, the largest first."""
+    found = [
+        shape
+        for shape in target.matrix_shapes()
+        if shape.a.type in _NAMES.get(lhs, (lhs.name,))
+        and shape.b.type in _NAMES.get(rhs, (rhs.name,))
+        and shape.c.type == shape.d.type == accumulator_type(lhs).name
+        and shape.scale_block == (SCALE_BLOCK if scaled else 0)
+        and shape.m == shape.n
+    ]
+    return sorted(found, key=lambda shape: (-shape.m, -shape.k))
+
+
+def plan_product(target: Target, parameters: Parameters, lhs: DataType, rhs: DataType, scaled: bool) -> MatrixPlan:
+    """Plan a product on matrix instructions, or on multiply-adds if the processor has none for its types."""
+    if parameters.sub_tile:
+        raise GraphError("a matrix product takes `waves`, not `sub_tile`")
+    shapes, given = shapes_for(target, lhs, rhs, scaled), tuple(parameters.tile or ())
+    if not shapes:
+        if scaled or not {lhs, rhs} <= {f32, f16, bf16, i8, u8}:
+            kind = "block-scaled " if scaled else ""
+            raise GraphError(f"{target.arch.name} has no instruction for a {kind}product of {lhs} and {rhs}")
+        m, n, k = given + (64, 64, 32 // max(lhs.bytes, 2))[len(given) :]
+        return _multiply_add_plan(target, (m, n, k), parameters, lhs)
+    rows, columns, k_bytes = target.machine.gemm_tile
+    m, n, k = given + (rows, columns, max(k_bytes // lhs.bytes, shapes[0].k))[len(given) :]
+    down, across = parameters.waves or (
+        math.gcd(waves, max(size // shapes[-1].m, 1))
+        for waves, size in zip(target.machine.gemm_waves, (m, n), strict=True)
+    )
+    for shape in shapes:
+        if not (m % (down * shape.m) or n % (across * shape.n) or k % shape.k):
+            return _matrix_plan(shape, (m, n, k), (down, across), lhs, rhs)
+    least = min(shapes, key=lambda shape: (shape.m, shape.k))
+    raise GraphError(
+        f"the tile {(m, n, k)} on {(down, across)} waves is no multiple of a matrix instruction of {target.arch.name}: "
+        f"the smallest for {lhs} is {least.m} x {least.n} x {least.k}"
+    )
+
+
+def _matrix_plan(
+    shape: matrix.MatrixShape, tile: tuple[int, int, int], waves: tuple[int, int], lhs: DataType, rhs: DataType
+) -> MatrixPlan:
+    repeats = tile[0] // waves[0] // shape.m, tile[1] // waves[1] // shape.n
+    # A sum may take its terms in any order. So where no scale ties a term to its place, K is renumbered to give
+    # each lane one long run that serves `depth` instructions.
+    renumber = not shape.scale_block and lhs.values == rhs.values == 1
+    depth = math.gcd(max(WIDEST_ACCESS // (4 * shape.a.registers), 1), tile[2] // shape.k) if renumber else 1
+    steps = tile[2] // shape.k // depth
+    own = [bit.position for bit in shape.a.elements if bit.axis == "k"]
+    shared = [bit.position for bit in shape.a.lanes if bit.axis == "k"]
+    weights = {position: 1 << position for position in own + shared}
+    if renumber:
+        weights = {position: 1 << place for place, position in enumerate(own)}
+        weights |= {position: depth << len(own) + place for place, position in enumerate(shared)}
+
+    def wave_digits(directions: tuple[int | None, int | None]) -> tuple[Digit, ...]:
+        spans = [tile[side] // waves[side] * (directions[side] is not None) for side in (0, 1)]
+        return digits(Digit(waves[side], directions[side], spans[side]) for side in (1, 0))
+
+    def operand(table: matrix.Layout, side: int, dtype_values: float) -> Layout:
+        def digit(bit: matrix.Bit) -> Digit:
+            direction = _DIRECTIONS[side].get(bit.axis)
+            weight = weights[bit.position] if bit.axis == "k" else 1 << bit.position
+            return Digit(2, direction, 0 if direction is None else weight)
+
+        element = [digit(bit) for bit in table.elements if bit.axis != "spare"]
+        element += [Digit(depth, 1 - side, 1 << len(own)), Digit(repeats[side], side, shape.m)]
+        element += [Digit(steps, 1 - side, shape.k * depth)]
+        stored = _in_stored_elements(1 - side, dtype_values)
+        lanes = digits(map(stored, digits(map(digit, table.lanes))))
+        return Layout(lanes, digits(map(stored, digits(element))), wave_digits((0, None) if side == 0 else (None, 1)))
+
+    operands = [operand(shape.a, 0, float(lhs.values)), operand(shape.b, 1, float(rhs.values))]
+    if shape.a_scale and shape.b_scale:
+        operands += [operand(shape.a_scale, 0, SCALE_BLOCK), operand(shape.b_scale, 1, SCALE_BLOCK)]
+    lanes, element = (
+        [Digit(2, "mn".index(bit.axis), 1 << bit.position) for bit in bits]
+        for bits in (shape.d.lanes, shape.d.elements)
+    )
+    element += [Digit(repeats[1], 1, shape.n), Digit(repeats[0], 0, shape.m)]
+    accumulator = Layout(digits(lanes), digits(element), wave_digits((0, 1)))
+    modifiers = "".join(f" {name}:{code}" for name, code in shape.modifiers if code)
+    if shape.a.type == "iu8" and i8 in (lhs, rhs):
+        modifiers += f" neg_lo:[{int(lhs is i8)},{int(rhs is i8)},0]"
+    return MatrixPlan(
+        shape.opcode, modifiers, accumulator_type(lhs), accumulator, tuple(operands), tile, repeats, steps, depth
+    )
+
+
+def _in_stored_elements(k_direction: int, values: float) -> Callable[[Digit], Digit]:
+    """Count K in elements that each cover several positions, as bytes of fp4 and the scales of blocks do."""
+
+    def convert(digit: Digit) -> Digit:
+        if digit.direction != k_direction:
+            return digit
+        if digit.weight == 1:
+            return digit._replace(size=round(digit.size / values))
+        return digit._replace(weight=round(digit.weight / values))
+
+    return convert
+
+
+def _multiply_add_plan(target: Target, tile: tuple[int, int, int], parameters: Parameters, lhs: DataType) -> MatrixPlan:
+    m, n, k = tile
+    down, across = math.gcd(m, 16), math.gcd(n, 16)
+    if parameters.waves:
+        down, across = parameters.waves[0] * target.wave_size // 8, parameters.waves[1] * 8
+        if m % down or n % across:
+            raise GraphError(
+                f"the tile {tile} is no multiple of the {down} x {across} work-items of {parameters.waves} waves"
+            )
+    height, width, depth = m // down, n // across, math.gcd(k, 4)
+    rows, columns = Digit(height, 0, down), Digit(width, 1, 1)
+    row_lanes, column_lanes = Digit(down, 0, 1), Digit(across, 1, width)
+    accumulator = Layout(digits((column_lanes, row_lanes)), digits((columns, rows)))
+    a = Layout(
+        digits((Digit(across, None), row_lanes)), digits((Digit(depth, 1, 1), rows, Digit(k // depth, 1, depth)))
+    )
+    b = Layout(
+        digits((column_lanes, Digit(down, None))), digits((Digit(depth, 0, 1), columns, Digit(k // depth, 0, depth)))
+    )
+    return MatrixPlan(None, "", accumulator_type(lhs), accumulator, (a, b), tile, (height, width), k // depth, depth)

@@ -1,0 +1,109 @@
+"""The order of the transforms, and the step from the last graph to code."""
+
+from __future__ import annotations
+
+import re
+
+from roc_isa import Architecture
+from roc_kgraph import transforms as passes
+from roc_kgraph.backend.allocate import allocate
+from roc_kgraph.backend.emit import list_kernel
+from roc_kgraph.backend.generator import Generator
+from roc_kgraph.compiled import CompiledKernel
+from roc_kgraph.errors import GraphError, ResourceError
+from roc_kgraph.graph.control import Kernel
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.parameters import Parameters
+from roc_kgraph.target import Target, as_target
+
+TRANSLATE = "Translate"
+"""The name that stands for the graph before any transform."""
+
+_AFTER_PARAMETERS = (
+    passes.WidenLoads,
+    passes.AddLDS,
+    passes.SwizzleLDS,
+    passes.PadLDS,
+    passes.DirectToLDS,
+    passes.LowerLinear,
+    passes.LowerTile,
+    passes.AssignIndexExpressions,
+    passes.UpdateWavefrontParameters,
+    passes.LoadPacked,
+    passes.Prefetch,
+    passes.ScheduleLoads,
+    passes.AddBarriers,
+    passes.UnrollLoops,
+)
+PASSES = (TRANSLATE, "UpdateParameters", *(each.__name__ for each in _AFTER_PARAMETERS))
+OPTIMISATIONS = tuple(each.__name__ for each in _AFTER_PARAMETERS if each.optional)
+
+
+def lower(
+    graph: KernelGraph, arch: str | Architecture | Target, parameters: Parameters | None = None, until: str = PASSES[-1]
+) -> KernelGraph:
+    """Return a graph after the standard transforms, up to and including one of them."""
+    parameters = parameters or graph.parameters
+    disabled = {_known(name, OPTIMISATIONS, "optimisation") for name in parameters.disable}
+    transforms: list[Transform] = [passes.UpdateParameters(arch, parameters), *(each() for each in _AFTER_PARAMETERS)]
+    del transforms[PASSES.index(_known(until, PASSES, "pass")) :]
+    return graph.transform(*(each for each in transforms if each.name not in disabled))
+
+
+def generate(
+    graph: KernelGraph, arch: str | Architecture | Target | None = None, wave_size: int | None = None
+) -> CompiledKernel:
+    """Compile a graph. One that no transform has run on gets the standard ones first, for a processor."""
+    if not re.fullmatch(r"[A-Za-z_]\w*", str(graph.name), re.ASCII):
+        raise GraphError(f"the kernel's name {graph.name!r} must be letters, digits and _, and not start with a digit")
+    if not graph.established:
+        if arch is None:
+            raise GraphError("generate() needs a processor for a graph that UpdateParameters hasn't run on")
+        lowered = lower(graph, as_target(arch, wave_size))
+    else:
+        lowered = _completed(graph, arch, wave_size)
+    _check_root(lowered)
+    try:
+        return _generate(graph, lowered, frugal=False)
+    except ResourceError:
+        pass
+    try:
+        return _generate(graph, lowered, frugal=True)
+    except ResourceError as error:
+        raise ResourceError(f"kernel {graph.name} doesn't fit: {error.args[0].rpartition(': ')[2]}") from None
+
+
+def _generate(source: KernelGraph, graph: KernelGraph, frugal: bool) -> CompiledKernel:
+    generator = Generator(graph, frugal)
+    allocation = allocate(generator.run(), graph.target.machine)
+    return CompiledKernel(
+        source,
+        graph,
+        list_kernel(graph, allocation.lines, allocation.used, generator.entry, generator.memory.lds_bytes),
+    )
+
+
+def _completed(graph: KernelGraph, arch: str | Architecture | Target | None, wave_size: int | None) -> KernelGraph:
+    for name in ("UpdateParameters", "AssignIndexExpressions", "UpdateWavefrontParameters"):
+        if name not in graph.established:
+            raise GraphError(f"transforms out of order: generate needs {name} to run first")
+    if arch is not None and repr(as_target(arch, wave_size or graph.target.wave_size)) != repr(graph.target):
+        raise GraphError(f"the graph was transformed for {graph.target}, and can't be generated for another")
+    return graph if "AddBarriers" in graph.established else graph.transform(passes.AddBarriers())
+
+
+def _check_root(graph: KernelGraph) -> None:
+    control, roots = graph.control, graph.control.roots()
+    if not roots or not isinstance(control[roots[0]], Kernel) or len(roots) > 1:
+        strays = [tag for tag in roots if not isinstance(control[tag], Kernel)] or roots[1:]
+        raise GraphError(
+            f"{control.label(strays[0])} is not inside the Kernel" if strays else "the graph has no Kernel"
+        )
+
+
+def _known(name: str, names: tuple[str, ...], kind: str) -> str:
+    plain = re.sub(r"[-_ ]", "", str(name)).lower()
+    for each in names:
+        if each.lower() == plain:
+            return each
+    raise GraphError(f"there is no {kind} named {name!r}: use one of {', '.join(names)}")

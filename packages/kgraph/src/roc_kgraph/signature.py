@@ -1,0 +1,181 @@
+"""A kernel's arguments, and how NumPy arrays are bound to them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from roc_kgraph.datatypes import DataType, bf16, index
+from roc_kgraph.errors import BindError, GraphError
+from roc_kgraph.expression import Expr, argument, ceil_div, literal
+
+MAX_TENSOR_BYTES = 1 << 31
+"""What a buffer resource covers: offsets from here up stand for `out of bounds`."""
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A kernel argument: a value, or a pointer to elements."""
+
+    name: str
+    dtype: DataType
+    pointer: bool = False
+
+
+@dataclass(frozen=True)
+class Size:
+    """The length of an axis: a named run-time size times a factor, rounded up, or without a name the factor."""
+
+    name: str | None
+    factor: Fraction = Fraction(1)
+
+    def expression(self) -> Expr:
+        if self.name is None:
+            return literal(int(self.factor), index)
+        size: Expr = argument(self.name, index)
+        return size if self.factor == 1 else ceil_div(size * self.factor.numerator, self.factor.denominator)
+
+    def __repr__(self) -> str:
+        if self.name is None:
+            return str(self.factor)
+        top, bottom = self.factor.as_integer_ratio()
+        return self.name + (f"*{top}" if top > 1 else "") + (f"/{bottom}" if bottom > 1 else "")
+
+
+@dataclass
+class TensorSpec:
+    """What a kernel assumes of an array, and what it does to it."""
+
+    name: str
+    dtype: DataType
+    shape: tuple[Size, ...]
+    order: str = "C"
+    contiguous: bool = False
+    optional: int = 0
+    """How many leading axes an array may lack. It is then shared along them."""
+    lds: bool = False
+    written: bool = False
+    scattered: bool = False
+    """Whether an element is read by a work-item other than the one that stores the result at its position."""
+
+    def stride_name(self, axis: int) -> str:
+        return f"{self.name}.stride{axis}"
+
+
+def bind_arguments(
+    arguments: Mapping[str, Argument], tensors: Mapping[str, TensorSpec], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Check what a user gives, and return the value of every argument, sizes and strides among them."""
+    derived = {size.name for spec in tensors.values() for size in spec.shape}
+    derived |= {spec.stride_name(axis) for spec in tensors.values() for axis in range(len(spec.shape))}
+    wanted = [name for name in arguments if name not in derived]
+    for name in (*given, *wanted):
+        if (name in given) != (name in wanted):
+            problem = "there is no argument" if name in given else "no value for the argument"
+            raise BindError(f"{problem} {name!r}: bind() takes {', '.join(wanted) or 'nothing'}")
+    values = {name: _checked(arguments[name], given[name]) for name in wanted}
+    sizes = _sizes(tensors, values)
+    _check_overlap(tensors, values)
+    for spec in tensors.values():
+        values |= _memory(spec, values[spec.name], sizes)
+    values |= {name: np.uint32(size) for name, size in sizes.items()}
+    return {name: values[name] for name in arguments}
+
+
+def _checked(wanted: Argument, value: Any) -> Any:
+    dtype = wanted.dtype
+    if not wanted.pointer:
+        try:
+            bits = literal(value.item() if isinstance(value, np.generic) else value, dtype).detail
+        except GraphError as error:
+            raise BindError(f"argument {wanted.name!r}: {error}") from None
+        return np.uint32(bits).view(dtype.numpy if dtype.bits == 32 and dtype is not index else np.uint32)
+    if not isinstance(value, np.ndarray):
+        raise BindError(f"argument {wanted.name!r} must be a NumPy array, not a {type(value).__name__}")
+    foreign = dtype is bf16 or dtype.numpy.startswith("float8")
+    accepted = (dtype.numpy, f"uint{dtype.bits}") if foreign else (dtype.numpy,)
+    if value.dtype.name not in accepted or not value.dtype.isnative:
+        raise BindError(f"argument {wanted.name!r} must have dtype {' or '.join(accepted)}, not {value.dtype}")
+    return value
+
+
+def _sizes(tensors: Mapping[str, TensorSpec], arrays: Mapping[str, Any]) -> dict[str, int]:
+    axes = []
+    for spec in tensors.values():
+        shape = arrays[spec.name].shape
+        if not 0 <= len(spec.shape) - len(shape) <= spec.optional:
+            raise BindError(f"argument {spec.name!r} must have the shape {spec.shape}, not {shape}")
+        axes += [(spec, size, length) for size, length in zip(spec.shape[::-1], shape[::-1], strict=False)][::-1]
+    sizes: dict[str, int] = {}
+    sources = {}
+    for spec, size, length in axes:
+        if size.name and size.factor == 1 and size.name not in sizes:
+            sizes[size.name], sources[size.name] = length, spec.name
+            if length >= MAX_TENSOR_BYTES:
+                raise BindError(f"argument {spec.name!r} has an axis of {length}; the limit is 2**31 - 1")
+    for spec, size, length in axes:
+        if length != math.ceil(sizes.get(size.name or "", 1) * size.factor):
+            why = f", and {sources[size.name]!r} makes {size.name} {sizes[size.name]}" if size.name in sizes else ""
+            raise BindError(
+                f"argument {spec.name!r} has the shape {arrays[spec.name].shape}, but it must be {spec.shape}{why}"
+            )
+    return {size.name: sizes.get(size.name, 1) for spec in tensors.values() for size in spec.shape if size.name}
+
+
+def _memory(spec: TensorSpec, array: Any, sizes: Mapping[str, int]) -> dict[str, Any]:
+    """Return a tensor's strides, and a flat view of the memory that it spans."""
+    name = repr(spec.name)
+    if spec.contiguous and not (array.flags.c_contiguous if spec.order == "C" else array.flags.f_contiguous):
+        raise BindError(f"argument {name} must be contiguous in {spec.order} order, as the kernel declares")
+    lengths = [math.ceil(sizes.get(size.name or "", 1) * size.factor) for size in spec.shape]
+    steps = (0,) * (len(lengths) - array.ndim) + array.strides
+    strides = []
+    for length, step in zip(lengths, steps, strict=True):
+        if length > 1 and array.size and (step < 0 or step % array.itemsize):
+            raise BindError(
+                f"argument {name} has a stride of {step} bytes; strides must be whole elements, not negative"
+            )
+        strides.append(step // array.itemsize if length > 1 and array.size else 1)
+    span = 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True)) if array.size else 0
+    if span * array.itemsize > MAX_TENSOR_BYTES:
+        raise BindError(f"argument {name} spans {span * array.itemsize} bytes; the limit is 2 GiB")
+    if spec.written and not array.flags.writeable:
+        raise BindError(f"argument {name} is read-only, and the kernel writes it")
+    if spec.written and array.size and _repeats(lengths, strides):
+        raise BindError(f"argument {name} has elements that share memory, and the kernel writes it")
+    raw = array.view(f"uint{spec.dtype.bits}") if array.dtype.kind == "V" or array.dtype.isbuiltin == 2 else array
+    flat = np.lib.stride_tricks.as_strided(raw, (span,), (array.itemsize,))
+    return {spec.name: flat, **{spec.stride_name(axis): np.uint32(stride) for axis, stride in enumerate(strides)}}
+
+
+def _repeats(lengths: list[int], strides: list[int]) -> bool:
+    reach = 0
+    for stride, length in sorted(zip(strides, lengths, strict=True)):
+        if length > 1 and stride <= reach:
+            return True
+        reach += (length - 1) * stride
+    return False
+
+
+def _check_overlap(tensors: Mapping[str, TensorSpec], arrays: Mapping[str, Any]) -> None:
+    for one, other in itertools.combinations(tensors.values(), 2):
+        a, b = arrays[one.name], arrays[other.name]
+        if not (one.written or other.written) or not np.may_share_memory(a, b):
+            continue
+        same = (a.ctypes.data, a.shape, a.strides, a.itemsize) == (b.ctypes.data, b.shape, b.strides, b.itemsize)
+        if same and not (one.scattered or other.scattered):
+            continue
+        try:
+            shared = np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type,call-overload,unused-ignore]
+        except np.exceptions.TooHardError:
+            shared = True
+        if shared:
+            raise BindError(
+                f"arguments {one.name!r} and {other.name!r} overlap, and the kernel writes one: pass a copy"
+            )

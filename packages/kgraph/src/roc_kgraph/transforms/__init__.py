@@ -1,0 +1,26 @@
+"""The transforms. `roc_kgraph.pipeline` has their standard order."""
+
+from roc_kgraph.transforms.barriers import AddBarriers
+from roc_kgraph.transforms.indices import AssignIndexExpressions, LoadPacked
+from roc_kgraph.transforms.lds import AddLDS, DirectToLDS, PadLDS, SwizzleLDS
+from roc_kgraph.transforms.loops import Prefetch, ScheduleLoads, UnrollLoops, WidenLoads
+from roc_kgraph.transforms.lower import LowerLinear, LowerTile
+from roc_kgraph.transforms.parameters import UpdateParameters, UpdateWavefrontParameters
+
+__all__ = [
+    "AddBarriers",
+    "AddLDS",
+    "AssignIndexExpressions",
+    "DirectToLDS",
+    "LoadPacked",
+    "LowerLinear",
+    "LowerTile",
+    "PadLDS",
+    "Prefetch",
+    "ScheduleLoads",
+    "SwizzleLDS",
+    "UnrollLoops",
+    "UpdateParameters",
+    "UpdateWavefrontParameters",
+    "WidenLoads",
+]

@@ -1,0 +1,102 @@
+"""The transforms that derive where each access goes, and which elements can go together."""
+
+from __future__ import annotations
+
+import math
+
+from roc_kgraph.expression import Expr
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import LDS, IndexWalker, LDSPosition, User
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.simplify import Value, linear
+from roc_kgraph.transforms.queries import Prover
+
+Runs = tuple[tuple[int, ...], ...]
+
+
+class AssignIndexExpressions(Transform):
+    """Walks the coordinate graph for the offset and the bounds of every access, and for every `position` leaf."""
+
+    needs = ("LowerLinear", "LowerTile")
+
+    def apply(self, graph: KernelGraph) -> None:
+        walker = IndexWalker(graph.coordinates)
+        accesses: dict[int, ops.Access] = {}
+
+        def access(dimension: int) -> ops.Access:
+            if dimension not in accesses:
+                found = walker.derive(dimension)
+                accesses[dimension] = ops.Access(found.position, found.bounds, found.count)
+            return accesses[dimension]
+
+        def resolve(leaf: Expr) -> Expr:
+            return walker.derive(leaf.detail).position if leaf.op == "position" else leaf
+
+        for tag, op in graph.control.find(ops.Operation).items():
+            with graph.blaming(tag):
+                if isinstance(op, ops.MemoryOperation):
+                    local = isinstance(op, ops.LoadLDSTile | ops.StoreLDSTile)
+                    own = access(graph.connected(tag, LDSPosition, LDS) if local else graph.connected(tag, User))
+                    graph.control.update(tag, access=own, dtype=op.dtype or graph.element_type(tag))
+                if isinstance(op, ops.LoadTileDirect2LDS):
+                    graph.control.update(tag, destination=access(graph.connected(tag, LDSPosition)))
+                expression = getattr(op, "expression", None)
+                if isinstance(expression, Expr) and expression.leaves("position"):
+                    graph.control.update(tag, expression=expression.replace(resolve))
+
+
+class LoadPacked(Transform):
+    """Moves elements together where their index expressions prove them adjacent, aligned and in bounds together."""
+
+    needs = ("AssignIndexExpressions", "UpdateWavefrontParameters")
+    precedes = ("ScheduleLoads",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        prover = Prover(graph)
+        proved: dict[ops.Access, Runs] = {}
+        for tag, op in graph.control.find(ops.MemoryOperation).items():
+            if op.access is None or op.access.count == 1:
+                continue
+            dtype = graph.element_type(tag)
+            if op.access not in proved:
+                places = [(op.access, graph.mapper.get(tag, User) is None)]
+                places += [(op.destination, True)] if isinstance(op, ops.LoadTileDirect2LDS) and op.destination else []
+                proved[op.access] = _runs(prover, places, WIDEST_ACCESS // dtype.bytes)
+            runs = proved[op.access]
+            graph.control.update(
+                tag, runs=runs, dtype=dtype.packed if all(len(run) * dtype.bytes >= 4 for run in runs) else dtype
+            )
+
+
+def _runs(prover: Prover, accesses: list[tuple[ops.Access, bool]], widest: int) -> Runs:
+    """Cut the elements into runs that are adjacent in each of some accesses. Those that are flagged must be aligned."""
+    values, elements = prover.values, range(accesses[0][0].count)
+    offsets = [values.offsets(prover.simplify(access.offset), elements) for access, _ in accesses]
+    if len({base for base, _ in offsets[0]}) == len(elements):
+        return tuple((number,) for number in elements)
+    bounds = [
+        values.for_elements(prover.simplify(bound), elements) for access, _ in accesses for bound in access.bounds
+    ]
+    groups: dict[tuple[object, ...], dict[int, list[int]]] = {}
+    for number in elements:
+        position = offsets[0][number][1]
+        key = (*((each[number][0], each[number][1] - position) for each in offsets), *(each[number] for each in bounds))
+        groups.setdefault(key, {}).setdefault(position, []).append(number)
+    runs = []
+    for group in groups.values():
+        for position in sorted(group):
+            while group[position]:
+                starts = (
+                    each[group[position][0]] for each, (_, aligned) in zip(offsets, accesses, strict=True) if aligned
+                )
+                width = math.gcd(widest, *(_alignment(*start) for start in starts))
+                while not all(group.get(position + step) for step in range(width)):
+                    width //= 2
+                runs.append(tuple(group[position + step].pop(0) for step in range(width)))
+    return tuple(sorted(runs))
+
+
+def _alignment(base: Value, constant: int) -> int:
+    return math.gcd(constant, *(coefficient for _, coefficient in linear(base)[0]))

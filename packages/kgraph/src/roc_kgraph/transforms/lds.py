@@ -1,0 +1,143 @@
+"""The transforms that stage tiles through LDS, and arrange them there."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+from roc_kgraph import layout
+from roc_kgraph.errors import GraphError
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import LDS, DataFlow, MacroTile, Swizzle, TileUse, User
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.transforms.queries import contiguous_direction, main_loops
+
+
+class AddLDS(Transform):
+    """Loads each tile that asks for it in a layout that suits global memory, and reads it back from LDS in its own."""
+
+    needs = ("UpdateParameters",)
+    precedes = ("LowerTile",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        coordinates = graph.coordinates
+        on_matrix_cores = any(op.plan and op.plan.opcode for op in graph.control.find(ops.Multiply).values())
+        staged: dict[int, tuple[int, int]] = {}
+        for tag in graph.control.find(ops.LoadTiled):
+            final = graph.connected(tag, MacroTile)
+            tile, dtype = coordinates[final], graph.element_type(tag)
+            if not tile.through_lds:
+                continue
+            if final not in staged:
+                source = inner = contiguous_direction(graph, tag)
+                if on_matrix_cores and tile.use is not TileUse.ELEMENTWISE:
+                    inner = int(tile.use is TileUse.LHS)
+                own = layout.staging(tile.sizes, dtype, graph.workitems, source, inner)
+                name = coordinates[graph.connected(tag, User)].argument
+                copy = coordinates.add(dataclasses.replace(tile, layout=own, through_lds=False))
+                lds = coordinates.add(LDS(dtype, name, inner=inner, size=math.prod(tile.sizes)))
+                coordinates.add(DataFlow(), [copy], [lds])
+                coordinates.add(DataFlow(), [lds], [final])
+                staged[final] = copy, lds
+            copy, lds = staged[final]
+            graph.mapper.connect(tag, copy, MacroTile)
+            store = graph.operation(ops.StoreLDSTile(dtype), {MacroTile: copy, LDS: lds})
+            graph.control.splice(
+                tag, [tag, store, graph.operation(ops.LoadLDSTile(dtype), {MacroTile: final, LDS: lds})]
+            )
+        for parent in graph.control.find(ops.ForLoopOp):
+            _group_by_stage(graph, parent)
+
+
+def _group_by_stage(graph: KernelGraph, loop: int) -> None:
+    """In a product's loop, issue all loads, then all LDS stores, then the rest: one barrier then serves them all."""
+    control, body = graph.control, graph.control.body(loop)
+    if any(isinstance(control[tag], ops.Multiply) for tag in body):
+        order = {ops.LoadTiled: 0, ops.StoreLDSTile: 1, ops.LoadLDSTile: 2}
+        control.chain(loop, sorted(graph.detach(body), key=lambda tag: order.get(type(control[tag]), 3)))
+
+
+def _tiles(graph: KernelGraph, kind: type[ops.MemoryOperation]) -> dict[int, MacroTile]:
+    """Return the tile that one kind of operation moves, for each LDS that holds one."""
+    tags = (tag for tag in graph.control.find(kind) if graph.mapper.get(tag, MacroTile))
+    return {graph.connected(tag, LDS): graph.coordinates[graph.connected(tag, MacroTile)] for tag in tags}
+
+
+class SwizzleLDS(Transform):
+    """Spreads the operands of a product over the banks of LDS, by an XOR of their addresses."""
+
+    needs = ("UpdateParameters",)
+    precedes = ("PadLDS", "LowerTile")
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        line_bytes, writers = graph.target.machine.lds_line_bytes, _tiles(graph, ops.StoreLDSTile)
+        for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
+            lds = graph.coordinates[tag]
+            if tile.use is TileUse.ELEMENTWISE or lds.size * lds.dtype.bytes % line_bytes:
+                continue
+            writer = writers[tag].layout
+            assert tile.sizes and tile.layout and writer
+            row_bytes = tile.sizes[lds.inner] * lds.dtype.bytes
+            slot_bytes = math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.dtype.bytes)
+            slots = line_bytes // slot_bytes
+            # The lanes that are served together are this far apart; a longer period would cost address registers.
+            lines = slots * writer.run(1 - lds.inner) * row_bytes // line_bytes
+            if slot_bytes >= 4 and lines > 1:
+                graph.coordinates.update(
+                    tag, swizzle=Swizzle(slot_bytes // lds.dtype.bytes, slots, 1 << (lines - 1).bit_length())
+                )
+
+
+class PadLDS(Transform):
+    """Pads the rows of a tile in LDS that isn't swizzled, where lanes read down its columns."""
+
+    needs = ("UpdateParameters",)
+    precedes = ("LowerTile",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
+            lds = graph.coordinates[tag]
+            if lds.swizzle or not (tile.sizes and tile.layout and tile.layout.workitem and lds.dtype):
+                continue
+            unit = max(math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.dtype.bytes), 4)
+            if (
+                tile.layout.workitem[0].direction == 1 - lds.inner
+                and tile.sizes[lds.inner] * lds.dtype.bytes % (2 * unit) == 0
+            ):
+                padding = unit // lds.dtype.bytes
+                graph.coordinates.update(
+                    tag, padding=padding, size=tile.sizes[1 - lds.inner] * (tile.sizes[lds.inner] + padding)
+                )
+
+
+class DirectToLDS(Transform):
+    """Loads a product's tiles straight into LDS where they need no transposing. By default, only if that is as wide."""
+
+    needs = ("UpdateParameters",)
+    precedes = ("LowerTile",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        widths, wanted = graph.target.machine.direct_to_lds_bytes, graph.parameters.direct_to_lds
+        if wanted and not widths:
+            raise GraphError(f"direct_to_lds: {graph.target.arch.name} has no buffer load that writes to LDS")
+        if not (WIDEST_ACCESS in widths if wanted is None else wanted) or "WidenLoads" not in graph.established:
+            return
+        control = graph.control
+        for loop in main_loops(graph):
+            body = control.body(loop)
+            loads = {graph.mapper.get(tag, MacroTile): tag for tag in body if isinstance(control[tag], ops.LoadTiled)}
+            for store in [tag for tag in body if isinstance(control[tag], ops.StoreLDSTile)]:
+                load, lds = loads[graph.connected(store, MacroTile)], graph.coordinates[graph.connected(store, LDS)]
+                whole = lds.size * lds.dtype.bytes % (graph.workitems * max(widths)) == 0
+                slot = lds.swizzle.slot * lds.dtype.bytes if lds.swizzle else WIDEST_ACCESS
+                if whole and slot >= max(widths) and not lds.padding and contiguous_direction(graph, load) == lds.inner:
+                    connections = graph.mapper.connections(load) | graph.mapper.connections(store)
+                    direct = graph.operation(ops.LoadTileDirect2LDS(lds.dtype), connections)
+                    body = [direct if tag == store else tag for tag in graph.detach(body) if tag != load]
+                    graph.discard([load, store])
+                    control.chain(loop, body)

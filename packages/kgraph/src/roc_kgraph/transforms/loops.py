@@ -1,0 +1,220 @@
+"""The transforms that reshape the loop of a matrix product."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+
+from roc_kgraph.datatypes import index
+from roc_kgraph.errors import ResourceError
+from roc_kgraph.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal
+from roc_kgraph.functions import minimum, where
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import LDS, VGPR, Axis, ForLoop, MacroTile, Split, SubDimension, Unroll, User
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.transforms.queries import REMAINDER, axes_of, main_loops
+
+_ZERO = literal(0, index)
+
+
+def _replace(graph: KernelGraph, loop: int, replacements: list[int]) -> None:
+    graph.control.splice(loop, replacements)
+    graph.discard([loop])
+
+
+class WidenLoads(Transform):
+    """Splits a product's loop in two, so that LoadPacked can prove the loads of the first part contiguous.
+
+    The main loop takes the tiles that are whole along K, if at run time the operands have unit strides and no wide
+    load would cross their edges. The remainder loop takes the other tiles, for any strides.
+    """
+
+    needs = ("UpdateParameters",)
+    precedes = ("AddLDS", "LowerTile")
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        control = graph.control
+        for loop in main_loops(graph):
+            counter, (start, stop), general = graph.connected(loop, ForLoop), control[loop].bounds, control.body(loop)
+            wide = [graph.clone(tag) for tag in general]
+            conditions: list[Expr] = []
+            limits: list[Expr] = []
+            for tag in wide:
+                if isinstance(control[tag], ops.LoadTiled):
+                    self._assume(graph, tag, conditions, limits)
+                elif axis := graph.mapper.get(tag, SubDimension):
+                    _copy_axis(graph, tag, axis)
+            count = functools.reduce(minimum, limits)
+            count = where(functools.reduce(lambda a, b: a & b, conditions), count, 0) if conditions else count
+            whole = graph.coordinates.add(VGPR())
+            middle = data_flow_tag(whole, RegisterType.SCALAR, index)
+            assign = graph.operation(ops.Assign(RegisterType.SCALAR, count), {Role.DEST: whole})
+            main = graph.counted_loop(counter, start, middle, wide, "main")
+            _replace(
+                graph, loop, [assign, main, graph.counted_loop(counter, middle, stop, graph.detach(general), REMAINDER)]
+            )
+
+    def _assume(self, graph: KernelGraph, load: int, conditions: list[Expr], limits: list[Expr]) -> None:
+        """Give a load axes that state what the main loop may assume, and collect the conditions for that."""
+        coordinates = graph.coordinates
+        tile, axes = coordinates[graph.connected(load, MacroTile)], []
+        for axis in axes_of(graph, load).values():
+            if axis.number is not None and axis.number in tile.numbers:
+                size, length = as_index(axis.size), tile.sizes[tile.numbers.index(axis.number)]
+                inner = coordinates[axis.number].axis is Axis.INNER
+                if inner:
+                    limits.append(size // length)
+                    axis = dataclasses.replace(axis, size=None)
+                if axis.fastest and (inner or tile.through_lds):
+                    conditions.append(as_index(axis.stride) == 1)
+                    axis = dataclasses.replace(axis, stride=1)
+                    if not inner:
+                        width = math.gcd(WIDEST_ACCESS // graph.element_type(load).bytes, length)
+                        interior = Expr("position", index, (), axis.number) < size // length
+                        conditions.append((size % width == 0) | interior)
+                        axis = dataclasses.replace(axis, size=size // width * width)
+            axes.append(coordinates.add(axis))
+        user = coordinates.add(coordinates[graph.connected(load, User)])
+        if axes:
+            coordinates.add(Split(), [user], axes)
+        graph.mapper.connect(load, user, User)
+
+
+def _copy_axis(graph: KernelGraph, assign: int, axis: int) -> None:
+    """Give a copied Assign its own axis, as LowerTile cuts each axis once."""
+    new = graph.coordinates.add(graph.coordinates[axis])
+    graph.mapper.connect(assign, new, SubDimension)
+    moved = graph.control[assign].expression.replace(
+        lambda leaf: Expr("position", index, (), new, uniform=False) if leaf.op == "position" else leaf
+    )
+    graph.control.update(assign, expression=moved)
+
+
+class Prefetch(Transform):
+    """Loads the next tiles into second buffers of LDS while the current ones are multiplied."""
+
+    needs = ("AssignIndexExpressions",)
+    precedes = ("ScheduleLoads", "AddBarriers", "UnrollLoops")
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        for loop in main_loops(graph) if graph.parameters.prefetch is not False else ():
+            buffers = {lds for tag in graph.control.body(loop) if (lds := graph.mapper.get(tag, LDS))}
+            if buffers and self._fits(graph, buffers):
+                for lds in buffers:
+                    graph.coordinates.update(lds, buffers=2)
+                self._pipeline(graph, loop)
+
+    def _fits(self, graph: KernelGraph, doubled: set[int]) -> bool:
+        allocations, limit = graph.coordinates.find(LDS).items(), graph.target.abi.lds_bytes
+        size = sum(
+            each.size * each.dtype.bytes * (each.buffers + (tag in doubled)) for tag, each in allocations if each.dtype
+        )
+        if size > limit and graph.parameters.prefetch:
+            raise ResourceError(f"prefetching needs {size} bytes of LDS, and {graph.target.arch.name} has {limit}")
+        return size <= limit
+
+    def _pipeline(self, graph: KernelGraph, loop: int) -> None:
+        control, tile_number = graph.control, graph.connected(loop, ForLoop)
+        body, stop = [(tag, control[tag]) for tag in control.body(loop)], control[loop].bounds[1]
+        stores = [tag for tag, op in body if isinstance(op, ops.StoreLDSTile | ops.LoadTileDirect2LDS)]
+        staged = {graph.connected(tag, MacroTile) for tag in stores}
+        loads = [tag for tag, op in body if isinstance(op, ops.LoadTiled) and graph.connected(tag, MacroTile) in staged]
+        uses = [tag for tag, _ in body if tag not in stores and tag not in loads]
+
+        def copies(tags: list[int], tile: Expr) -> list[int]:
+            """Return copies of operations that work on the tile of a given number."""
+            new = []
+            for tag in tags:
+                op = control[tag]
+                copy = graph.operation(op, graph.mapper.connections(tag))
+                if graph.mapper.get(tag, LDS):
+                    control.update(copy, stage=tile % 2)
+                if graph.mapper.get(tag, User) or graph.mapper.get(tag, SubDimension):
+                    copy = graph.with_coordinate(tile_number, tile, [copy])
+                new.append(copy)
+            return new
+
+        counter = graph.coordinates.add(Unroll())
+        step = graph.counter(counter)
+        steady = copies(loads, step + 1) + copies(uses, step) + copies(stores, step + 1)
+        last = graph.with_coordinate(counter, stop - 1, copies(uses, step))
+        nonempty = graph.operation(ops.ConditionalOp(stop != 0, name="prefetch"))
+        control.chain(
+            nonempty,
+            [*copies(loads + stores, _ZERO), graph.counted_loop(counter, _ZERO, stop - 1, steady, "main"), last],
+        )
+        _replace(graph, loop, [nonempty])
+
+
+class ScheduleLoads(Transform):
+    """Cuts a product into its steps along K, and reads each step's operands while the one before is multiplied."""
+
+    needs = ("AssignIndexExpressions",)
+    precedes = ("AddBarriers", "UnrollLoops")
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        control = graph.control
+        parents = control.find(ops.ForLoopOp, ops.SetCoordinate)
+        for parent, body in [(parent, control.body(parent)) for parent in parents]:
+            products = [tag for tag in body if isinstance(control[tag], ops.Multiply)]
+            if len(products) == 1 and not any(isinstance(control[tag], ops.Assign) for tag in body):
+                self._interleave(graph, parent, body, products[0])
+
+    def _interleave(self, graph: KernelGraph, parent: int, body: list[int], product: int) -> None:
+        control, operands = graph.control, graph.mapper.connections(product)
+        steps, before, after = control[product].plan.steps, body[: body.index(product)], body[body.index(product) + 1 :]
+        reads = [tag for tag in before if graph.mapper.get(tag, MacroTile) in (operands[Role.LHS], operands[Role.RHS])]
+        direct = [
+            tag
+            for tag in after
+            if any(isinstance(control[each], ops.LoadTileDirect2LDS) for each in control.walk([tag]))
+        ]
+        order = [tag for tag in before if tag not in reads]
+        for step in range(steps + 1):
+            for tag in reads if step < steps else ():
+                op = control[tag]
+                runs = op.runs or [(number,) for number in range(op.access.count)]
+                if own := tuple(run for run in runs if min(run) * steps // op.access.count == step):
+                    order.append(graph.operation(dataclasses.replace(op, runs=own), graph.mapper.connections(tag)))
+            if step == steps - 1:
+                order += direct  # Not sooner: a read of LDS waits for every load that writes there.
+            if step:
+                order.append(
+                    graph.operation(dataclasses.replace(control[product], steps=range(step - 1, step)), operands)
+                )
+        graph.detach(body)
+        graph.discard([*reads, product])
+        control.chain(parent, order + [tag for tag in after if tag not in direct])
+
+
+class UnrollLoops(Transform):
+    """Repeats the body of a product's main loop. In each of two copies, the addresses of the buffers are constants."""
+
+    needs = ("AddBarriers",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        control = graph.control
+        for loop in main_loops(graph):
+            counter, body, stop = graph.connected(loop, ForLoop), control.body(loop), control[loop].bounds[1]
+            cheap = all(control[tag].plan.opcode for tag in body if isinstance(control[tag], ops.Multiply))
+            factor = graph.parameters.unroll or (2 if cheap and isinstance(graph.coordinates[counter], Unroll) else 1)
+            if factor == 1:
+                continue
+            outer, block = graph.coordinates.add(ForLoop()), graph.operation(ops.Block())
+            control.chain(block, graph.detach(body))
+            copies: list[int] = []
+            for offset in reversed(range(factor)):
+                step = graph.counter(outer) * factor + offset
+                copies = [graph.with_coordinate(counter, step, [graph.clone(block) if offset else block]), *copies]
+                if offset:
+                    guard = graph.operation(ops.ConditionalOp(step < stop, name="unrolled"))
+                    control.chain(guard, copies)
+                    copies = [guard]
+            _replace(graph, loop, [graph.counted_loop(outer, _ZERO, ceil_div(stop, factor), copies, "main")])

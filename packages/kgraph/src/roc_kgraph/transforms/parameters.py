@@ -1,0 +1,134 @@
+"""The transforms that apply the parameters and the processor's limits."""
+
+from __future__ import annotations
+
+import math
+
+from roc_isa import Architecture
+from roc_kgraph import layout
+from roc_kgraph.datatypes import DataType
+from roc_kgraph.errors import GraphError, ResourceError
+from roc_kgraph.expression import as_index, ceil_div
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, TileUse, Wavefront, Workitem
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.layout import Layout, MatrixPlan
+from roc_kgraph.matrix import plan_product
+from roc_kgraph.parameters import Parameters
+from roc_kgraph.target import Target, as_target
+
+DEFAULT_WORKITEMS = 256
+_USES = (TileUse.LHS, TileUse.RHS, TileUse.LHS_SCALE, TileUse.RHS_SCALE)
+_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
+
+
+class UpdateParameters(Transform):
+    """Gives every tile its sizes and layout, and every Multiply its instruction."""
+
+    def __init__(self, arch: str | Architecture | Target, parameters: Parameters | None = None) -> None:
+        self._target = as_target(arch)
+        self._parameters = parameters
+
+    def apply(self, graph: KernelGraph) -> None:
+        graph.target, graph.parameters = self._target, self._parameters or graph.parameters
+        graph.control.roots()
+        graph.coordinates.check_acyclic()
+        tiles = {tag: tile for tag, tile in graph.coordinates.find(MacroTile).items() if tile.layout is None}
+        if not tiles:
+            return
+        plan = _plan_products(graph)
+        sizes, shared = (plan.tile, plan.accumulator) if plan else _elementwise_layout(graph)
+        graph.workgroup_size = _checked_workgroup(graph, (shared.workitems, 1, 1))
+        for tag, number in graph.coordinates.find(MacroTileNumber).items():
+            step = 1 if number.axis is Axis.SINGLE else sizes[number.axis.value]
+            graph.coordinates.update(tag, tile=step, size=ceil_div(as_index(number.extent), step))
+        for tag, tile in tiles.items():
+            own, tile_sizes = shared, sizes[:2]
+            if plan and tile.use is not TileUse.ELEMENTWISE:
+                side, own = _USES.index(tile.use) % 2, plan.operands[_USES.index(tile.use)]
+                length = math.prod(digit.size for digit in own.workitem + own.element if digit.direction == 1 - side)
+                tile_sizes = (length, sizes[1]) if side else (sizes[0], length)
+            graph.coordinates.update(tag, sizes=tile_sizes, layout=own)
+            machine = graph.target.machine
+            if own.count > (machine.vgprs + machine.agprs) * (1 if own is shared else 4):
+                raise ResourceError(
+                    f"the tile {sizes} gives a work-item {own.count} elements, and it has {machine.vgprs} VGPRs"
+                )
+
+
+def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
+    plans: dict[tuple[DataType, DataType, bool], MatrixPlan] = {}
+    for tag, op in graph.control.find(ops.Multiply).items():
+        with graph.blaming(tag):
+            if op.scale_a is not op.scale_b:
+                raise GraphError("both operands must have scales, or neither")
+            scaled = op.scale_a is ops.ScaleMode.SEPARATE
+            tiles = [graph.connected(tag, role) for role in _ROLES[: 4 if scaled else 2]]
+            for tile, use in zip(tiles, _USES, strict=False):
+                graph.coordinates.update(tile, use=use)
+            key = _type_of(graph, tiles[0]), _type_of(graph, tiles[1]), scaled
+        if key not in plans:
+            plans[key] = plan_product(graph.target, graph.parameters, *key)
+        graph.control.update(tag, plan=plans[key])
+    if len(plans) > 1:
+        raise GraphError("the matrix products of one kernel must have the same types")
+    return next(iter(plans.values()), None)
+
+
+def _type_of(graph: KernelGraph, tile: int) -> DataType:
+    for tag, op in graph.control.find(ops.Operation).items():
+        if isinstance(op, ops.Assign) and graph.mapper.get(tag, Role.DEST) == tile:
+            return op.expression.dtype
+        if isinstance(op, ops.LoadTiled | ops.LoadLDSTile) and graph.mapper.get(tag, MacroTile) == tile:
+            return graph.element_type(tag)
+    raise GraphError(f"it reads {graph.coordinates.label(tile)}, which nothing has written")
+
+
+def _elementwise_layout(graph: KernelGraph) -> tuple[tuple[int, ...], Layout]:
+    parameters, target = graph.parameters, graph.target
+    if parameters.waves or len(parameters.tile or ()) > 2:
+        raise GraphError("`waves` and a third tile size are for matrix products; others take `tile` and `sub_tile`")
+    reduces = bool(graph.control.find(ops.Reduce))
+    width = min(target.wave_size, target.machine.permute_lanes) if reduces else 64
+    axes = {number.axis for number in graph.coordinates.find(MacroTileNumber).values()}
+    down = DEFAULT_WORKITEMS // width if Axis.ROW in axes else 1
+    height, run = parameters.sub_tile or (1, 1)
+    rows, columns = parameters.tile or (down * height, (DEFAULT_WORKITEMS // down if not reduces else width) * run)
+    if parameters.sub_tile:
+        return (rows, columns), layout.blocked((rows, columns), (height, run))
+
+    def lanes(size: int, most: int) -> int:
+        return next(
+            count for count in range(most, 0, -1) if size % count == 0 and (count.bit_count() == 1 or not reduces)
+        )
+
+    across = lanes(columns, width if rows > 1 or (reduces and columns <= 4 * width) else DEFAULT_WORKITEMS)
+    return (rows, columns), layout.interleaved((rows, columns), across, lanes(rows, DEFAULT_WORKITEMS // across))
+
+
+def _checked_workgroup(graph: KernelGraph, size: tuple[int, int, int]) -> tuple[int, int, int]:
+    limit = graph.target.abi.max_workgroup_size
+    if len(size) != 3 or not all(isinstance(each, int) and each > 0 for each in size):
+        raise GraphError(f"the workgroup size must be three positive integers, not {size!r}")
+    if math.prod(size) > limit:
+        raise ResourceError(f"a workgroup would have {math.prod(size)} work-items, and the limit is {limit}")
+    if graph.workgroup_size not in (None, size):
+        raise GraphError(
+            f"the tile is laid out for {size[0]} work-items, but the workgroup size is {graph.workgroup_size}"
+        )
+    return size
+
+
+class UpdateWavefrontParameters(Transform):
+    """Settles the size of the workgroup, and with it those of the Workitem and Wavefront dimensions."""
+
+    needs = ("UpdateParameters", "LowerTile")
+
+    def apply(self, graph: KernelGraph) -> None:
+        size = graph.workgroup_size = _checked_workgroup(graph, graph.workgroup_size or (graph.workitems, 1, 1))
+        for tag, workitem in graph.coordinates.find(Workitem).items():
+            if workitem.size is None and workitem.axis in (0, 1, 2):
+                graph.coordinates.update(tag, size=size[workitem.axis])
+        for tag in graph.coordinates.find(Wavefront):
+            graph.coordinates.update(tag, size=ceil_div(graph.workitems, graph.target.wave_size))

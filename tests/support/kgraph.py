@@ -1,0 +1,42 @@
+"""Runs compiled kernel graphs, and checks them against LLVM's assembler and the static checker."""
+
+from __future__ import annotations
+
+import re
+import runpy
+from pathlib import Path
+from typing import Any
+
+import roc_isa
+import roc_vm
+from roc_isa.amdgpu.objects import read_code_object
+from roc_isa.analysis import check_code_object
+from roc_kgraph import Command, CompiledKernel
+from support import toolchain
+
+ARCHS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1150", "gfx1200", "gfx1250")
+TARGETS = [(arch, size) for arch in ARCHS for size in roc_isa.get_architecture(arch).wave_sizes]
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def example(name: str) -> Command:
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))["k"]
+
+
+def run(kernel: CompiledKernel, /, *, checked: bool = False, **arguments: Any) -> None:
+    """Launch a kernel. The VM forgives a missing wait, so the static checker must find none first."""
+    assert [finding.message for finding in check_code_object(read_code_object(kernel.code_object))] == []
+    options = {"check": True} if checked else {}
+    roc_vm.load(kernel.code_object)[kernel.name].launch(**kernel.bind(**arguments), timeout=60, **options)
+
+
+def assert_llvm_agrees(kernel: CompiledKernel) -> None:
+    target = kernel.graph.target
+    features = [f"+wavefrontsize{target.wave_size}"] + ["+real-true16"] * target.arch.has("true16")
+    theirs = toolchain.llvm_object(kernel.assembly, target.arch.name, f"-mattr={','.join(features)}")
+    assert toolchain.section(kernel.code_object, ".text") == toolchain.section(theirs, ".text")
+
+
+def instructions(assembly: str) -> list[str]:
+    """Return the instructions of a kernel's assembly, ours or LLVM's."""
+    return re.findall(r"^\s+([a-z]\w+_\w+.*?)\s*(?:;.*)?$", assembly.split(".amdhsa_kernel")[0], re.MULTILINE)
