@@ -20,6 +20,8 @@ def random_case(rng: random.Random) -> tuple[bytes, list[int | float | bytes]]:
     kind = rng.choice("diouxXfFeEgGaAcsp")
     flags = "".join(flag for flag in ("-" if kind in "csp" else "-+ #0") if rng.random() < 0.25)
     width, precision = rng.choice(["", "", "1", "7", "24", "*"]), rng.choice(["", "", ".", ".0", ".3", ".15", ".*"])
+    if width == "*":  # Some versions of glibc put zeros after the number when the width is negative.
+        flags = flags.replace("0", "")
     length = rng.choice(["", "hh", "h", "l", "ll", "z"]) if kind in "diouxX" else ""
     spec = f"<%{flags}{width}{precision * (kind not in 'cp')}{length}{kind}%%>"
     value: int | float | bytes

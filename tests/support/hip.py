@@ -21,7 +21,7 @@ _HIP_PRELUDE = """
 #include <hip/amd_detail/hip_assert.h>
 extern "C" __device__ int printf(const char *, ...);
 extern "C" __device__ size_t __ockl_get_local_id(unsigned), __ockl_get_group_id(unsigned);
-#define assert __hip_assert
+#define assert(x) ((x) ? void() : __assert_fail(#x, __FILE__, __LINE__, __PRETTY_FUNCTION__))
 #define ITEM unsigned(__ockl_get_local_id(0))
 #define GROUP unsigned(__ockl_get_group_id(0))
 #define KERNEL extern "C" __global__ void

@@ -16,6 +16,8 @@ from roc_isa.operand import Operand
 from roc_isa.semantics import I32, U32, U64, Address, Space, per_lane, read_lane, trailing_zeros
 from roc_isa.semantics.definitions import Action
 
+_DEVICE_SCOPE = 2
+
 Locate = Callable[[Wave, Instruction, int], Sequence[Address]]
 """Finds where an instruction's accesses of some size go. Each lane is active in at most one of the addresses."""
 
@@ -86,14 +88,15 @@ def _note_polling(m: Wave, address: Address, dwords: Sequence[U32]) -> None:
     m.poll(first_active(m, functools.reduce(operator.xor, dwords) + address.offset.to(U32)))
 
 
-def _crosses_workgroups(inst: Instruction) -> bool:
-    """Tell whether a load's cache policy lets it see what other workgroups are writing."""
-    return inst.encoding != "SCRATCH" and any(map(inst.modifiers.get, ("glc", "sc1", "scope")))
+def crosses_workgroups(inst: Instruction) -> bool:
+    """Tell whether an instruction's cache policy reaches the whole device, and so other workgroups."""
+    get = inst.modifiers.get
+    return inst.encoding != "SCRATCH" and bool(get("glc") or get("sc1") or get("scope", 0) >= _DEVICE_SCOPE)
 
 
 def fetch(m: Wave, inst: Instruction, addresses: Sequence[Address], size: int) -> list[U32]:
     """Return what each lane loads, and zeros for the inactive ones."""
-    coherent = _crosses_workgroups(inst)
+    coherent = crosses_workgroups(inst)
     if coherent:
         m.fence()  # A GPU orders an earlier store before it with a mere wait.
     dwords = _merge([m.load(address, size) for address in addresses])

@@ -39,4 +39,5 @@ def store_from_lds(m: Wave, inst: Instruction) -> None:
 
 @define("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_invl2", "buffer_wbl2", "buffer_inv", "buffer_gl1_inv")
 def fence(m: Wave, inst: Instruction) -> None:
-    m.fence()
+    if inst.modifiers.get("sc1", True):  # Where there is a choice of scope, the others are within a workgroup.
+        m.fence()

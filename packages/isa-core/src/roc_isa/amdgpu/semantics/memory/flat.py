@@ -128,7 +128,7 @@ def _move_block(locate: Locate, loads: bool, m: Wave, inst: Instruction) -> None
 
 @DEFINITIONS.define("global_inv", "global_wb", "global_wbinv")
 def fence_if_wide(m: Wave, inst: Instruction) -> None:
-    if inst.modifiers.get("scope"):
+    if access.crosses_workgroups(inst):
         m.fence()
 
 
