@@ -6,13 +6,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from roc_isa import Architecture
 from roc_isa.amdgpu.matrix import SPARE, MatrixShape, Subnormals
-from roc_isa.amdgpu.semantics.matrix import read_operands
+from roc_isa.amdgpu.semantics.matrix import matrix_definitions, read_operands
 from roc_isa.amdgpu.semantics.matrix_product import Factor, Product, multiply
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.errors import Unsupported
-from roc_isa.semantics import F32, U32, per_lane, permute
+from roc_isa.semantics import F32, U32, Definitions, per_lane, permute
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -21,7 +22,14 @@ if TYPE_CHECKING:
 _B_GROUPS = ((0, 1, 2, 3), (0, 1, 0, 1), (2, 3, 2, 3), (1, 2, 3, 0), (0,) * 4, (1,) * 4, (2,) * 4, (3,) * 4)
 
 
-def execute_mfma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
+def mfma_definitions(arch: Architecture) -> Definitions:
+    """Return the table of a processor's matrix instructions."""
+    table = matrix_definitions(arch, _execute)
+    table.exclude("prefix", "v_mfma_ld_scale_b32")  # Where it belongs, it is the first half of a scaled instruction.
+    return table
+
+
+def _execute(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
     """Return the registers of an instruction's result."""
     mode = FloatMode(m)
     by_mode = shape.subnormals is Subnormals.BY_MODE and mode.flushes_inputs(F32)
@@ -31,7 +39,7 @@ def execute_mfma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
     cbsz, abid, blgp = (inst.modifiers.get(name, 0) for name in ("cbsz", "abid", "blgp"))
     if shape.indices:
         index_set = 0 if cbsz & 3 else abid % (1 << shape.indices.elements.count(SPARE))
-        return multiply(replace(product, index_set=index_set), a, b, c, m.read(inst.operands["src2"]))
+        return multiply(replace(product, index_set=index_set), a, b, c, m.read(inst.operands["index"]))
     if shape.a_scale:
         (a_factor, a_scale), (b_factor, b_scale) = _scale(m, inst, 0), _scale(m, inst, 1)
         return multiply(replace(product, a=a_factor, b=b_factor), a, b, c, [a_scale], [b_scale])

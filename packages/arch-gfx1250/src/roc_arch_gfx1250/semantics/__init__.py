@@ -1,10 +1,9 @@
 """What the instructions that gfx1250 adds to RDNA's do."""
 
 import roc_arch_rdna.semantics
-from roc_arch_gfx1250.semantics.wmma import scaled_wmma
+from roc_arch_gfx1250.semantics.wmma import wmma_definitions
 from roc_isa import Architecture
 from roc_isa.amdgpu.semantics import tables_in
-from roc_isa.amdgpu.semantics.matrix import matrix_definitions
 from roc_isa.semantics import Definitions
 
 _MODULES: list[str] = [
@@ -22,5 +21,5 @@ def definitions(arch: Architecture) -> list[Definitions]:
     return [
         *roc_arch_rdna.semantics.definitions(arch),
         *tables_in(__name__, _MODULES),
-        matrix_definitions(arch, scaled_wmma),
+        wmma_definitions(arch),
     ]

@@ -5,12 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from roc_arch_rdna.matrix import rdna4_shapes
 from roc_arch_rdna.semantics.wmma import execute_wmma, prepare
+from roc_isa import Architecture
 from roc_isa.amdgpu.matrix import MatrixShape
+from roc_isa.amdgpu.semantics.matrix import matrix_definitions
 from roc_isa.amdgpu.semantics.matrix_product import Factor, multiply
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.errors import Unsupported
-from roc_isa.semantics import U32
+from roc_isa.semantics import U32, Definitions
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -18,7 +21,15 @@ if TYPE_CHECKING:
 _SCALE_TYPES = (("e8m0", 0x7F), ("e5m3", 0x78), ("fp8", 0x38))  # Each with its code for 1.0.
 
 
-def scaled_wmma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
+def wmma_definitions(arch: Architecture) -> Definitions:
+    """Return the table of a processor's matrix instructions."""
+    table = matrix_definitions(arch, _execute)
+    table.exclude("prefix", "v_wmma_ld_scale_paired_b32", "v_wmma_ld_scale16_paired_b64")
+    table.exclude("gfx120x-only", *(shape.opcode for shape in rdna4_shapes(1)))  # LLVM assembles them for gfx1250 too.
+    return table
+
+
+def _execute(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
     """Return the registers of an instruction's result, be it scaled or not."""
     if not shape.scale_block:
         return execute_wmma(m, inst, shape)

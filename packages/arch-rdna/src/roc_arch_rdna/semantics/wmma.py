@@ -4,16 +4,22 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from roc_isa import Architecture
 from roc_isa.amdgpu.matrix import SPARE, Layout, MatrixShape
-from roc_isa.amdgpu.semantics.matrix import read_operands
+from roc_isa.amdgpu.semantics.matrix import matrix_definitions, read_operands
 from roc_isa.amdgpu.semantics.matrix_product import FLOAT_TYPES, Factor, Product, multiply
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.errors import Unsupported
-from roc_isa.semantics import U32
+from roc_isa.semantics import U32, Definitions
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
+
+
+def wmma_definitions(arch: Architecture) -> Definitions:
+    """Return the table of a processor's matrix instructions."""
+    return matrix_definitions(arch, execute_wmma)
 
 
 def execute_wmma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
@@ -22,7 +28,7 @@ def execute_wmma(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
     if shape.indices:
         if product.index_set >> shape.indices.elements.count(SPARE):
             raise Unsupported(f"{inst.mnemonic} has no set of indices numbered {product.index_set}")
-        return multiply(product, a, b, c, m.read(inst.operands["src2"]))
+        return multiply(product, a, b, c, m.read(inst.operands["index"]))
     if SPARE not in shape.d.elements:
         return multiply(product, a, b, c)
     shift = 16 * (inst.modifiers.get("op_sel", 0) >> 2 & 1)

@@ -7,17 +7,19 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.matrix import Layout, MatrixShape
+from roc_isa.amdgpu.semantics.matrix_product import FLOAT_TYPES
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.architecture import Architecture
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand
 from roc_isa.registry import registry
-from roc_isa.semantics import U32, Bool
+from roc_isa.semantics import F32, U32, Bool
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
 
+_INLINE_FLOATS = range(240, 249)
 Multiplier = Callable[[Wave, "Instruction", MatrixShape], list[U32]]
 
 
@@ -49,12 +51,14 @@ def read_matrix(m: Wave, operand: Operand, layout: Layout) -> list[U32]:
         return m.read(operand)[: layout.registers]
     if not operand.is_constant:
         raise Unsupported(f"{operand} can't hold a matrix")
-    pattern = sum(operand.value % (1 << layout.bits) << start for start in range(0, 64, layout.bits))
+    element = operand.value % (1 << layout.bits)
+    if operand.index in _INLINE_FLOATS:  # The operand's own type doesn't tell the width of its elements.
+        element = FLOAT_TYPES.get(layout.type, F32)(float(operand.name)).known or 0
+    pattern = sum(element << start for start in range(0, 64, layout.bits))
     return [U32(pattern >> 32 * (index % 2)) for index in range(layout.registers)]
 
 
 def read_operands(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[list[U32], list[U32], list[U32]]:
     """Return the registers of A, B and C."""
-    operands = inst.operands
-    c = read_matrix(m, operands["vdst" if shape.sparse else "src2"], shape.c)
-    return read_matrix(m, operands["src0"], shape.a), read_matrix(m, operands["src1"], shape.b), c
+    a, b, c = (inst.operands[role] for role in ("src0", "src1", "src2"))
+    return read_matrix(m, a, shape.a), read_matrix(m, b, shape.b), read_matrix(m, c, shape.c)
