@@ -65,7 +65,6 @@ CASES = [
     (kernel().replace("k:", "kk:"), "3:16: undefined symbol 'k' (did you mean kk?)"),
     (kernel(code="v_cmp_eq_u32 s[0:1], v0, v1"), "(this is wave64 code, and the wave size is 32)"),
     (kernel(COUNTS + ".amdhsa_wavefront_size32 1-1\n", "v_cmp_eq_u32 s0, v0, v1"), "the wave size is 64"),
-    (metadata("- .name: k", "  .symbol: kk.kd"), "9:1: in the metadata of 'k': no .amdhsa_kernel defines"),
     (metadata(NAMED, "  .args:", "  - {.size: 8, .offset: 0, .value_kind: buffer}"), "12:3: unknown .value_kind"),
     (metadata(NAMED, "  .vgpr_count: many"), ".vgpr_count must be an integer"),
     (metadata(NAMED, " .args: ["), "11:2: invalid YAML"),
@@ -76,6 +75,9 @@ LIMITS = [
     (".rept 1 << 40\ns_nop 0\n.endr", "limit of 1,000,000 lines"),
     (".rept 2000\n.rept 2000\ns_nop 0\n.endr\n.endr", "limit of 1,000,000 lines"),
     (".macro m a\nm \\a\\a\\a\\a\\a\\a\\a\\a\n.endm\nm x", "limit of 32 MiB"),
+    (".macro m\n.endm\n.rept 100001\nm\n.endr", "limit of 100,000 times"),
+    (".long " + "1+(" * 5000, "nests deeper than the limit"),
+    (".long " + "1||1&&1==1+1|1*(" * 5000, "nests deeper than the limit"),
     (".long " + "(" * 5000, "nests deeper than the limit"),
     (".zero 1 << 40", "limit of 256 MiB"),
     (".bss\n.zero 1 << 40", "limit of 4 GiB"),
@@ -115,3 +117,8 @@ def test_files_that_are_not_text(tmp_path):
 def test_a_misaligned_kernel_gets_a_warning():
     with pytest.warns(AssemblyWarning, match=r"needs \.p2align 8"):
         assemble_code_object("s_nop 0\n" + kernel(), "gfx1100")
+
+
+def test_metadata_for_no_kernel_gets_a_warning():
+    with pytest.warns(AssemblyWarning, match=r"9:1: no \.amdhsa_kernel defines .* \(did you mean k\.kd\?\)"):
+        assemble_code_object(metadata("- .name: k", "  .symbol: kk.kd"), "gfx1100")

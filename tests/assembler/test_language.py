@@ -195,6 +195,9 @@ PROGRAMS = {
         top: v_add_f32 v[base+1], -|v[base]|, base * 2
         s_load_dwordx4 s[base:base+3], s[0:1], base << 2
         s_cbranch_scc1 1f
+        s_mov_b32 s0, base
+        .set base, 0x12345
+        s_mov_b32 s0, base
         s_add_i32 s0, 1f, 4
         s_mov_b32 s1, 1f - top
         .macro s_nop n
@@ -269,6 +272,11 @@ def test_includes_are_found_beside_their_file_and_in_directories(tmp_path):
     options = {"include_dirs": [tmp_path / "lib"], "defines": {"SIZE": 2}}
     data = assemble_code_object('.include "main.inc"', ARCH, tmp_path / "main.s", **options)
     assert section(data, ".text") == b"\2\0\0\0bcde"
+
+
+def test_a_repeated_line_gets_its_field_filled_each_time():
+    text = "big = 5 << 32\n" + "s_mov_b32 s0, big@abs32@hi\n" * 2
+    assert roc_isa.assemble(text, ARCH) == llvm("s_mov_b32 s0, lit(5)\n" * 2)
 
 
 def test_a_long_chain_of_forward_references():

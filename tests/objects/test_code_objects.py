@@ -2,6 +2,8 @@
 
 import re
 import struct
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -135,5 +137,19 @@ def test_source_lines_are_the_symbolizers(build, options, tmp_path):
 
 def test_names_are_demangled_as_llvm_does():
     long_name = "_Z1fI" + "N6thrust6detail5tupleIifEE" * 60 + "EvPDF16_DF16b"
-    names = ["_Z3addIfEvPT_S1_", long_name, "saxpy", "_Znot mangled".replace(" ", "_"), "i"]
+    names = ["_Z3addIfEvPT_S1_", "_Z1fP1A" + "S0_" * 99, long_name, "saxpy", "_Znot_mangled", "i"]
     assert [demangle(name) for name in names] == run("llvm-cxxfilt", *names).decode().splitlines()
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_Z1f1AIiE" + "".join(f"S_IS{digit}_S{digit}_E" for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"),
+        "_Z1f" + "P" * 10**5 + "i",
+    ],
+    ids=["doubling", "deep"],
+)
+def test_a_name_that_would_exhaust_the_demangler_stays_mangled(name):
+    program = "from roc_isa.amdgpu.objects import demangle; name = input(); print(demangle(name), demangle(name))"
+    result = subprocess.run([sys.executable, "-c", program], input=name, capture_output=True, text=True, timeout=30)
+    assert (result.stdout.split(), result.stderr) == ([name, name], "")

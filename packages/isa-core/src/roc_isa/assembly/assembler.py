@@ -17,7 +17,7 @@ from roc_isa.assembly.line_table import LineTable
 from roc_isa.assembly.sections import MAX_FILE_BYTES, MAX_ZERO_BYTES, Section, absolute
 from roc_isa.assembly.source import Location, Origin
 from roc_isa.assembly.symbols import SymbolTable
-from roc_isa.assembly.values import Address, Expression, Symbol, Unresolved, evaluate
+from roc_isa.assembly.values import Address, Expression, Symbol, Unresolved, evaluate, wrap
 from roc_isa.decoder import Decoder
 
 MAX_PASSES = 16
@@ -91,7 +91,7 @@ class Assembler:
         """For a pending field whose size follows its value, by its index: the bytes that a value needs."""
         self.lines: LineTable = LineTable()
         self.known: dict[str, bytes] = {}
-        """The bytes of each line that means the same wherever it stands."""
+        """The bytes of each line that would give the same bytes again."""
         self.start = Location(Origin(os.fspath(job.path or "<text>")), 1, "")
         self._decoder: Decoder | None = None
         self._filled = 0
@@ -120,7 +120,7 @@ class Assembler:
     def run(self) -> None:
         """Assemble every statement."""
         for name, value in self.job.defines.items():
-            self.symbols.assign(name, value.__index__)
+            self.symbols.assign(name, wrap(value).__index__)
         frames, known = self.source.frames, self.known
         self.source.start(self.job.text, self.start.origin.path)
         while frames:
@@ -230,6 +230,7 @@ class Assembler:
 
     def add_fixup(self, fixup: Fixup, in_instruction: bool = False) -> None:
         """Note a field of the bytes that are about to be added."""
+        self.symbols.used = True
         if self.section.kind == "nobits":
             raise StatementError(f"{self.section.name} can hold only zeros")
         self.pending.append(
@@ -245,6 +246,8 @@ class Assembler:
     def set_variable(self, name: str, tokens: Tokens) -> None:
         if name in self.symbols.computed:
             raise StatementError(f"{name} can't be set")
+        if name in self.symbols.constants:
+            self.known.clear()
         self.symbols.assign(name, lambda: directives.integer_value(self, tokens))
 
     def named_section(self, name: str, flags: str = "", kind: str = "") -> Section:

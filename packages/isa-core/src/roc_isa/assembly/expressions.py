@@ -11,7 +11,7 @@ from roc_isa.assembly.lexer import StatementError, Tokens, is_name, number
 from roc_isa.assembly.values import Expression, Operation, Symbol, Unresolved, evaluate, wrap
 
 MAX_NESTING = 200
-"""How deep parentheses, calls and unary operators may nest."""
+"""How deep parentheses, calls and operators may nest."""
 
 _LOCAL_LABEL = re.compile(r"\d{1,18}[bf]", re.ASCII)
 
@@ -29,6 +29,8 @@ class Scope:
 
     def __init__(self, functions: Mapping[str, Function] | None = None) -> None:
         self.functions = functions or {}
+        self.constants = _SMALL_NUMBERS
+        """The tokens whose values are known numbers. Looking here first saves most of an operand's time."""
 
     def lookup(self, name: str) -> int | Expression:
         """Return the value of a symbol, of `.` or of a numbered label such as `1f`."""
@@ -75,22 +77,35 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "<<": (6, lambda a, b: a << _shift_count(b)),
     ">>": (6, lambda a, b: a % 2**64 >> _shift_count(b)),
 }
+_SUM = _BINARY["+"][0]
 _UNARY: dict[str, Callable[[int], int]] = {"-": operator.neg, "~": operator.invert, "!": lambda a: int(not a)}
 _SMALL_NUMBERS = {str(value): value for value in range(1025)}
 
 
-def parse_expression(tokens: Tokens, scope: Scope, depth: int = 0, precedence: int = 1) -> int | float | Expression:
+def parse_expression(tokens: Tokens, scope: Scope, depth: int = 0) -> int | float | Expression:
     """Parse an expression, and fold what is constant. A float stands alone, or with a sign.
 
     The result is an Expression if it involves a label or a symbol that is defined later.
     """
     left = parse_primary(tokens, scope, depth)
+    return _parse_operators(tokens, scope, left, depth, 1) if tokens.items[tokens.position] in _BINARY else left
+
+
+def _parse_operators(
+    tokens: Tokens, scope: Scope, left: int | float | Expression, depth: int, precedence: int
+) -> int | float | Expression:
+    """Apply the operators that follow a term, as long as they bind at least so tightly."""
     items = tokens.items
     while (entry := _BINARY.get(items[tokens.position])) and entry[0] >= precedence and not isinstance(left, float):
         at = tokens.position
         tokens.position += 1
-        right = parse_expression(tokens, scope, depth + 1, entry[0] + 1)
-        left = _combine(tokens, at, entry[1], left, right)
+        right = parse_primary(tokens, scope, depth)
+        if (following := _BINARY.get(items[tokens.position])) and following[0] > entry[0]:
+            right = _parse_operators(tokens, scope, right, depth + 1, entry[0] + 1)
+        if entry[0] == _SUM and type(left) is int and type(right) is int:
+            left = wrap(entry[1](left, right))
+        else:
+            left = _combine(tokens, at, entry[1], left, right)
     return left
 
 
@@ -98,10 +113,10 @@ def parse_primary(tokens: Tokens, scope: Scope, depth: int = 0) -> int | float |
     """Parse a term with no binary operator outside parentheses: what may stand between the bars of `|x|`."""
     at = tokens.position
     token = tokens.items[at]
-    small = _SMALL_NUMBERS.get(token)
-    if small is not None:
+    known = scope.constants.get(token)
+    if known is not None and token not in scope.functions and tokens.items[at + 1][:1] != "@":
         tokens.position += 1
-        return small
+        return known
     if depth > MAX_NESTING:
         raise tokens.error(f"the expression nests deeper than the limit of {MAX_NESTING}")
     if is_name(token) or token[:1] == '"':

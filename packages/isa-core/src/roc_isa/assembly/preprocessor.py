@@ -20,6 +20,7 @@ MAX_DEPTH = 256
 """How deep includes, macros and repeats may nest."""
 MAX_EXPANDED_LINES = 1_000_000
 MAX_EXPANDED_CHARACTERS = 1 << 25
+MAX_MACRO_CALLS = 100_000
 
 _FIRST_WORD = re.compile(r"\s*([\w.$]*)", re.ASCII)
 _MACRO_ENDS = (".endm", ".endmacro")
@@ -89,6 +90,8 @@ class Preprocessor:
 
     def call(self, macro: Macro, tokens: Tokens) -> None:
         """Expand a macro."""
+        if self._calls == MAX_MACRO_CALLS:
+            raise StatementError(f"macros are called more often than the limit of {MAX_MACRO_CALLS:,} times")
         values = {**macro.bind(tokens, self._evaluator), "+": str(macro.calls)}
         macro.calls += 1
         lines = self._expand(macro.body, values)

@@ -35,19 +35,19 @@ class SymbolTable(Scope):
         self.computed: dict[str, Callable[[], int]] = {}
         """Names whose values a dialect works out when they are used."""
         self.used = False
-        """Set by each look-up. A statement that leaves it clear means the same wherever it stands."""
+        """Set by looking up anything but a constant. A statement that leaves it clear means the same wherever it
+        stands, until a constant is set again."""
         self._here = here
-        self._constants: dict[str, int] = {}
+        self.constants = dict(self.constants)
         self._labels: set[str] = set()
         self._from_labels: set[str] = set()
         self._saw_label = False
         self._numbered: Counter[int] = Counter()
 
     def lookup(self, name: str) -> int | Expression:
+        if name in self.constants and not name.isdigit():
+            return self.constants[name]
         self.used = True
-        value = self._constants.get(name)
-        if value is not None:
-            return value
         if name in self.computed:
             return self.computed[name]()
         if name == ".":
@@ -73,6 +73,7 @@ class SymbolTable(Scope):
         return self.attributes.setdefault(name, Attributes())
 
     def is_defined(self, name: str) -> bool:
+        self.used = True
         return name in self.computed or (name in self.symbols and self.symbols[name].defined)
 
     def define_label(self, name: str, address: Address) -> None:
@@ -91,14 +92,16 @@ class SymbolTable(Scope):
         """Set a variable to the value that `parse` reads."""
         if name in self._labels:
             raise StatementError(f"{quote(name)} is a label, and can't be set")
+        if not name or name[0].isdigit():
+            raise StatementError(f"{quote(name)} can't be the name of a variable")
         self._saw_label = False
         value = parse()
         if self.is_defined(name):
             self.symbols[name] = Symbol(name)
         if isinstance(value, int):
-            self._constants[name] = self.symbol(name).value = value
+            self.constants[name] = self.symbol(name).value = value
         else:
-            self._constants.pop(name, None)
+            self.constants.pop(name, None)
             self.symbol(name).definition = value
         (self._from_labels.add if self._saw_label else self._from_labels.discard)(name)
 

@@ -170,6 +170,8 @@ class AmdgpuAssembler(Assembler):
     def describe_unknown_directive(self, word: str) -> str:
         if word in _OLD_DIRECTIVES:
             return f"{word} belongs to code object version 2, which isn't supported: use .amdhsa_kernel"
+        if word in (".amdgpu_pal_metadata", ".amd_amdgpu_pal_metadata"):
+            return f"{word} is for graphics drivers, and roc writes code objects for the HSA runtime"
         if word == ".amdgpu_lds":
             return f"{word} isn't supported: give LDS variables fixed offsets, within {PREFIX}group_segment_fixed_size"
         return super().describe_unknown_directive(word)

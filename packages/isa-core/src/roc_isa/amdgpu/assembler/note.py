@@ -37,9 +37,10 @@ def metadata_note(
     """Return the note. Keys that the runtime requires, and that follow from a descriptor, may be left out."""
     if problem := document_problem(document):
         raise locate(document).error(f"in the metadata: {problem}")
+    descriptors = {f"{name}.kd": block for name, block in blocks.items()}
     kernels = []
     for kernel in document.get(KERNELS, ()):
-        if problem := kernel_problem(kernel) or _symbol_problem(kernel[".symbol"], blocks):
+        if problem := kernel_problem(kernel):
             raise locate(kernel).error(f"in the metadata of {quote(kernel['.name'])}: {problem}")
         for argument in kernel.get(".args", ()):
             for key, choices in _CHOICES.items():
@@ -47,17 +48,16 @@ def metadata_note(
                     raise locate(argument).error(
                         f"unknown {key} {quote(argument[key])}{suggest(argument[key], choices)}"
                     )
-        kernels.append(_required_keys(kernel, blocks[kernel[".symbol"][:-3]].values) | kernel)
+        symbol = kernel[".symbol"]
+        if symbol in descriptors:
+            kernels.append(_required_keys(kernel, descriptors[symbol].values) | kernel)
+        else:
+            locate(kernel).warn(f"no .amdhsa_kernel defines the .symbol {quote(symbol)}{suggest(symbol, descriptors)}")
+            kernels.append(kernel)
     data = msgpack.packb(_sorted({"amdhsa.version": [1, 1 if version == 4 else 2], **document, KERNELS: kernels}))
     owner = NOTE_OWNER + b"\0"
     header = elf.NOTE.pack(len(owner), len(data), elf.NT_AMDGPU_METADATA)
     return b"".join(part + bytes(-len(part) % 4) for part in (header, owner, data))
-
-
-def _symbol_problem(symbol: str, blocks: Mapping[str, KernelBlock]) -> str | None:
-    if symbol.endswith(".kd") and symbol[:-3] in blocks:
-        return None
-    return f"no .amdhsa_kernel defines the .symbol {quote(symbol)}{suggest(symbol, (f'{name}.kd' for name in blocks))}"
 
 
 def _required_keys(kernel: dict[str, Any], values: Mapping[str, int]) -> dict[str, int]:
