@@ -14,9 +14,10 @@ from roc_isa.analysis.rules import Clock, Counter, Hazard, Holds, Match, Queue, 
 _LIMITS = {"xcnt": 63, "asynccnt": 63, "tensorcnt": 63}
 _TRANSLATED = "vector_load vector_store"
 _ASYNC_STORES = " ".join(f"global_store_async_from_lds_b{bits}" for bits in (8, 32, 64, 128))
+# Compilers after LLVM 22 rely on these to wait for every translation.
 _ENDS_REPLAY = (
     "branch indirect s_trap s_getreg_b32 s_setreg_b32 s_setreg_imm32_b32 s_sendmsg s_sendmsghalt s_sendmsg_rtn_b32"
-    " s_sendmsg_rtn_b64 s_barrier_wait s_barrier_signal s_barrier_signal_isfirst"
+    " s_sendmsg_rtn_b64 s_barrier_wait s_barrier_signal s_barrier_signal_isfirst s_set_vgpr_msb"
 )
 # Until its address is translated, an access may be replayed, and then it reads its sources again.
 _QUEUES = [
@@ -26,9 +27,18 @@ _QUEUES = [
         _TRANSLATED,
         holds=Holds.SOURCES,
         interlocked="VMEM",
-        drained_by=f"SMEM {_ENDS_REPLAY}",
+        drained_by="SMEM",
+        may_be_drained_by=_ENDS_REPLAY,
     ),
-    Queue("a scalar load", "xcnt", "SMEM", in_order=False, holds=Holds.SOURCES, drained_by=f"VMEM {_ENDS_REPLAY}"),
+    Queue(
+        "a scalar load",
+        "xcnt",
+        "SMEM",
+        in_order=False,
+        holds=Holds.SOURCES,
+        drained_by="VMEM",
+        may_be_drained_by=_ENDS_REPLAY,
+    ),
     Queue("an asynchronous load", "asynccnt", "async", but=_ASYNC_STORES),
     Queue("an asynchronous store", "asynccnt", _ASYNC_STORES),
     Queue("a tensor transfer", "tensorcnt", "tensor"),

@@ -88,12 +88,16 @@ def _wait_finding(model: Model, program: Program, block: Block, wait: MissingWai
 
 def _hazard_finding(model: Model, program: Program, block: Block, fix: MissingFix) -> Finding:
     number = model.windows[fix.hazard.window]
-    cause = _nearest(program, block, fix.position, lambda each: dict(each.opens).get(number, 0) & fix.registers)
+    cause = _nearest(program, block, fix.position, lambda each: _opens(each, number) & fix.registers)
     message = fix.hazard.name + (
         f" ({describe(fix.registers)})" if fix.registers > 0 and fix.registers & REGISTERS else ""
     )
     text = str(block.instructions[fix.position])
     return Finding("hazard", block.addresses[fix.position], text, message, cause, tuple(fix.lines))
+
+
+def _opens(step: Step, window: int) -> int:
+    return sum(mask for number, mask, *_ in (*step.opens, *step.inherits) if number == window)
 
 
 def _nearest(program: Program, block: Block, position: int, matches: Callable[[Step], int]) -> Site | None:

@@ -19,7 +19,7 @@ from roc_isa.errors import PluginError
 
 Entry = tuple[int, int, Step]
 """The time on the window's clock, the registers, and the instruction."""
-Open = tuple[list[int], frozenset[tuple[int, Entry]]]
+Open = tuple[tuple[int, ...], frozenset[tuple[int, Entry]]]
 """The mask of each window, and the entries with their window, timed from the edge of the block."""
 
 _LONGEST_NOP = 16
@@ -44,7 +44,9 @@ def missing_fixes(
     missing: dict[Block, list[MissingFix]] = {}
 
     def transfer(block: Block, entering: Open) -> Open:
-        missing[block], leaving = tracker.run(program[block], entering)
+        key = entering, *program[block]
+        outcome = model.outcomes.get(key) or model.outcomes.setdefault(key, tracker.run(program[block], entering))
+        missing[block], leaving = outcome
         return tracker.at_entry(called=True) if "call" in program[block][-1].tags else leaving
 
     flow_forward(graph, tracker.at_entry(called), transfer, _join)
@@ -52,7 +54,7 @@ def missing_fixes(
 
 
 def _join(one: Open, other: Open) -> Open:
-    return list(map(or_, one[0], other[0])), one[1] | other[1]
+    return tuple(map(or_, one[0], other[0])), one[1] | other[1]
 
 
 class _Tracker:
@@ -61,7 +63,6 @@ class _Tracker:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._windows = windows = list(model.windows)
-        self._parents = [model.windows[window.within] if window.within else -1 for window in windows]
         self._reaches = [window.reach or 0 for window in windows]
         self._clocks = [int(window.clock) for window in windows]
         self._timed = [number for number, reach in enumerate(self._reaches) if reach]
@@ -70,7 +71,7 @@ class _Tracker:
         self._now = [0] * len(Clock)
 
     def at_entry(self, called: bool) -> Open:
-        return [ANYTHING if called and window.open_across_calls else 0 for window in self._windows], frozenset()
+        return tuple(ANYTHING * (called and window.open_across_calls) for window in self._windows), frozenset()
 
     def run(self, steps: Sequence[Step], entering: Open) -> tuple[list[MissingFix], Open]:
         self._masks = list(entering[0])
@@ -78,7 +79,8 @@ class _Tracker:
         for number, entry in entering[1]:
             self._entries[number].append(entry)
         missing = self._issue(steps, probe=True)
-        return missing, (self._masks, self._take_entries())
+        entries = self._take_entries()
+        return missing, (tuple(self._masks), entries)
 
     def _take_entries(self) -> frozenset[tuple[int, Entry]]:
         taken = []
@@ -90,33 +92,25 @@ class _Tracker:
         return frozenset(taken)
 
     def _issue(self, steps: Sequence[Step], probe: bool) -> list[MissingFix]:
-        masks, entries, now = self._masks, self._entries, self._now
-        parents, reaches, clocks = self._parents, self._reaches, self._clocks
+        masks, entries, now, reaches, clocks = self._masks, self._entries, self._now, self._reaches, self._clocks
         missing: list[MissingFix] = []
         for position, step in enumerate(steps):
             for number, mask, hazard in step.probes:
                 if mask & masks[number] and probe and self._shortfall(step, number, mask, hazard)[0] > 0:
                     missing += self._fix(step, position)
                     break
-            inherited = None
-            for number, mask in step.opens:
-                if parents[number] >= 0 and mask & masks[parents[number]]:
-                    inherited = self._inherit(step)
-                    break
+            inherited = self._inherit(step) if step.inherits else None
             for number, mask in step.closes:
                 if mask & masks[number]:
                     masks[number] &= ~mask
                     if reaches[number]:
-                        entries[number] = [
-                            (time, left, by) for time, held, by in entries[number] if (left := held & ~mask)
-                        ]
+                        entries[number] = [(at, left, by) for at, held, by in entries[number] if (left := held & ~mask)]
             now[0] += step.states
             now[1] += step.is_valu
             for number, mask in step.opens:
-                if parents[number] < 0:
-                    masks[number] |= mask
-                    if reaches[number]:
-                        entries[number].append((now[clocks[number]], mask, step))
+                masks[number] |= mask
+                if reaches[number]:
+                    entries[number].append((now[clocks[number]], mask, step))
             if inherited:
                 for number, time, mask in inherited:
                     masks[number] |= mask
@@ -127,9 +121,8 @@ class _Tracker:
     def _inherit(self, step: Step) -> list[tuple[int, int | None, int]]:
         """Return what an instruction opens within other windows, with the times that are kept."""
         inherited: list[tuple[int, int | None, int]] = []
-        for number, mask in step.opens:
-            parent = self._parents[number]
-            if parent < 0:
+        for number, mask, parent in step.inherits:
+            if not mask & self._masks[parent]:
                 continue
             entries = self._weed(parent) if self._reaches[parent] else []
             if self._windows[number].keeps_age:

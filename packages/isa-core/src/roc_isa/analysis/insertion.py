@@ -11,11 +11,13 @@ from roc_isa.analysis.hazards import missing_fixes
 from roc_isa.analysis.registers import LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS
 from roc_isa.analysis.steps import Model, Program, Purpose, model_of
 from roc_isa.analysis.waits import missing_waits
+from roc_isa.collector import without_cycle_collection
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
 
 
+@without_cycle_collection()
 def insert_waits(
     instructions: Sequence[Instruction], targets: Mapping[int, int], fences: Iterable[int] = (), xnack: bool = True
 ) -> dict[int, list[str]]:

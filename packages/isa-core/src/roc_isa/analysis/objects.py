@@ -13,6 +13,7 @@ from roc_isa.analysis.fetch import is_computed
 from roc_isa.analysis.findings import Finding, check_program, checking_model
 from roc_isa.analysis.graph import ControlFlowGraph
 from roc_isa.analysis.steps import Program
+from roc_isa.collector import without_cycle_collection
 from roc_isa.decoder import Decoder
 from roc_isa.errors import InvalidInstruction, Unsupported
 
@@ -81,6 +82,7 @@ class Checker:
         for address in sorted(self._symbols.keys() - self._checked.keys() - self._kernels.keys()):
             yield from self._check(address, wave_size).findings
 
+    @without_cycle_collection()
     def _check(self, address: int, wave_size: int | None) -> _Function:
         try:
             graph = self._graph(address, wave_size)

@@ -133,6 +133,8 @@ class Queue:
     """The tags of the instructions for which the hardware does the waiting."""
     drained_by: str = ""
     """The tags of the instructions that don't issue until the queue is empty."""
+    may_be_drained_by: str = ""
+    """More of those, on which only a checker that is not strict relies."""
     expert: bool = False
     """Whether it is the program's job only in expert scheduling mode."""
 

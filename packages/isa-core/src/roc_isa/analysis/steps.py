@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import enum
 import functools
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from roc_isa.amdgpu.encoding.instruction import AmdInstruction
 from roc_isa.analysis import registers
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from roc_isa.architecture import Architecture
     from roc_isa.instruction import Instruction
 
-_CACHE_LIMIT = 200_000
+_CACHE_LIMIT = 400_000
 _BARRIERS = "s_barrier s_barrier_signal s_barrier_signal_isfirst"
 _RETURN_ADDRESS = registers.mask_named(["s30", "s31"])
 _EXPERT = 2
@@ -51,24 +52,26 @@ class Form(NamedTuple):
     so that where paths meet, a bit stays clear only if that counter counts the operation on every path."""
     probes: list[tuple[int, Selector, Hazard]]
     closes: list[tuple[int, Selector]]
-    opens: list[tuple[int, Selector]]
+    opens: list[tuple[int, Selector, int | None]]
     is_valu: bool
 
 
 class Step(Access):
     """An instruction, with the masks that the rules select from it."""
 
-    __slots__ = ("closes", "counts", "events", "form", "is_valu", "needs", "opens", "probes", "states")
+    __slots__ = ("closes", "counts", "events", "form", "inherits", "is_valu", "needs", "opens", "probes", "states")
 
     form: Form
     needs: int
     """What may not be in flight when it issues."""
     counts: bool
     """Whether it changes any queue."""
-    events: list[tuple[int, int]]
-    probes: list[tuple[int, int, Hazard]]
-    closes: list[tuple[int, int]]
-    opens: list[tuple[int, int]]
+    events: Sequence[tuple[int, int]]
+    probes: tuple[tuple[int, int, Hazard], ...]
+    closes: tuple[tuple[int, int], ...]
+    opens: tuple[tuple[int, int], ...]
+    inherits: tuple[tuple[int, int, int], ...]
+    """What it opens within another window, with the number of that one."""
     states: int
     is_valu: bool
 
@@ -90,16 +93,20 @@ class Model:
         self.cautious = purpose is Purpose.INSERT
         self.counter_bits = {name: registers.counter_token(number) for number, name in enumerate(self.counters.limits)}
         replays = xnack and arch.has("xnack-support")
-        self.hazards = [
+        self._hazards = [
             hazard
             for hazard in self.rules.hazards
             if (replays or not hazard.needs_xnack) and (self.strict or not hazard.disputed)
         ]
         self.windows: dict[Window, int] = {}
         """The number of each window."""
-        for hazard in self.hazards:
+        for hazard in self._hazards:
             self._number(hazard.window)
+        self.outcomes: dict[Hashable, Any] = {}
+        """What a pass made of a block in some state. Libraries of templates repeat most of their blocks."""
         self._reader = OperandReader(self.cautious)
+        self._seen: set[object] = set()
+        self._opened = {window for window in self.windows if window.open_across_calls}
         self._forms: dict[tuple[frozenset[str], bool], Form] = {}
         self._steps: dict[bytes, Step] = {}
         self._steps_in_mode: dict[tuple[bytes, Mode], Step] = {}
@@ -107,19 +114,27 @@ class Model:
 
     def program(self, graph: ControlFlowGraph) -> Program:
         """Return the steps of each block that control reaches, in the modes that are in force there."""
-        if len(self._steps) + len(self._steps_in_mode) > _CACHE_LIMIT:
-            self._steps.clear()
-            self._steps_in_mode.clear()
+        blocks = graph.reverse_postorder
+        examples = {inst.form: inst for block in blocks for inst in cast("list[AmdInstruction]", block.instructions)}
+        self._prepare([inst for form, inst in examples.items() if form not in self._seen])
+        self._seen.update(examples)
         known, add = self._steps.get, self._add
-        program = {
-            block: [known(inst.data) or add(inst) for inst in block.instructions] for block in graph.reverse_postorder
-        }
-        if not MODE_SETTERS.isdisjoint([inst.opcode for block in program for inst in block.instructions]):
+        program = {block: [known(inst.data) or add(inst) for inst in block.instructions] for block in blocks}
+        if any(form.opcode in MODE_SETTERS for form in examples):
             for block, entering in block_modes(graph, Mode()).items():
                 for index, mode in enumerate(modes_in(block, entering)):
                     if mode.vgpr_msb != 0 or mode.gpr_index != 0 or mode.scheduling:
                         program[block][index] = self._in_mode(program[block][index], mode, block.addresses[index])
         return program
+
+    def _prepare(self, novel: Iterable[Instruction]) -> None:
+        """Most code opens few of the windows, so a hazard is left out until something that can set it up is seen."""
+        closed = self.windows.keys() - self._opened
+        opened = {window for tags in map(tags_of, novel) for window in closed if window.opened_by.fits(tags)}
+        self._opened |= opened
+        if opened or len(self._steps) + len(self._steps_in_mode) + len(self.outcomes) > _CACHE_LIMIT:
+            for cache in (self._forms, self._steps, self._steps_in_mode, self._assembled, self.outcomes):
+                cache.clear()
 
     def assembled(self, line: str) -> Step:
         """Return the step for a line of assembly that is to be inserted."""
@@ -159,11 +174,22 @@ class Model:
         step.states = 1
         if "SALU" in tags:
             self._add_scalar_effects(step)
-        step.events = [(number, _held(step, queue)) for number, queue in form.joins]
+        step.events = [(number, _held(step, queue)) for number, queue in form.joins] if form.joins else ()
         step.counts = bool(form.joins or form.drains or step.waits)
-        step.probes = [(window, mask, hazard) for window, select, hazard in form.probes if (mask := select(step))]
-        step.closes = [(window, mask) for window, select in form.closes if (mask := select(step))]
-        step.opens = [(window, mask) for window, select in form.opens if (mask := select(step))]
+        step.probes = step.closes = step.opens = step.inherits = ()
+        for window, select, hazard in form.probes:
+            if mask := select(step):
+                step.probes += ((window, mask, hazard),)
+        for window, select in form.closes:
+            if mask := select(step):
+                step.closes += ((window, mask),)
+        for window, select, parent in form.opens:
+            if not (mask := select(step)):
+                continue
+            if parent is None:
+                step.opens += ((window, mask),)
+            else:
+                step.inherits += ((window, mask, parent),)
         return step
 
     def _add_scalar_effects(self, step: Step) -> None:
@@ -181,30 +207,35 @@ class Model:
         form = self._forms[tags, expert] = Form(
             tags,
             joins,
-            drains=tuple(number for number, queue in queues if has_any(tags, f"call {queue.drained_by}")),
+            drains=tuple(number for number, queue in queues if self._drains(tags, queue)),
             interlocked=frozenset(number for number, queue in queues if has_any(tags, queue.interlocked)),
             tokens=_tokens(tags),
             awaits=self._awaits(tags),
             uncounted=sum(bit for name, bit in self.counter_bits.items() if name not in counted_on),
             probes=[
                 (self.windows[hazard.window], hazard.victim.select, hazard)
-                for hazard in self.hazards
-                if hazard.victim.fits(tags)
+                for hazard in self._hazards
+                if hazard.window in self._opened and hazard.victim.fits(tags)
             ],
             closes=[
                 (number, match.select)
                 for window, number in self.windows.items()
                 for match in window.closed_by
-                if match.fits(tags)
+                if window in self._opened and match.fits(tags)
             ],
             opens=[
-                (number, window.opened_by.select)
+                (number, window.opened_by.select, self.windows[window.within] if window.within else None)
                 for window, number in self.windows.items()
                 if window.opened_by.fits(tags)
             ],
-            is_valu="VALU" in tags,
+            # LLVM counts a transfer to or from LDS as a VALU instruction.
+            is_valu="VALU" in tags or ("lds_dma" in tags and not self.strict),
         )
         return form
+
+    def _drains(self, tags: frozenset[str], queue: Queue) -> bool:
+        """A callee waits for everything as it starts."""
+        return has_any(tags, f"call {queue.drained_by}") or (not self.strict and has_any(tags, queue.may_be_drained_by))
 
     def _awaits(self, tags: frozenset[str]) -> int:
         if has_any(tags, _BARRIERS):

@@ -45,7 +45,10 @@ def missing_waits(
         extra = {index: needs[at] for index, at in enumerate(block.addresses) if at in needs} if needs else {}
         if called and "returns_to_caller" in steps[-1].tags and not block.successors and block.callee is None:
             extra[len(steps) - 1] = REGISTERS
-        missing[block], leaving = tracker.run(steps, entering, extra)
+        key = entering, *steps, *extra.items()
+        outcome = model.outcomes.get(key) or model.outcomes.setdefault(key, tracker.run(steps, entering, extra))
+        leaving: InFlight
+        missing[block], leaving = outcome
         return leaving
 
     flow_forward(graph, tracker.at_entry(called), transfer, _join, repeat=None if model.strict else _forget_lds_stores)
