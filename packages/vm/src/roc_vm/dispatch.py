@@ -157,7 +157,7 @@ class Dispatch:
         if oldest.state.finished != finished:
             self._advanced = time.perf_counter()
         elif time.perf_counter() - self._advanced > STALL_SECONDS:
-            problem = f"deadlock: {MAX_RESIDENT_WORKGROUPS} workgroups, the most that can be resident, all spin on ones that haven't started"
+            problem = f"deadlock: {MAX_RESIDENT_WORKGROUPS} workgroups, the most that can be resident, all spin"
             raise faults.stuck_fault(KernelFault, problem, self._engine.tracer, oldest)
 
     def _slice(self, group: Workgroup, budget: int) -> int:

@@ -6,11 +6,10 @@ import ctypes
 from abc import ABC, abstractmethod
 
 from roc_isa.semantics import Slot
-from roc_vm.errors import Cause, Trap
 from roc_vm.jit.library import Library
 from roc_vm.jit.program import EntryTable, Program
 from roc_vm.jit.scheduler import scheduler
-from roc_vm.state import NEW, START, Location
+from roc_vm.state import NEW, NOWHERE, START, Location
 from roc_vm.tracer import Tracer
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
@@ -36,10 +35,7 @@ class Engine(ABC):
     def location(self, group: Workgroup) -> Location:
         """Return where the wave is whose turn it is."""
         wave = group.waves[group.current]
-        if wave.stop != NEW and wave.offset >= len(self.tracer.image.memory):
-            address = (group.state.origin + wave.offset) % (1 << 64)
-            raise Trap(Cause.INSTRUCTION, None, reason=f"the wave jumped to {address:#x}, outside the code object")
-        return Location(START if wave.stop == NEW else wave.offset, wave.scalars[Slot.MODE])
+        return Location(START if wave.stop == NEW else min(wave.offset, NOWHERE), wave.scalars[Slot.MODE])
 
     @abstractmethod
     def supply(self, workspace: Workspace, group: Workgroup) -> None:

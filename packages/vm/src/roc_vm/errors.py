@@ -45,7 +45,7 @@ class Trap(Exception):
     """An engine's account of a fault, which `roc_vm.faults` turns into a `KernelFault`."""
 
     cause: Cause
-    offset: int | None
+    offset: int
     lane: int | None = None
     address: int = 0
     size: int = 0

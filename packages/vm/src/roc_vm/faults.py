@@ -8,7 +8,7 @@ from roc_isa import InvalidCodeObject
 from roc_isa.semantics import GroupSlot, Stop
 from roc_vm.errors import Cause, KernelFault, Trap
 from roc_vm.memory import Region
-from roc_vm.state import NEW
+from roc_vm.state import NEW, NOWHERE
 from roc_vm.tracer import Tracer
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
@@ -59,6 +59,7 @@ def located(
     """Return an error that says where a problem is."""
     where = [f"kernel {tracer.info.name!r}", f"workgroup {group.place}"]
     where += [f"{name} {number}" for name, number in (("wave", wave), ("lane", lane)) if number is not None]
+    offset = None if offset == NOWHERE else offset
     inst = None if offset is None else tracer.decode(offset)
     instruction = None if inst is None or isinstance(inst, str) else inst.disassemble()
     if offset is not None:

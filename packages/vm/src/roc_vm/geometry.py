@@ -58,7 +58,7 @@ def count(value: Any, name: str, least: int = 0) -> int:
 
 
 def _dim3(value: Any, name: str, least: int) -> Dim3:
-    sizes = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", 0) else [value]
+    sizes = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", None) else [value]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"{name} must have one to three sizes, not {len(sizes)}")
     x, y, z = (count(size, f"each size of {name}", least) for size in [*sizes, 1, 1][:3])

@@ -47,7 +47,7 @@ def allocate(size: int) -> Array:
 
 def host_bytes(start: int, size: int) -> Array:
     """Return an array over host memory that the caller knows to be there."""
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(start), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(start)), np.uint8)
 
 
 class Memory(Protocol):
@@ -146,11 +146,3 @@ class SparseMemory:
 
 def _consecutive(address: int, size: int) -> Array:
     return np.arange(size, dtype=np.uint64) + np.uint64(int(address) % (1 << 64))
-
-
-def widening_is_harmless(address: int, size: int, allowed: int) -> bool:
-    """Tell whether a scalar load of which only the first bytes are allowed is one that a compiler widened.
-
-    Compilers round an aligned load up to a dword or a power of two, and ignore the rest. It then reads as zero.
-    """
-    return not address & size - 1 and allowed > (0 if size <= 4 else size // 2)

@@ -136,6 +136,9 @@ TEMPORARY_BYTES = 4 << 20
 START = -1
 """In place of an offset: what sets a new wave's registers, and then goes to the kernel's first instruction."""
 
+NOWHERE = (1 << 32) - 1
+"""In place of a fault's offset: outside the code object."""
+
 
 class Location(NamedTuple):
     """An address in the code object, with the MODE register that the code there is traced for."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import roc_isa
 from roc_isa import InvalidInstruction
 from roc_isa.semantics import Machine, Semantics, semantics_for
-from roc_vm.state import START, Location
+from roc_vm.state import NOWHERE, START, Location
 
 if TYPE_CHECKING:
     from roc_isa import Decoder, Instruction
@@ -49,6 +49,8 @@ class Tracer:
         return self._decoded[offset]
 
     def _decode(self, offset: int) -> Instruction | str:
+        if not 0 <= offset < len(self.image.memory):
+            return "the wave jumped outside the code object"
         segment = self.image.code_object.segment_at(offset)
         if segment is None or not segment.executable or offset % 4:
             return "the wave has left the code"
@@ -92,6 +94,6 @@ class Tracer:
             return
         inst = self.decode(offset)
         if isinstance(inst, str):
-            trace.execute(lambda: trace.fault(inst), offset, 4)
+            trace.execute(lambda: trace.fault(inst), offset if 0 <= offset < len(self.image.memory) else NOWHERE, 4)
         else:
             self._semantics.trace(trace, inst, offset)

@@ -103,7 +103,14 @@ def _fma_exact(a: float, b: float, c: float, rounding: Rounding) -> float:
     return nearest
 
 
+def _is_short(values: Array) -> bool:
+    """Tell whether doubles have so few digits, and such tame exponents, that their products are exact."""
+    return not (to_bits(values) << 37).any() and bool((np.abs(np.frexp(values)[1]) < 500).all())
+
+
 def _fma_double(a: Array, b: Array, c: Array, rounding: Rounding = Rounding.NEAREST) -> Array:
+    if rounding is Rounding.NEAREST and _is_short(a) and _is_short(b):
+        return np.asarray(a * b + c)
     operands = np.broadcast_arrays(a, b, c)
     lanes = zip(*(operand.ravel().tolist() for operand in operands), strict=True)
     return np.array([_fma_exact(x, y, z, rounding) for x, y, z in lanes]).reshape(operands[0].shape)

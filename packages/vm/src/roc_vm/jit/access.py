@@ -14,7 +14,7 @@ from roc_vm.errors import Cause
 from roc_vm.jit import patterns
 from roc_vm.jit.builder import Builder, Cell, Record, Routine, Var, vector
 from roc_vm.jit.lower import TYPES, lower
-from roc_vm.jit.ranges import cause_of, find_range, record_fault
+from roc_vm.jit.ranges import MAPPED_BITS, cause_of, find_range, record_fault
 from roc_vm.state import RANGE_HINTS, GroupState
 
 _COMMON = ("ptr", "i64", "ptr", "ptr", "i64", "i32", "ptr", "i32")
@@ -181,9 +181,15 @@ def _each_lane(builder: Builder, *params: Var) -> None:
                 offset = address + byte & 0xFFFF_FFFF
                 builder.goto_if(offset + dword > group.lds_bytes.get().resize("i64"), next_piece)
                 pointer.set(group.lds.get() + offset)
-            with builder.when(space == Space.GLOBAL):
-                _check(builder, operands, lane, (target, piece), (address, size), writing)
             register = data + ((byte >> 2) * lanes + lane) * 4 + (byte & 3)
+            with (
+                builder.when(space == Space.GLOBAL),
+                builder.when(_is_outside(operands, target, piece, writing), rare=True),
+            ):
+                bits = builder.call(MAPPED_BITS, operands.group_pointer, address, 0)
+                _fault_if((bits == 0) | (size != 4) | (writing != 0), operands, cause_of(writing), lane, size)
+                register.store(pointer.get().load("i32") & bits)
+                builder.goto(next_lane)
             source, destination = ((writing == flag).select(register, pointer.get()) for flag in (1, 0))
             for count in 1, 2, 4:
                 with builder.when(piece == count):
@@ -193,14 +199,16 @@ def _each_lane(builder: Builder, *params: Var) -> None:
 _EACH_LANE = Routine("each_lane", "void", (*_COMMON, "ptr", "i32", "i32", "i64", "i64"), _each_lane)
 
 
-def _check(
-    builder: Builder, operands: _Operands, lane: Var, piece: tuple[Var, Var], whole: tuple[Var, Var], writing: Var
-) -> None:
-    """Fault and return unless a piece of an access lies in a range. Each is an address and a size."""
-    start, length = find_range(builder, operands.group, piece[0], writing, operands.site)
-    with builder.when((length == 0) | (start + length - piece[0] < piece[1]), rare=True):
-        details = {"lane": lane.resize("i32"), "address": whole[0], "size": whole[1].resize("i32")}
-        record_fault(builder, operands.group, cause_of(writing), offset=operands.site, **details)
+def _is_outside(operands: _Operands, address: Var, size: Var | int, writing: Var | int) -> Var:
+    start, length = find_range(address.builder, operands.group, address, writing, operands.site)
+    return (length == 0) | (start + length - address < size)
+
+
+def _fault_if(condition: Var, operands: _Operands, cause: Var | int, lane: Var, size: Var) -> None:
+    builder = condition.builder
+    with builder.when(condition, rare=True):
+        details = {"lane": lane.resize("i32"), "address": operands.address(lane), "size": size.resize("i32")}
+        record_fault(builder, operands.group, cause, offset=operands.site, **details)
         builder.ret()
 
 
@@ -213,32 +221,32 @@ def _atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Bu
     with builder.each_bit(operands.mask) as (lane, next_lane):
         builder.goto_if(_optional(operands.room, lane, -1) < size, next_lane, rare=True)
         address = operands.address(lane)
-        if space is Space.LOCAL:
-            address &= 0xFFFF_FFFF
-            builder.goto_if(address + size > capacity, next_lane, rare=True)
-        else:
-            extent = address, address.like(size)
-            _check(builder, operands, lane, extent, extent, builder.constant("i32", 1))
-        with builder.when(address & size - 1 != 0, rare=True):
-            details = {"lane": lane.resize("i32"), "address": address}
-            record_fault(builder, group, Cause.MISALIGNED, offset=operands.site, size=size, **details)
-            builder.ret()
         inputs = [(data + (lane + index * lanes) * size).load(word) for index in range(len(update.params) - 1)]
         if space is Space.LOCAL:  # A workgroup's waves take turns on one thread.
+            address &= 0xFFFF_FFFF
+            builder.goto_if(address + size > capacity, next_lane, rare=True)
+            _fault_if(address & size - 1 != 0, operands, Cause.MISALIGNED, lane, lane.like(size))
             old = (lds + address).load(word)
             (lds + address).store(_updated(update, [old, *inputs]))
         else:
-            old = _exchange(builder, address.cast("inttoptr", "ptr"), size, update, inputs)
+            old = _exchange(operands, lane, address, update, inputs)
         (result + lane * size).store(old)
 
 
-def _exchange(builder: Builder, pointer: Var, size: int, update: Subroutine, inputs: list[Var]) -> Var:
-    word = f"i{8 * size}"
+def _exchange(operands: _Operands, lane: Var, address: Var, update: Subroutine, inputs: list[Var]) -> Var:
+    builder, word, pointer = lane.builder, inputs[0].type, address.cast("inttoptr", "ptr")
+    size = int(word[1:]) // 8
+    mapped = builder.variable(builder.constant(word, -1))
+    with builder.when(_is_outside(operands, address, size, 1), rare=True):
+        mapped.set(builder.call(MAPPED_BITS, operands.group_pointer, address, 1) if size == 4 else 0)
+        _fault_if(mapped.get() == 0, operands, Cause.STORE, lane, lane.like(size))
+    _fault_if(address & size - 1 != 0, operands, Cause.MISALIGNED, lane, lane.like(size))
     with builder.loop() as loop:
-        old = builder.value(word, f"load atomic {word}, {pointer} acquire, align {size}")
-        outcome = builder.value(
-            f"{{{word}, i1}}", f"cmpxchg {pointer}, {old}, {_updated(update, [old, *inputs])} seq_cst monotonic"
-        )
+        found = builder.value(word, f"load atomic {word}, {pointer} acquire, align {size}")
+        old = found & mapped.get()
+        new = _updated(update, [old, *inputs])
+        _fault_if(new & ~mapped.get() != 0, operands, Cause.STORE, lane, lane.like(size))
+        outcome = builder.value(f"{{{word}, i1}}", f"cmpxchg {pointer}, {found}, {found ^ old | new} seq_cst monotonic")
         builder.goto_if(builder.value("i1", f"extractvalue {outcome}, 1"), loop.done)
     return old
 
@@ -269,8 +277,13 @@ def _locate(builder: Builder, group_pointer: Var, address: Var, size: Var, room:
     with builder.when(available.min(room) < size, rare=True):
         spare, wanted = group.spare.pointer, (room >= size).select(size, room & ~3)
         spare.store(builder.constant(vector(8, "i64"), 0))
-        harmless = (address & wanted - 1 == 0) & (available > (wanted > 4).select(wanted >> 1, 0))
-        with builder.when((available < wanted) & ~harmless):  # As in `widening_is_harmless`.
+        with builder.when(wanted == 4):
+            bits = builder.call(MAPPED_BITS, group_pointer, address, 0)
+            with builder.when(bits != 0):
+                spare.store(pointer.load("i32") & bits)
+                builder.ret(spare)
+        harmless = (wanted > 4) & (address & wanted - 1 == 0) & (available > wanted >> 1)
+        with builder.when((available < wanted) & ~harmless):  # See `Frame.load_scalar`.
             record_fault(builder, group, Cause.LOAD, offset=site, lane=-1, address=address, size=wanted.resize("i32"))
             builder.ret(spare)
         with builder.when(wanted != 0), builder.count(available.min(wanted)) as (byte, _):

@@ -10,8 +10,8 @@ def permute(lanes: int) -> Routine:
 
     def body(builder: Builder, values: Var, sources: Var, result: Var) -> None:
         if builder.host.vector_bits < 512:
-            with builder.count(4 * lanes, 4) as (offset, _):
-                (result + offset).store((values + ((sources + offset).load("i32") & lanes - 1) * 4).load("i32"))
+            with builder.count(4 * lanes, 4) as (at, _):
+                (result + at).store((values + ((sources + at).load("i32") & lanes - 1) * 4).load("i32"))
             return
         chunk = vector(16, "i32")
         parts = [(values + offset).load(chunk) for offset in range(0, 4 * lanes, 64)]

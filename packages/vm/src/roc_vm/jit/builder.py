@@ -281,7 +281,8 @@ class Builder:
     def text(self) -> str:
         if not self._ended:
             self.end("ret void" if self._result == "void" else "unreachable")
-        attributes = f'nounwind "min-legal-vector-width"="{self.host.vector_bits}" "prefer-vector-width"="{self.host.vector_bits}"'
+        bits = self.host.vector_bits
+        attributes = f'nounwind "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         weights = '!0 = !{!"branch_weights", i32 1, i32 1000}'
         function = [f"{self._header} {attributes} {{", "entry:", *self._locals, *self._lines, "}"]
         return "\n".join([*self._globals, *function, weights])

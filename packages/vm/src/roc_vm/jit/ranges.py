@@ -66,6 +66,22 @@ def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hi
 _SEARCH = Routine("search_ranges", "ptr", ("ptr", "i64", "i32", "ptr"), _search)
 
 
+def _mapped_bits(builder: Builder, group: Var, address: Var, writing: Var) -> None:
+    bits = builder.variable(builder.constant("i32", 0))
+    with builder.count(4) as (byte, _):
+        _, length = find_range(builder, Record(group, GroupState), address + byte, writing, writing.like(0))
+        bits.set(bits.get() | (length != 0).select(writing.like(0xFF) << byte.resize("i32") * 8, 0))
+    builder.ret((address & 3 == 0).select(bits.get(), 0))
+
+
+MAPPED_BITS = Routine("mapped_bits", "i32", ("ptr", "i64", "i32"), _mapped_bits)
+"""Returns the bits of an aligned dword that lie in any range, and 0 for any other address.
+
+Compilers load and update bytes and shorts through the dword around them, which may overhang their array. Its other
+bytes read as zero, and must be left so.
+"""
+
+
 def record_fault(builder: Builder, group: Record, cause: Operand, **details: Operand) -> None:
     """Note a fault, unless there is one already. The wave goes on to its next loop or stop, but stores nothing."""
     with builder.when(group.fault.cause.get() == 0):

@@ -45,7 +45,7 @@ class Edge:
     @property
     def location(self) -> Location | None:
         """Where it leads, if that is known now."""
-        if isinstance(self.target, Node) or self.mode is None or self.stop is Stop.END:
+        if isinstance(self.target, Node) or self.target < 0 or self.mode is None or self.stop is Stop.END:
             return None
         return Location(self.target, self.mode)
 

@@ -9,7 +9,7 @@ import numpy as np
 from roc_isa.semantics.evaluate import DTYPES, Array, Evaluator, lanes_of
 from roc_isa.semantics.ir import Access, Fault, File, Space
 from roc_vm.errors import Cause, Trap
-from roc_vm.memory import Memory, widening_is_harmless
+from roc_vm.memory import Memory
 
 
 @dataclass
@@ -49,26 +49,33 @@ class Frame:
 
     def atomic(self, access: Access, update: Evaluator, *operands: Array) -> list[Array]:
         addresses, moved = self._bytes(access, operands, writing=True)
-        waiting = np.flatnonzero(moved.all(axis=1))
+        waiting = np.flatnonzero(moved.any(axis=1) if access.size == 4 else moved.all(axis=1))
         for lane in waiting[addresses[waiting, 0] % access.size != 0]:
             raise Trap(Cause.MISALIGNED, access.offset, int(lane), int(addresses[lane, 0]), access.size)
-        old = np.zeros(len(addresses), DTYPES[access.update.results[0].type if access.update else "i32"])
+        old = np.zeros(moved.shape, np.uint8)
+        elements = old.view(DTYPES[access.update.results[0].type if access.update else "i32"])[:, 0]
         while len(waiting):  # In each pass, the lowest lane of those that share an address takes its turn.
             turn = np.unique(addresses[waiting, 0], return_index=True)[1]
-            lanes, waiting = waiting[turn], np.delete(waiting, turn)
-            old[lanes] = self._gather(access.space, addresses[lanes].ravel()).view(old.dtype)
-            new = np.broadcast_to(update(old, *operands[6:])[0], len(old))[lanes]
-            self._scatter(access.space, addresses[lanes].ravel(), new.view(np.uint8))
-        return [old]
+            now, waiting = np.isin(np.arange(len(old)), waiting[turn])[:, None], np.delete(waiting, turn)
+            old[now & moved] = self._gather(access.space, addresses[now & moved])
+            new = np.resize(update(elements, *operands[6:])[0], len(old)).view(np.uint8).reshape(old.shape)
+            for lane in np.flatnonzero((now & ~moved & (new != 0)).any(axis=1)):
+                raise Trap(Cause.STORE, access.offset, int(lane), int(addresses[lane, 0]), access.size)
+            self._scatter(access.space, addresses[now & moved], new[now & moved])
+        return [elements]
 
     def load_scalar(self, access: Access, address: Array, room: Array) -> list[Array]:
+        """Compilers round an aligned scalar load up to a dword or a power of two. What they add may be unmapped."""
         size = access.size if room[0] >= access.size else int(room[0]) & ~3
         addresses = address + np.arange(size, dtype=np.uint64)
-        allowed = int(np.logical_and.accumulate(self.memory.allows(addresses, writing=False)).sum())
-        if allowed < size and not widening_is_harmless(int(address[0]), size, allowed):
+        allowed = self.memory.allows(addresses, writing=False)
+        if size > 4:
+            allowed = np.logical_and.accumulate(allowed)
+        widened = size >= 4 and not int(address[0]) & size - 1 and allowed.sum() > (size // 2 if size > 4 else 0)
+        if not (allowed.all() or widened):
             raise Trap(Cause.LOAD, access.offset, None, int(address[0]), size)
         values = np.zeros(max(access.size, 4), np.uint8)
-        values[:allowed] = self.memory.gather(addresses[:allowed])
+        values[:size][allowed] = self.memory.gather(addresses[allowed])
         return list(values.view(np.uint32).reshape(-1, 1))
 
     def fault(self, fault: Fault, lanes: Array) -> None:
@@ -90,7 +97,10 @@ class Frame:
         if access.space is Space.LOCAL:
             dword_start = (first + (byte & ~np.uint64(3))) & 0xFFFF_FFFF
             return dword_start + (byte & 3), moved & (dword_start + min(access.size, 4) <= len(self.lds))
-        for lane in np.flatnonzero((moved & ~self.memory.allows(addresses, writing)).any(axis=1)):
+        allowed = self.memory.allows(addresses, writing)
+        if access.size == 4 and (access.update or not writing):  # It may stand for a narrower access; see MAPPED_BITS.
+            moved &= allowed | (first % 4 != 0) | ~allowed.any(axis=1, keepdims=True)
+        for lane in np.flatnonzero((moved & ~allowed).any(axis=1)):
             raise Trap(
                 Cause.STORE if writing else Cause.LOAD, access.offset, int(lane), int(first[lane, 0]), access.size
             )

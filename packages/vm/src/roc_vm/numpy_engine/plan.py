@@ -47,14 +47,14 @@ class Plan:
         for node in operations:
             args = [place[arg] for arg in node.args]
             if node.op == "put_indexed":
-                self._indexed_writes.append((node.attr, *args))
+                self._indexed_writes.append((node.attr, args[0], args[1]))
             elif function := _stateful(node, trace.lanes):
                 self._steps.append((place[node], function, [_FRAME, *args]))
             elif args:
                 self._steps.append((place[node], evaluator(node, trace.lanes), args))
             else:
                 self._values[place[node]] = evaluator(node, trace.lanes)()
-        self._writes = [(*register, place[node]) for register, node in trace.writes.items()]
+        self._writes = [(file, index, place[node]) for (file, index), node in trace.writes.items()]
         self._place, self._exit, self._next = place, trace.exit, trace.next_offset
 
     def run(self, frame: Frame) -> Stop | None:
