@@ -23,11 +23,10 @@ def example(name: str) -> Command:
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))["k"]
 
 
-def run(kernel: CompiledKernel, /, *, checked: bool = False, **arguments: Any) -> None:
+def run(kernel: CompiledKernel, /, *, engine: str = "jit", **arguments: Any) -> None:
     """Launch a kernel. The VM forgives a missing wait, so the static checker must find none first."""
     assert [finding.message for finding in check_code_object(read_code_object(kernel.code_object))] == []
-    options = {"check": True} if checked else {}
-    roc_vm.load(kernel.code_object)[kernel.name].launch(**kernel.bind(**arguments), timeout=60, **options)
+    roc_vm.load(kernel.code_object)[kernel.name].launch(**kernel.bind(**arguments), engine=engine, timeout=60)
 
 
 def assert_llvm_agrees(kernel: CompiledKernel) -> None:

@@ -67,8 +67,8 @@ class PatternTable:
     def __init__(self, patterns: Iterable[Pattern], decoder: Decoder, results: int = 1) -> None:
         self._rules: dict[str, list[Rule]] = {}
         rules = [rule for pattern in patterns if (rule := _compile(pattern, decoder, results))]
-        for rule in sorted(rules[::-1], key=lambda rule: -rule.tree.size()):
-            self._rules.setdefault(rule.tree.op, []).append(rule)
+        for rule in sorted(rules, key=lambda rule: rule.tree.size()):
+            self._rules.setdefault(rule.tree.op, []).insert(0, rule)
 
     def match(self, value: Value, computed: Any = ()) -> tuple[Rule, list[Value]] | None:
         """Return the best rule for a value, and its operands.

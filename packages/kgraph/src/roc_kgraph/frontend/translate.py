@@ -248,9 +248,7 @@ class Statement:
 
     def _nested(self, use: _Use, frame: _Frame) -> Expr:
         if frame.use is not TileUse.ELEMENTWISE:
-            raise GraphError(
-                "an operand of a product can't hold a product or a reduction: compute it in a kernel of its own"
-            )
+            raise GraphError("an operand of a product can't hold a product or a reduction: give that its own kernel")
         directions = tuple(number if number in use.axes else None for number in frame.numbers)
         key = use.node, use.axes, directions
         with self._hoisted(use.axes):

@@ -50,6 +50,11 @@ REGIONS = (Initialize, Body, ForLoopIncrement, Else)
 class Operation:
     """A node of the control graph. Each docstring ends with the connections that the operation needs."""
 
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if name in ("expression", "condition", "value") and not isinstance(value, Expr):
+                raise GraphError(f"the {name} of {type(self).__name__} must be an expression, not {value!r}")
+
 
 class Kernel(Operation):
     """The root."""

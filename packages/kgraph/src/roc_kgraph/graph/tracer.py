@@ -126,8 +126,6 @@ class ControlFlowRWTracer:
         operation = self._graph.control[tag]
         read: dict[int, None] = {}
         for expression in expressions_of(operation):
-            if not isinstance(expression, Expr):
-                raise GraphError(f"{self._graph.control.label(tag)} holds {expression!r}, which is no expression")
             if expression not in self._reads:
                 self._reads[expression] = [leaf.detail for leaf in expression.leaves("data")]
             read.update(dict.fromkeys(self._reads[expression]))
