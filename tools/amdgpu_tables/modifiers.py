@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from amdgpu_tables.instruction import Bits, Real, field_text
-from amdgpu_tables.slots import Slot
+from amdgpu_tables.slots import Settings, Slot
 
 _KINDS = {
     **{"printOModSI": "omod", "printDPPCtrl": "dpp_control", "printDPP8": "dpp8", "printSwizzle": "swizzle"},
@@ -78,7 +78,7 @@ def _integer(real: Real, name: str, features: frozenset[str]) -> Slot:
     top_bit_clear = (
         (is_flat and not signed) or (name == "offset" and real.fact("is_buffer")) or len(bits) == 24 * (not signed)
     )
-    settings: dict[str, str | int | bool | None] = {
+    settings: Settings = {
         "at": field_text(bits),
         "signed": signed,
         "top_bit_clear": top_bit_clear and not (is_flat and len(bits) == 11),

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from amdgpu_tables.instruction import Real, field_text
 from amdgpu_tables.records import Record
 
+Settings = dict[str, str | int | bool | None]
+
 
 @dataclass
 class Slot:
@@ -15,7 +17,7 @@ class Slot:
 
     kind: str
     role: str
-    settings: dict[str, str | int | bool | None] = field(default_factory=dict)
+    settings: Settings = field(default_factory=dict)
 
     def __str__(self) -> str:
         given = {key: value for key, value in self.settings.items() if value is not None and value is not False}
@@ -104,7 +106,7 @@ def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
     value_type = _value_type(real, name, size, constant)
     if size == 32 and value_type in ("i16", "f16", "bf16"):
         size = 16
-    settings: dict[str, str | int | bool | None] = {
+    settings: Settings = {
         "at": field_text(field_bits),
         "flip": _flip(group, decoder, field_bits) or None,
         "bits": "wave" if size == 1 else size,

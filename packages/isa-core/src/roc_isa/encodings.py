@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from roc_isa.errors import InvalidInstruction, PluginError
 from roc_isa.instruction import Instruction
-from roc_isa.listing import Listing, data_directive
+from roc_isa.listing import Listing
 
 if TYPE_CHECKING:
     from roc_isa.assembly.expressions import Scope
@@ -67,34 +67,28 @@ class Codec(ABC):
 
     def listing(self, data: Bytes, starts: Sequence[int]) -> Listing:
         """List the code. `starts` is sorted and begins with 0, and no instruction reaches across one of them."""
-        import numpy as np
-
-        offsets, kinds = [], []
-        kind_of: dict[bytes, int] = {}
-        distinct: list[Instruction | bytes] = []
+        listing = Listing()
+        kinds: dict[tuple[bytes, bool], int] = {}
         for offset, end in zip(starts, [*starts[1:], len(data)], strict=True):
             section = memoryview(data)[:end]
             while offset < end:
-                item: Instruction | bytes
                 try:
-                    item = self.decode(section, offset)
-                    encoding = item.data
+                    instruction = self.decode(section, offset)
+                    key = instruction.data, True
                 except InvalidInstruction:
-                    item = encoding = bytes(section[offset : offset + self.alignment])
-                if encoding not in kind_of:
-                    kind_of[encoding] = len(distinct)
-                    distinct.append(item)
-                offsets.append(offset)
-                kinds.append(kind_of[encoding])
-                offset += len(encoding)
-        instructions = {kind: item for kind, item in enumerate(distinct) if isinstance(item, Instruction)}
-        return Listing(
-            np.array(offsets, dtype=np.intp),
-            np.array(kinds, dtype=np.intp),
-            [item.disassemble() if isinstance(item, Instruction) else data_directive(item) for item in distinct],
-            [item.opcode if isinstance(item, Instruction) else None for item in distinct],
-            {kind: item.branch_offset for kind, item in instructions.items() if item.branch_offset is not None},
-        )
+                    key = bytes(section[offset : offset + self.alignment]), False
+                if key not in kinds:
+                    kinds[key] = _add_instruction(listing, instruction) if key[1] else listing.add_kind(key[0])
+                listing.line_kinds.append(kinds[key])
+                offset += len(key[0])
+        return listing
+
+
+def _add_instruction(listing: Listing, instruction: Instruction) -> int:
+    kind = listing.add_kind(instruction.data, instruction.disassemble(), instruction.opcode)
+    if instruction.branch_offset is not None:
+        listing.branch_offsets[kind] = instruction.branch_offset
+    return kind
 
 
 @dataclass(frozen=True)

@@ -2,44 +2,83 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+_LEAST_PADDING = 8
 
-@dataclass(frozen=True)
+
+@dataclass
 class Listing:
     """A line for each instruction, and a data directive for each word that is none.
 
-    Real code repeats itself, so what follows from an instruction's bytes is held once for each distinct encoding.
+    Real code repeats itself, so what follows from an instruction's bytes is held once for each *kind*: each distinct
+    encoding.
     """
 
-    offsets: NDArray[np.intp]
-    """Where each line's bytes start. They end where the next line's start."""
-    kinds: NDArray[np.intp]
-    """For each line, its place in `texts`, `opcodes` and `branch_offsets`."""
-    texts: list[str]
-    opcodes: list[str | None]
-    """None for data."""
-    branch_offsets: dict[int, int]
+    line_kinds: list[int] = field(default_factory=list)
+    encodings: list[bytes] = field(default_factory=list)
+    """Each kind's bytes."""
+    texts: list[str] = field(default_factory=list)
+    opcodes: list[str | None] = field(default_factory=list)
+    """Each kind's opcode, or None for data."""
+    branch_offsets: dict[int, int] = field(default_factory=dict)
     """`Instruction.branch_offset` of the kinds that have one."""
 
     def __len__(self) -> int:
-        return len(self.offsets)
+        return len(self.line_kinds)
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         return zip(self.offsets.tolist(), self.lines(), strict=True)
 
-    def lines(self) -> list[str]:
-        """Return the text of each line."""
+    def add_kind(self, encoding: bytes, text: str = "", opcode: str | None = None) -> int:
+        """Return the number of a new kind. One with no text is data."""
+        self.encodings.append(encoding)
+        self.texts.append(text or data_directive(encoding))
+        self.opcodes.append(opcode)
+        return len(self.texts) - 1
+
+    @cached_property
+    def kinds(self) -> NDArray[np.intp]:
+        """`line_kinds`, as an array."""
         import numpy as np
 
-        lines: list[str] = np.array(self.texts, dtype=object)[self.kinds].tolist()
-        return lines
+        return np.array(self.line_kinds, dtype=np.intp)
+
+    @cached_property
+    def offsets(self) -> NDArray[np.intp]:
+        """Where each line's bytes start."""
+        import numpy as np
+
+        sizes = np.array(list(map(len, self.encodings)), dtype=np.intp)[self.kinds]
+        return np.cumsum(sizes) - sizes
+
+    def lines(self, padding: bool = True) -> list[str]:
+        """Return the text of each line. Without `padding`, leave out runs of 8 or more zero bytes, as objdump does."""
+        texts = self.texts
+        return [texts[kind] for kind in (self.line_kinds if padding else self._without_padding())]
+
+    def _without_padding(self) -> list[int]:
+        kinds, zero = self.line_kinds, bytes(4)
+        kept: list[int] = []
+        start = end = 0
+        with contextlib.suppress(ValueError):
+            zero_kind = self.encodings.index(zero)
+            while True:
+                first = end = kinds.index(zero_kind, end)
+                while end < len(kinds) and kinds[end] == zero_kind:
+                    end += 1
+                if (end - first) * len(zero) >= _LEAST_PADDING:
+                    kept += kinds[start:first]
+                    start = end
+        return kept + kinds[start:]
 
     def branches(self) -> dict[int, int]:
         """Return the offset that each direct branch or call goes to, by the number of its line."""

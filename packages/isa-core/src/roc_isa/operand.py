@@ -62,6 +62,8 @@ class OperandKind(enum.Enum):
     MEMORY = enum.auto()
     """The memory that the instruction reads or writes."""
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and kinds are looked up for every operand
+
 
 _CLASS_OF = {
     OperandKind.VGPR: RegisterClass.VGPR,

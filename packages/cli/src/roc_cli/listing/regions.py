@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from roc_isa import Decoder
 from roc_isa.amdgpu.names import matching, no_such_name
-from roc_isa.listing import Listing, data_directive
+from roc_isa.listing import Listing
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject, CodeSection, Symbol
@@ -132,8 +132,6 @@ def _symbols_in(section: CodeSection, start: int, end: int) -> list[Symbol]:
 
 
 def _data_listing(data: memoryview) -> Listing:
-    import numpy as np
-
-    offsets = np.arange(0, len(data), 4, dtype=np.intp)
-    texts = [data_directive(bytes(data[offset : offset + 4])) for offset in offsets.tolist()]
-    return Listing(offsets, offsets // 4, texts, [None] * len(texts), {})
+    listing = Listing()
+    listing.line_kinds += [listing.add_kind(bytes(data[offset : offset + 4])) for offset in range(0, len(data), 4)]
+    return listing

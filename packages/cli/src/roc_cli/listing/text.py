@@ -21,9 +21,9 @@ _REGISTER = re.compile(r"(?<=[ |(-])(?:[vsa]|ttmp)(?:\d+\b|\[[\d:]+\])|\b(?:vcc|
 
 
 def plain_text(regions: Iterable[Region]) -> Iterator[str]:
-    """Yield the text of each instruction, a line each."""
+    """Yield the text of each instruction, a line each. The zeros that pad a code object's functions are none."""
     for region in regions:
-        lines = region.listing.lines()
+        lines = region.listing.lines(padding=region.code_object is None)
         for start in range(0, len(lines), _LINES_AT_ONCE):
             yield "\n".join(lines[start : start + _LINES_AT_ONCE]) + "\n"
 

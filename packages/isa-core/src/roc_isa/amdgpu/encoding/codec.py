@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.encoding.form import Form, pair
 from roc_isa.amdgpu.encoding.instruction import AmdInstruction
+from roc_isa.amdgpu.encoding.listing import list_code
 from roc_isa.amdgpu.encoding.machine import Machine
-from roc_isa.amdgpu.encoding.slot import Memo
+from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.table import Row, Table
 from roc_isa.architecture import Architecture
 from roc_isa.encodings import Bytes, Codec, NewInstruction
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from roc_isa.assembly.fixups import Encoded
     from roc_isa.assembly.lexer import Tokens
 
+_REMEMBERED = 1 << 14
 _ONES = [(1 << 8 * size) - 1 for size in range(21)]
 
 
@@ -47,6 +49,8 @@ class AmdCodec(Codec):
         self._key_masks = Memo(self._key_mask)
         """By a first word's top nine bits, all those of its bits that may name its format and opcode."""
         self._candidates = Memo(self._forms_for)
+        self._decoded: dict[int, AmdInstruction] = {}
+        """Recent instructions, so that what is worked out about one serves its repeats."""
 
     def _key_mask(self, top: int) -> int:
         mask = 0
@@ -63,10 +67,6 @@ class AmdCodec(Codec):
         for kind in ("", "3"):
             forms += [pair(x, y) for x in found.get(f"VOPD.x{kind}", ()) for y in found.get(f"VOPD.y{kind}", ())]
         return sorted(forms, key=lambda form: (-form.size, -form.mask.bit_count()))
-
-    def candidates(self, bits: int) -> list[Form]:
-        """Return the forms that an instruction with this first word may have."""
-        return self._candidates[bits & self._key_masks[bits >> 23 & 511]]
 
     def identify(self, bits: int, available: int) -> tuple[Form, int, int, str]:
         """Return the form, bits, size and text of the instruction that `available` bytes start with."""
@@ -94,14 +94,16 @@ class AmdCodec(Codec):
     def decode(self, data: Bytes, offset: int) -> AmdInstruction:
         window = data[offset : offset + 20]
         form, word, size, text = self.identify(int.from_bytes(window, "little"), len(window))
-        return AmdInstruction(form, word, bytes(window[:size]), text)
+        instruction = self._decoded.get(word)
+        if instruction is None or instruction.form is not form:
+            if len(self._decoded) >= _REMEMBERED:
+                self._decoded.clear()
+            instruction = self._decoded[word] = AmdInstruction(form, word, bytes(window[:size]), text)
+        return instruction
 
     def listing(self, data: Bytes, starts: Sequence[int]) -> Listing:
-        from roc_isa.amdgpu.encoding.listing import list_code
-
-        return (
-            list_code(self, data, starts) if not any(start % 4 for start in starts) else super().listing(data, starts)
-        )
+        is_aligned = not any(start % 4 for start in starts)
+        return list_code(self.identify, bytes(data), starts) if is_aligned else super().listing(data, starts)
 
     @cached_property
     def encoder(self) -> Encoder:

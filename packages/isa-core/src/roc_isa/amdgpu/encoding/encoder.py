@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 from roc_isa.amdgpu.encoding.form import Form
+from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.modifiers import BufferFormat
 from roc_isa.amdgpu.encoding.rules import Rule, check_pair, rules_for
-from roc_isa.amdgpu.encoding.slot import Memo, Slot
+from roc_isa.amdgpu.encoding.slot import Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Names, Statement
 from roc_isa.amdgpu.encoding.table import Table
 from roc_isa.assembly.expressions import Scope

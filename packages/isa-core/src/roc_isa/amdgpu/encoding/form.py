@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from roc_isa.amdgpu.encoding.immediates import Branch, OptionalNumber
 from roc_isa.amdgpu.encoding.machine import Machine
+from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.registers import Literal, Register
-from roc_isa.amdgpu.encoding.slot import Memo, Slot
+from roc_isa.amdgpu.encoding.slot import Slot
 
 Piece = tuple[int, Memo[int, str]]
 """A mask, and the text for each value of the bits under it."""
@@ -36,6 +37,7 @@ class Form:
 
     def __post_init__(self) -> None:
         self.encoding = self.format.partition(".")[0]
+        self.indexed = frozenset(note.partition(":")[2] for note in self.notes if note.startswith("indexed:"))
         self.match = self.value & self.mask
         self.operands = [slot for slot in self.slots if not slot.is_modifier and not slot.hidden]
         self.modifiers = tuple(slot for slot in self.slots if slot.is_modifier)

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cache
 from types import MappingProxyType
 
 from roc_isa.amdgpu.encoding import rocjitsu
 from roc_isa.amdgpu.encoding.form import Form
 from roc_isa.amdgpu.encoding.machine import EXEC, SCC, VCC, run_name
+from roc_isa.amdgpu.encoding.memo import lazy
 from roc_isa.amdgpu.encoding.registers import Implied, Literal
 from roc_isa.amdgpu.encoding.slot import Entry
 from roc_isa.errors import Unsupported
 from roc_isa.instruction import SYNTAXES, Instruction
-from roc_isa.operand import Operand, OperandKind, RegisterSet
+from roc_isa.operand import Operand, OperandKind, RegisterClass, RegisterRef, RegisterSet
 
 _MEMORY = Operand(OperandKind.MEMORY, "memory", 0, fieldless=True)
-_FILE_SIZES = {OperandKind.VGPR: 256, OperandKind.AGPR: 256, OperandKind.SGPR: 106}
+_FILES = {OperandKind.VGPR: ("v", 256), OperandKind.AGPR: ("a", 256), OperandKind.SGPR: ("s", 106)}
 
 # The place of each role among the four that s_set_vgpr_msb and s_set_gpr_idx_on speak of.
 _ALU_PLACES = {"src0": 0, "vdst1": 0, "src1": 1, "src2": 2, "index": 2, "vdst": 3}
@@ -42,7 +43,7 @@ class AmdInstruction(Instruction):
         self.wave_size = form.machine.wave_size
         self._text = text
 
-    @cached_property
+    @lazy
     def mnemonic(self) -> str:  # type: ignore[override]
         return rocjitsu.mnemonic(self.form)
 
@@ -51,7 +52,7 @@ class AmdInstruction(Instruction):
             raise Unsupported(f"unknown syntax {syntax!r}: use {' or '.join(SYNTAXES)}")
         return self._text if syntax == "llvm" else rocjitsu.text(self.form, self.word)
 
-    @cached_property
+    @lazy
     def parts(self) -> tuple[AmdInstruction, ...]:
         halves = (AmdInstruction(half, self.word, self.data, half.text(self.word)) for half in self.form.halves)
         return tuple(half.in_mode(self._vgpr_msb, self._gpr_index) for half in halves)
@@ -68,7 +69,7 @@ class AmdInstruction(Instruction):
         moved._vgpr_msb, moved._gpr_index = mode
         return moved
 
-    @cached_property
+    @lazy
     def entries(self) -> list[Entry]:
         """Its operands, with what it does to each."""
         if self.form.halves:
@@ -96,31 +97,32 @@ class AmdInstruction(Instruction):
         index = operand.index + 256 * (self._vgpr_msb >> 2 * place & 3)
         return entry._replace(operand=replace(operand, index=index, name=run_name("v", index, operand.width)))
 
-    @cached_property
+    @lazy
     def operands(self) -> Mapping[str, Operand]:
         return MappingProxyType({} if self.form.halves else {entry.role: entry.operand for entry in self.entries})
 
-    @cached_property
+    @lazy
     def modifiers(self) -> Mapping[str, int]:
         slots = () if self.form.halves else self.form.slots
         return MappingProxyType({name: value for slot in slots for name, value in slot.modifiers(self.word).items()})
 
-    @cached_property
+    @lazy
     def indexed(self) -> frozenset[str]:
-        always = {note.removeprefix("indexed:") for note in self.form.notes if note.startswith("indexed:")}
-        places = ((entry.role, self._place(entry)) for entry in self.entries) if self._gpr_index else ()
-        return frozenset(
-            always | {role for role, place in places if place is not None and self._gpr_index >> place & 1}
-        )
+        if not self._gpr_index:
+            return self.form.indexed
+        places = ((entry.role, self._place(entry)) for entry in self.entries)
+        return self.form.indexed | {
+            role for role, place in places if place is not None and self._gpr_index >> place & 1
+        }
 
-    @cached_property
+    @lazy
     def src_operands(self) -> tuple[Operand, ...]:
         sources = [entry for entry in self.entries if entry.reads and "writes" not in entry.slot.settings]
         if self.encoding == "SOPK":
             sources.sort(key=lambda entry: not entry.slot.hidden)
         return (*map(self._listed, sources), *self._fieldless("reads"), *[_MEMORY] * ("load" in self.flags))
 
-    @cached_property
+    @lazy
     def dst_operands(self) -> tuple[Operand, ...]:
         results = [self._listed(entry) for entry in self.entries if entry.writes]
         return (*results, *self._fieldless("writes"), *[_MEMORY] * ("store" in self.flags))
@@ -146,55 +148,71 @@ class AmdInstruction(Instruction):
         result = self.operands.get("sdst") if self.encoding == "SOP1" else None
         return result.size_bits if result else self.wave_size
 
-    @cached_property
+    @lazy
+    def _read(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.reads or self._is_read(entry)]
+
+    @lazy
+    def _written(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.writes]
+
+    @lazy
     def defs(self) -> RegisterSet:
-        return RegisterSet(name for entry in self.entries if entry.writes for name in self._general(entry))
+        return self._general(self._written)
 
-    @cached_property
+    @lazy
     def uses(self) -> RegisterSet:
-        return RegisterSet(name for entry in self.entries if self._is_read(entry) for name in self._general(entry))
+        return self._general(self._read)
 
-    @cached_property
+    @lazy
     def implicit_defs(self) -> RegisterSet:
-        return self._special("writes", [entry for entry in self.entries if entry.writes])
+        return RegisterSet(self._special("writes", self._written))
 
-    @cached_property
+    @lazy
     def implicit_uses(self) -> RegisterSet:
-        registers = self._special("reads", [entry for entry in self.entries if self._is_read(entry)])
-        direct = any(entry.operand.name == "src_lds_direct" for entry in self.entries)
-        return RegisterSet({*registers, "m0"}) if direct or self.indexed or self.modifiers.get("gds") else registers
+        needs_m0 = self.indexed or (self.encoding == "DS" and self.modifiers.get("gds"))
+        return RegisterSet(self._special("reads", self._read) + ["m0"] * bool(needs_m0))
 
     def _is_read(self, entry: Entry) -> bool:
         """A result counts as read if some of its old value may remain in an active lane."""
-        if entry.reads or entry.role in self.indexed:
+        if entry.role in self.indexed:
             return True
-        if entry.role != "vdst" or not self.form.modifiers:
+        if entry.role != "vdst" or self.flags.isdisjoint(("DPP", "SDWA", "VMEM")):
             return False
         given = self.modifiers.get
         if "dpp_ctrl" in self.modifiers:
             return (given("row_mask"), given("bank_mask"), given("bound_ctrl")) != (15, 15, 1)
         return bool(given("tfe") or given("lwe")) or (given("dst_unused") == 2 and given("dst_sel") != 6)
 
-    def _general(self, entry: Entry) -> list[str]:
-        register = entry.operand.register
-        if register and entry.role in self.indexed:
-            end = (
-                1024
-                if self.arch.has("1024-addressable-vgprs") and entry.operand.is_vgpr
-                else _FILE_SIZES[entry.operand.kind]
-            )
-            register = register._replace(width=end - register.first)
-        return register.names if register else []
-
-    def _special(self, access: str, entries: list[Entry]) -> RegisterSet:
-        machine = self.form.machine
-        named = [entry.operand for entry in entries if entry.operand.kind is OperandKind.SPECIAL]
-        names = [name for operand in named for name in machine.single_names(operand.index, operand.width)]
-        for note in self.form.notes:
-            kind, _, name = note.partition(":")
-            if kind == access and name in ("exec", "vcc", "flat_scratch"):
-                is_whole = name == "flat_scratch" or self._mask_bits() == 64
-                names += [f"{name}_lo", f"{name}_hi"] if is_whole else [f"{name}_lo"]
-            elif kind == access:
-                names.append(name)
+    def _general(self, entries: list[Entry]) -> RegisterSet:
+        names: list[str] = []
+        indexed = self.indexed
+        for entry in entries:
+            operand = entry.operand
+            if file := _FILES.get(operand.kind):
+                size = 1024 if operand.is_vgpr and indexed and self.arch.has("1024-addressable-vgprs") else file[1]
+                width = size - operand.index if entry.role in indexed else (operand.size_bits + 31) // 32
+                names += _names(file[0], operand.index, width)
         return RegisterSet(names)
+
+    def _special(self, access: str, entries: list[Entry]) -> list[str]:
+        names = list(_implied(self.form.notes, access, self._mask_bits()))
+        for entry in entries:
+            if entry.operand.kind is OperandKind.SPECIAL:
+                names += self.form.machine.single_names(entry.operand.index, entry.operand.width)
+        return names
+
+
+@cache
+def _names(prefix: str, first: int, width: int) -> list[str]:
+    return RegisterRef(RegisterClass(prefix), first, width).names
+
+
+@cache
+def _implied(notes: frozenset[str], access: str, mask_bits: int) -> list[str]:
+    """The words of the special registers that an opcode reads, or writes."""
+    names = []
+    for name in (note.partition(":")[2] for note in notes if note.startswith(access)):
+        has_high_half = name == "flat_scratch" or (name in ("exec", "vcc") and mask_bits == 64)
+        names += [f"{name}_lo", f"{name}_hi"] if has_high_half else [f"{name}_lo" if name in ("exec", "vcc") else name]
+    return names

@@ -2,49 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import struct
+from collections.abc import Callable, Sequence
+from operator import length_hint
+from typing import Any
 
-import numpy as np
-
-from roc_isa.encodings import Bytes
+from roc_isa.amdgpu.encoding.form import Form
 from roc_isa.errors import InvalidInstruction
-from roc_isa.listing import Listing, data_directive
+from roc_isa.listing import Listing
 
-if TYPE_CHECKING:
-    from roc_isa.amdgpu.encoding.codec import AmdCodec
+Identify = Callable[[int, int], tuple[Form, int, int, str]]
 
 
-class _Kinds:
-    """The distinct encodings so far, and a tree of their words with each one's number at its leaf."""
+def list_code(identify: Identify, data: bytes, starts: Sequence[int]) -> Listing:
+    """List code whose `starts` are all multiples of 4."""
+    lister = _Lister(identify, data)
+    for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
+        lister.walk(start, end - end % 4)
+    if len(data) % 4:
+        lister.listing.line_kinds.append(lister.listing.add_kind(data[-(len(data) % 4) :]))
+    return lister.listing
 
-    def __init__(self, codec: AmdCodec, data: Bytes) -> None:
-        self.tree: dict[int, Any] = {}
-        self.texts: list[str] = []
-        self.opcodes: list[str | None] = []
-        self.sizes: list[int] = []
-        self.branch_offsets: dict[int, int] = {}
-        self._codec = codec
+
+class _Lister:
+    """Keeps a tree of the words of the encodings so far, with each one's kind at its leaf."""
+
+    def __init__(self, identify: Identify, data: bytes) -> None:
+        self.listing = Listing()
+        self._identify = identify
         self._data = data
-        self._by_text: dict[tuple[str, int], int] = {}
+        self._tree: dict[int | None, Any] = {}
+        self._unsettled: dict[bytes, int] = {}
 
-    def learn(self, offset: int, end: int) -> int:
-        """Decode the instruction at an offset, which the tree lacks, and return its number."""
+    def walk(self, start: int, end: int) -> None:
+        """Add the lines for some of the data.
+
+        This loop runs once for every instruction, and an iterator takes half the time of an index.
+        """
+        count = (end - start) // 4
+        cursor: Any = iter((*struct.unpack_from(f"<{count}I", self._data, start), None))
+        find, lines, encodings = self._tree.get, self.listing.line_kinds, self.listing.encodings
+        for word in cursor:
+            node, taken = find(word), 1
+            while type(node) is dict:
+                node = node.get(next(cursor))
+                taken += 1
+            if node is None:
+                place = count + 1 - length_hint(cursor) - taken
+                if place == count:
+                    return
+                node = self._learn(start + 4 * place, end)
+                cursor.__setstate__(place + len(encodings[node]) // 4)
+            lines.append(node)
+
+    def _learn(self, offset: int, end: int) -> int:
+        """Decode an instruction that the tree lacks, and return its kind."""
         window = self._data[offset : offset + 20 if offset + 20 < end else end]
-        bits = int.from_bytes(window, "little")
         try:
-            form, word, size, text = self._codec.identify(bits, len(window))
+            form, word, size, text = self._identify(int.from_bytes(window, "little"), len(window))
         except InvalidInstruction:
-            return self._outside_tree(data_directive(bytes(window[:4])), None, min(len(window), 4))
-        if "prefix" in form.flags:  # with other words after it, it is the start of something longer
-            return self._outside_tree(text, form.opcode, size)
-        kind = len(self.texts)
-        self.texts.append(text)
-        self.opcodes.append(form.opcode)
-        self.sizes.append(size)
+            return self._outside_tree(window[:4])
+        if "prefix" in form.flags:
+            return self._outside_tree(window[:size], text, form.opcode)
+        kind = self.listing.add_kind(window[:size], text, form.opcode)
         if form.branch:
-            self.branch_offsets[kind] = form.branch.distance(word)
-        node = self.tree
+            self.listing.branch_offsets[kind] = form.branch.distance(word)
+        node = self._tree
         while size > 4:
             node = node.setdefault(word & 0xFFFFFFFF, {})
             word >>= 32
@@ -52,37 +75,8 @@ class _Kinds:
         node[word] = kind
         return kind
 
-    def _outside_tree(self, text: str, opcode: str | None, size: int) -> int:
-        if (text, size) not in self._by_text:
-            self._by_text[text, size] = len(self.texts)
-            self.texts.append(text)
-            self.opcodes.append(opcode)
-            self.sizes.append(size)
-        return self._by_text[text, size]
-
-
-def list_code(codec: AmdCodec, data: Bytes, starts: Sequence[int]) -> Listing:
-    """List code whose `starts` are all multiples of 4."""
-    words = memoryview(np.frombuffer(data, "<u4", len(data) // 4).astype(np.uint32, copy=False))
-    kinds = _Kinds(codec, data)
-    tree, sizes, learn = kinds.tree, kinds.sizes, kinds.learn
-    lines: list[int] = []
-    add = lines.append
-    for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
-        place, stop = start // 4, end // 4
-        while place < stop:
-            node = tree.get(words[place])
-            after = place + 1
-            while node.__class__ is dict:
-                node = node.get(words[after]) if after < stop else None
-                after += 1
-            if node is None:
-                node = learn(4 * place, end)
-                after = place + (sizes[node] >> 2)
-            add(node)
-            place = after
-    if len(data) % 4:
-        add(learn(len(data) & ~3, len(data)))
-    line_kinds = np.array(lines, dtype=np.intp)
-    line_sizes = np.array(sizes, dtype=np.intp)[line_kinds]
-    return Listing(np.cumsum(line_sizes) - line_sizes, line_kinds, kinds.texts, kinds.opcodes, kinds.branch_offsets)
+    def _outside_tree(self, encoding: bytes, text: str = "", opcode: str | None = None) -> int:
+        """Return the kind of words that, with other words after them, may be the start of something longer."""
+        if encoding not in self._unsettled:
+            self._unsettled[encoding] = self.listing.add_kind(encoding, text, opcode)
+        return self._unsettled[encoding]

@@ -68,8 +68,8 @@ class Machine:
             return [f"ttmp{code - TTMP + word}" for word in range(width)]
         if code in (251, 252):
             return self.single_names(VCC if code == 251 else EXEC, self.wave_size // 32)
-        if code == SCC:
-            return ["scc"]
+        if code in (SCC, LDS_DIRECT):
+            return ["scc" if code == SCC else "m0"]
         return [] if code == self.null or code > 127 else [self._names[1][code + word] for word in range(width)]
 
     def special_registers(self) -> dict[str, tuple[int, int]]:

@@ -8,7 +8,8 @@ from dataclasses import replace
 from roc_isa.amdgpu.encoding.constants import FLOATS, INLINE_CODES, BadConstant, ConstantType, constant_type
 from roc_isa.amdgpu.encoding.field import fits
 from roc_isa.amdgpu.encoding.machine import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
-from roc_isa.amdgpu.encoding.slot import Entry, Memo, Slot
+from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.values import Expression
@@ -40,11 +41,19 @@ class Widths:
     def __init__(self, slot: Slot) -> None:
         self._selector = slot.add_field(slot.settings.get("by", ""))
         self._choices = slot.settings["widths"].split("/")
+        self._other = slot.add_field(slot.settings.get("unless", ""))
+        self._spoilers = int(slot.settings.get("is_in", "0"), 16)
+        self._fallback = slot.settings.get("then", "")
         self.cause = slot.settings.get("because", "dim,a16").replace(",", " and ")
 
     def of(self, word: int) -> list[int]:
         """Return the width of each run of registers."""
-        return [int(width) for width in self._choices[self._selector.get(word)].lstrip("!").split(".")]
+        choice = self._choices[self._selector.get(word)] if self.is_settled(word) else self._fallback
+        return [int(width) for width in choice.lstrip("!").split(".")]
+
+    def is_settled(self, word: int) -> bool:
+        """Tell whether the modifiers that size an image's other operand are legal, so that `of` can be trusted."""
+        return not self._spoilers >> self._other.get(word) & 1
 
     def is_legal(self, word: int) -> bool:
         """Tell whether the modifiers suit the instruction."""
@@ -184,7 +193,7 @@ class Register(Slot, kind="register"):
         assert self._widths
         if not self._widths.is_legal(word):
             raise Mismatch(f"this instruction doesn't take such a {self._widths.cause}", position, certain=True)
-        if value.width != self._width(word):
+        if value.width != self._width(word) and self._widths.is_settled(word):
             raise Mismatch(f"by {self._widths.cause}, this is {self._width(word)} registers", position, certain=True)
 
     def _parse_constant(self, statement: Statement, value: Value, position: int) -> Value:

@@ -23,7 +23,7 @@ def rules_for(form: Form) -> list[Rule]:
         _constant_bus: "VALU" in flags and form.encoding != "VOPD",
         _matrix_operands: "MFMA" in flags and "src2" in roles,
         _dpp_second_source: "DPP" in flags and not machine.has("dpp-src1-sgpr"),
-        _indexed_source: "SDWA" in flags and "indexed:src0" in form.notes,
+        _indexed_source: "SDWA" in flags and "src0" in form.indexed,
         _accumulator_source: "writes_accumulator" in flags and not machine.has("gfx90a-insts"),
         _dot_selects: "dot" in flags and "op_sel" in roles and (machine.has("gfx940-insts") or machine.major >= 11),
         _packed_scalars: "packed" in flags and machine.major >= 12 and form.slots[0].settings.get("type") == "v2f32",

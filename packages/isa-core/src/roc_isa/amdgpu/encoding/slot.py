@@ -2,36 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.machine import Machine
+from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.operand import Operand
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.encoding.statement import Statement
 
-Key = TypeVar("Key")
-Result = TypeVar("Result")
-
 KINDS: dict[str, type[Slot]] = {}
 """Each class of slot, by its name in the tables."""
-
-
-class Memo(dict[Key, Result]):
-    """A function's results, looked up at the speed of a dict. It starts afresh when it has grown large."""
-
-    __slots__ = ("_function",)
-
-    def __init__(self, function: Callable[[Key], Result]) -> None:
-        self._function = function
-
-    def __missing__(self, key: Key) -> Result:
-        if len(self) >= 1 << 16:
-            self.clear()
-        result = self[key] = self._function(key)
-        return result
 
 
 class Entry(NamedTuple):

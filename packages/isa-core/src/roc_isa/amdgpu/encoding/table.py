@@ -22,7 +22,8 @@ from roc_isa.amdgpu.encoding import graphics, lanes  # noqa: F401 (they define k
 from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.form import Form
 from roc_isa.amdgpu.encoding.machine import Machine
-from roc_isa.amdgpu.encoding.slot import KINDS, Memo, Slot
+from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.slot import KINDS, Slot
 from roc_isa.encodings import NewInstruction
 from roc_isa.errors import PluginError
 
