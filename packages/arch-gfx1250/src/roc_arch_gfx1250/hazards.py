@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 from roc_arch_rdna.counters import counter_rules, single_wait
 from roc_arch_rdna.hazards import FACTORS, MATRIX, chained_matrices, permute_after_compare
@@ -45,8 +47,11 @@ _QUEUES = [
 ]
 _NOT_XDL = "v_wmma_f32_16x16x4_f32"
 _SLOW = frozenset({"v_wmma_i32_16x16x64_iu8", "v_swmmac_i32_16x16x128_iu8"})
+_FAST = frozenset(
+    f"v_wmma_{d}_16x16x64_{a}_{b}" for d in ("f16", "f32") for a in ("fp8", "bf8") for b in ("fp8", "bf8")
+)
 _MIXED_FORMATS = frozenset(f"v_wmma{scale}_f32_16x16x128_f8f6f4" for scale in ("", "_scale", "_scale16"))
-_LAST_8_BIT_FORMAT = 1
+_LAST_8_BIT_FORMAT, _FP4_FORMAT = 1, 4
 
 
 def rules(arch: Architecture) -> Rules:
@@ -72,36 +77,36 @@ def _transcendental_hazards() -> list[Hazard]:
     ]
 
 
-def _matrix_hazards() -> list[Hazard]:
+def _matrix_hazards() -> Iterator[Hazard]:
     result = Window(Match(MATRIX, writes(), but=_NOT_XDL), 9, Clock.VALU)
     factors = Window(Match(MATRIX, FACTORS, but=_NOT_XDL), 8, Clock.VALU)
     beside = f"trans {MATRIX}"
-    return [
-        Hazard(
-            "a WMMA multiplies the result of another too soon",
-            result,
-            Match(MATRIX, FACTORS, but=_NOT_XDL),
-            lambda first, then: _slots(first, then) + 1,
-        ),
-        Hazard("VALU reads the result of a WMMA too soon", result, Match("VALU", sources(VECTORS), but=beside), _slots),
-        *_overwrites("VALU overwrites the result of a WMMA too soon", result, beside, _slots),
-        *_overwrites("VALU overwrites a factor of a WMMA too soon", factors, beside, _slots),
+    chained = Hazard("a WMMA multiplies the result of another too soon", result, Match(MATRIX, FACTORS, but=_NOT_XDL))
+    by_valu = [
+        Hazard("VALU reads the result of a WMMA too soon", result, Match("VALU", sources(VECTORS), but=beside)),
+        *_overwrites("VALU overwrites the result of a WMMA too soon", result, beside),
+        *_overwrites("VALU overwrites a factor of a WMMA too soon", factors, beside),
     ]
+    for hazard, extra in [(chained, 1), *((each, 0) for each in by_valu)]:
+        yield replace(hazard, distance=partial(_slots, extra, False))
+        yield replace(hazard, distance=partial(_slots, extra, True), disputed=True)
 
 
-def _overwrites(
-    name: str, window: Window, but: str, distance: Callable[[Access, Access], int] | None = None
-) -> list[Hazard]:
+def _overwrites(name: str, window: Window, but: str) -> list[Hazard]:
     """LLVM 22 doesn't look at what a dual-issue pair writes, where the manual makes no exception."""
     return [
-        Hazard(name, window, Match("VALU", writes(VECTORS), but=f"VOPD {but}"), distance),
-        Hazard(name, window, Match("VOPD", writes(VECTORS)), distance, disputed=True),
+        Hazard(name, window, Match("VALU", writes(VECTORS), but=f"VOPD {but}")),
+        Hazard(name, window, Match("VOPD", writes(VECTORS)), disputed=True),
     ]
 
 
-def _slots(first: Access, _: Access) -> int:
-    """Return how many VALU instructions can run while a matrix product does."""
+def _slots(extra: int, generous: bool, first: Access, _: Access) -> int:
+    """Return how many VALU instructions can run beside a matrix product. LLVM 22 is more `generous` than later ones."""
     inst = first.inst
-    formats = inst.modifiers.get("matrix_a_fmt", 0), inst.modifiers.get("matrix_b_fmt", 0)
-    slow = inst.opcode in _SLOW or (inst.opcode in _MIXED_FORMATS and min(formats) <= _LAST_8_BIT_FORMAT)
-    return (2 if "SWMMAC" in first.tags else 4) * (2 if slow else 1)
+    slots = (2 if "SWMMAC" in first.tags else 4) * (2 if inst.opcode in _SLOW else 1)
+    if inst.opcode in _MIXED_FORMATS:
+        widest = min(inst.modifiers.get("matrix_a_fmt", 0), inst.modifiers.get("matrix_b_fmt", 0))
+        slots = (8 if widest <= _LAST_8_BIT_FORMAT else 4) if generous else (1 if widest == _FP4_FORMAT else 4)
+    elif inst.opcode in _FAST and not generous:
+        slots = 1
+    return slots + extra

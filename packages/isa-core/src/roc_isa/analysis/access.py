@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Container, Iterable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from roc_isa.amdgpu.encoding.slot import Entry, Memo, Slot
+from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.analysis.registers import and_above, mask_named, mask_of
 
 if TYPE_CHECKING:
@@ -18,6 +19,21 @@ Use = tuple[str, int, int, int]
 """An operand's role, the registers that it names, those of them that are read, and those that are written."""
 
 _NO_WAITS: Mapping[str, int] = {}
+_DATA = ("vdst", "vdata", "data0")
+_MEMORIES = ("flat", "global", "scratch", "buffer")
+_NARROW_LOADS = [
+    *(f"{memory}_load_{data}_d16" for memory in _MEMORIES for data in ("ubyte", "sbyte", "short")),
+    *(f"ds_read_{data}_d16" for data in ("u8", "i8", "u16")),
+]
+_NARROW_STORES = [
+    *(f"{memory}_store_{data}" for memory in _MEMORIES for data in ("byte", "short")),
+    *("ds_write_b8", "ds_write_b16"),
+]
+_HALVES = {
+    **dict.fromkeys(_NARROW_LOADS + _NARROW_STORES, 0),
+    **{f"{opcode}_hi": 1 for opcode in _NARROW_LOADS},
+    **{f"{opcode}_d16_hi": 1 for opcode in _NARROW_STORES},
+}
 
 
 def tags_of(inst: Instruction) -> frozenset[str]:
@@ -90,14 +106,14 @@ class OperandReader:
 
     def __init__(self, cautious: bool) -> None:
         self._cautious = cautious
-        self._of_slot: Memo[tuple[Slot, bool], Memo[int, list[Use]]] = Memo(self._slot_reader)
+        self._of_slot: Memo[tuple[Slot, _Memory], Memo[int, list[Use]]] = Memo(self._slot_reader)
         self._of_form: Memo[Form, list[tuple[int, Memo[int, list[Use]]]] | None] = Memo(self._form_reader)
 
     def uses(self, inst: AmdInstruction, plain: bool) -> list[Use]:
         """Return the operands of an instruction, which is `plain` if no mode changes them."""
         readers = self._of_form[inst.form]
         if readers is None or not plain:
-            return self._uses(inst.entries, inst.indexed, "load" in inst.flags)
+            return self._uses(inst.entries, inst.indexed, _memory(inst.form))
         word = inst.word
         uses = []
         for mask, reader in readers:
@@ -107,23 +123,37 @@ class OperandReader:
     def _form_reader(self, form: Form) -> list[tuple[int, Memo[int, list[Use]]]] | None:
         if form.encoding == "MIMG" or any(note.startswith("indexed:") for note in form.notes):
             return None
-        return [(slot.mask, self._of_slot[slot, "load" in form.flags]) for slot in form.slots if not slot.is_modifier]
+        return [(slot.mask, self._of_slot[slot, _memory(form)]) for slot in form.slots if not slot.is_modifier]
 
-    def _slot_reader(self, key: tuple[Slot, bool]) -> Memo[int, list[Use]]:
-        slot, is_load = key
-        return Memo(lambda word: self._uses(slot.entries(word), (), is_load))
+    def _slot_reader(self, key: tuple[Slot, _Memory]) -> Memo[int, list[Use]]:
+        slot, memory = key
+        return Memo(lambda word: self._uses(slot.entries(word), (), memory))
 
-    def _uses(self, entries: Iterable[Entry], indexed: Container[str], is_load: bool) -> list[Use]:
+    def _uses(self, entries: Iterable[Entry], indexed: Container[str], memory: _Memory) -> list[Use]:
         uses = []
         for role, operand, slot, reads, writes in entries:
-            mask = mask_of(operand, half="half" in slot.settings and not self._cautious)
-            if self._cautious and role in indexed:
-                mask = and_above(mask)
+            if self._cautious:
+                mask = and_above(mask_of(operand)) if role in indexed else mask_of(operand)
+            elif "half" in slot.settings:
+                mask = mask_of(operand, half=operand.high)
+            else:
+                mask = mask_of(operand, half=memory.half if role in _DATA else None)
             # A load or a 16-bit result leaves the rest of its register alone, without reading it.
-            is_read = reads and not (role == "vdst" and writes and (is_load or operand.size_bits <= 16))
+            keeps = memory.loads or (operand.size_bits <= 16 and not self._cautious)
+            is_read = reads and not (role == "vdst" and writes and keeps)
             if mask:
                 uses.append((role, mask, mask * is_read, mask * writes))
         return uses
+
+
+class _Memory(NamedTuple):
+    loads: bool
+    half: int | None
+    """The half of its register that the data is in, if it is in only one."""
+
+
+def _memory(form: Form) -> _Memory:
+    return _Memory("load" in form.flags, _HALVES.get(form.opcode))
 
 
 @functools.cache

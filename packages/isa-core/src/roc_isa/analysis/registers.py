@@ -57,12 +57,12 @@ def counter_token(number: int) -> int:
     return 1 << _COUNTERS + number
 
 
-def mask_of(operand: Operand, half: bool = False) -> int:
-    """Return the registers that an operand names, or only the half of one that it selects."""
+def mask_of(operand: Operand, half: int | None = None) -> int:
+    """Return the registers that an operand names, or only the low (0) or high (1) half of a vector register."""
     kind, words = operand.kind, operand.size_bits + 31 >> 5
     if kind is OperandKind.VGPR:
-        if half:
-            return 1 << _VGPRS + 2 * operand.index + operand.high
+        if half is not None and words == 1:
+            return 1 << _VGPRS + 2 * operand.index + half
         return (1 << 2 * words) - 1 << _VGPRS + 2 * operand.index
     if kind is OperandKind.SGPR:
         return (1 << words) - 1 << operand.index

@@ -183,7 +183,7 @@ class Hazard:
     needs_xnack: bool = False
     """Whether it arises only where a memory access can be replayed after a page fault."""
     disputed: bool = False
-    """Whether only one of LLVM and AMD's manual has it. A compiler heeds it, and a checker only if it is strict."""
+    """Whether AMD's manual, or a release of LLVM, does without it. A compiler heeds it, and a checker only if it is strict."""
     confirm: Callable[[Access, Access, int], bool] | None = None
     """A last test of the two instructions, and of the registers for which the first still has the window open."""
 

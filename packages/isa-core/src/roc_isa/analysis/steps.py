@@ -54,16 +54,32 @@ class Form(NamedTuple):
     closes: list[tuple[int, Selector]]
     opens: list[tuple[int, Selector, int | None]]
     is_valu: bool
+    widens: bool
+    """Whether it may name half a register. The ALU can't use one half while memory works on the other."""
 
 
 class Step(Access):
     """An instruction, with the masks that the rules select from it."""
 
-    __slots__ = ("closes", "counts", "events", "form", "inherits", "is_valu", "needs", "opens", "probes", "states")
+    __slots__ = (
+        "clobbers",
+        "closes",
+        "counts",
+        "events",
+        "form",
+        "inherits",
+        "is_valu",
+        "needs",
+        "opens",
+        "probes",
+        "states",
+    )
 
     form: Form
     needs: int
     """What may not be in flight when it issues."""
+    clobbers: int
+    """What may not be waiting to be read when it issues."""
     counts: bool
     """Whether it changes any queue."""
     events: Sequence[tuple[int, int]]
@@ -170,7 +186,9 @@ class Model:
         form = self._forms.get((tags, expert)) or self._form(tags, expert)
         step = Step(inst, tags, self._reader.uses(inst, plain))
         step.form, step.is_valu = form, form.is_valu
-        step.needs = step.reads | step.writes | form.awaits
+        step.needs, step.clobbers = step.reads | step.writes | form.awaits, step.writes
+        if form.widens:
+            step.needs, step.clobbers = registers.whole(step.needs), registers.whole(step.clobbers)
         step.states = 1
         if "SALU" in tags:
             self._add_scalar_effects(step)
@@ -230,6 +248,7 @@ class Model:
             ],
             # LLVM counts a transfer to or from LDS as a VALU instruction.
             is_valu="VALU" in tags or ("lds_dma" in tags and not self.strict),
+            widens="VALU" in tags and self.decoder.arch.has("true16") and not self.cautious,
         )
         return form
 
@@ -258,10 +277,9 @@ def _tokens(tags: frozenset[str]) -> int:
 
 
 def _held(step: Step, queue: Queue) -> int:
-    """Memory reads and writes whole registers, even for 16 bits of data."""
     if queue.holds is Holds.SOURCES:
-        return registers.whole(queue.select(step) if queue.select else step.reads) | step.form.uncounted
-    return registers.whole(queue.select(step) if queue.select else step.writes) | step.form.tokens
+        return (queue.select(step) if queue.select else step.reads) | step.form.uncounted
+    return (queue.select(step) if queue.select else step.writes) | step.form.tokens
 
 
 @functools.cache

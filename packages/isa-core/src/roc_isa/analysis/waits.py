@@ -105,7 +105,7 @@ class _Tracker:
         missing = []
         results, sources = self._results, self._sources
         for index, step in enumerate(steps):
-            if step.needs & results or (sources and step.writes & sources) or (extra and index in extra):
+            if step.needs & results or (sources and step.clobbers & sources) or (extra and index in extra):
                 if wait := self._wait_for(step, index, extra.get(index, 0)):
                     missing.append(wait)
             elif not step.counts:
@@ -136,7 +136,7 @@ class _Tracker:
     def _exposed(self, step: Step, number: int, extra: int) -> int:
         """Return what the instruction can't have in flight in a queue."""
         if not self._holds_results[number]:
-            return 0 if number in step.form.drains else step.writes
+            return 0 if number in step.form.drains else step.clobbers
         kind = self._kinds[number]
         if kind.expert:
             return step.needs & REGISTERS
@@ -150,7 +150,7 @@ class _Tracker:
         if for_sources and len(for_sources) < len(counts):
             self._wait({name: count for name, count in counts.items() if name not in for_sources})
             for name in for_sources:
-                if not any(held & step.writes for number in self._on_counter[name] for held in self._queues[number]):
+                if not any(held & step.clobbers for number in self._on_counter[name] for held in self._queues[number]):
                     del counts[name]
 
     def _issue(self, step: Step) -> None:
