@@ -54,6 +54,7 @@ CASES = [
     ("a: s_mov_b32 s0, a@rel32@low", "did you mean @rel32@lo?"),
     ("s_branch far\n.zero 1 << 18\nfar:", "1:1: "),
     ('.amdgcn_target "amdgcn-amd-amdhsa--gfx942"', "the text is for gfx942, but the target is gfx1100"),
+    ("#if 0\ns_nop 0\n#endif", "3:1: this needs the C preprocessor"),
     (".amd_kernel_code_t", "version 2"),
     ("\0\1", "not text"),
     (kernel(".amdhsa_next_free_vgpr 8\n"), "needs .amdhsa_next_free_sgpr"),

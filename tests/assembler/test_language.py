@@ -253,10 +253,11 @@ def test_a_branch_that_rdna1_mispredicts_is_padded():
         lambda text: "\ufeff" + text,
         lambda text: text.replace("\n", "\r\n"),
         lambda text: text.replace("\n", "\r"),
+        lambda text: text.replace(" ", "\xa0"),
         lambda text: text.replace("    ", "\t").replace("\n", " \t\n\n"),
         lambda text: text.replace(".macro", ".MACRO").replace(".endm", ".Endm").replace(".long", ".LONG"),
     ],
-    ids=["bom", "crlf", "cr", "tabs", "case"],
+    ids=["bom", "crlf", "cr", "pasted", "tabs", "case"],
 )
 def test_text_as_people_save_it(save):
     text = PROGRAMS["macros"] + PROGRAMS["comments"]

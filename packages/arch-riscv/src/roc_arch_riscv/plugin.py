@@ -30,7 +30,7 @@ def roc_encodings(arch: Architecture) -> Encodings | None:
     return RiscvEncodings(arch)
 
 
-@hookimpl(optionalhook=True)
+@hookimpl
 def roc_assembly_dialect(arch: Architecture) -> type[Assembler] | None:
     if arch not in PROCESSORS:
         return None

@@ -281,8 +281,7 @@ class Assembler:
             yield
         except Unresolved as error:
             column = location.text.rfind(error.symbol) if error.symbol else -1
-            message = self.symbols.explain(error) if error.symbol else str(error)
-            raise location.error(message, column if column >= 0 else None) from None
+            raise location.error(self.symbols.explain(error), column if column >= 0 else None) from None
         except StatementError as error:
             raise location.error(str(error)) from None
 

@@ -40,6 +40,10 @@ class Scope:
         """Tell whether a symbol has a meaning by now."""
         return False
 
+    def explain(self, error: Unresolved) -> str:
+        """Return the message for a value that isn't known."""
+        return str(error)
+
 
 def _divide(left: int, right: int) -> int:
     if right == 0:
@@ -149,8 +153,10 @@ def parse_constant(tokens: Tokens, scope: Scope) -> int:
     try:
         resolved = evaluate(value)
     except StatementError as error:
-        hint = ": the value is needed here, so define it earlier" if isinstance(error, Unresolved) else ""
-        raise tokens.error(f"{error}{hint}", from_position) from None
+        message = str(error)
+        if isinstance(error, Unresolved):
+            message = f"{scope.explain(error)}: the value is needed here, so define it earlier"
+        raise tokens.error(message, from_position) from None
     if not isinstance(resolved, int):
         raise tokens.error("expected a constant, found an address", from_position)
     return resolved

@@ -97,6 +97,8 @@ def split_lines(text: str, origin: Origin, comment: str, separator: str) -> list
         found = match[0]
         if found[0] in "\"'":
             return found
+        if found == _NO_BREAK_SPACE:
+            return " "
         if found == separator:
             return "\0"
         if not found.startswith("/*"):
@@ -108,6 +110,9 @@ def split_lines(text: str, origin: Origin, comment: str, separator: str) -> list
 
     code = _noise(comment, separator).sub(replace, text)
     if "#" in code:
+        if found := _C_DIRECTIVE.search(code):
+            where = Location(origin, code.count("\n", 0, found.start()) + 1, found[0])
+            raise where.error("this needs the C preprocessor: run clang -E first, or use .include, .set and .if")
         code = _HASH_LINE.sub("", code)
     lines = enumerate(code.split("\n"), 1)
     if "\0" in code:
@@ -116,13 +121,23 @@ def split_lines(text: str, origin: Origin, comment: str, separator: str) -> list
 
 
 _SPACE = " \t\f\v"
+_NO_BREAK_SPACE = "\xa0"
+_C_DIRECTIVE = re.compile(r"^[ \t]*+#(?:include|define|ifn?def|endif)\b", re.MULTILINE)
 _HASH_LINE = re.compile(r"^[ \t]*+#.*", re.MULTILINE)
 
 
 @functools.cache
 def _noise(comment: str, separator: str) -> re.Pattern[str]:
     """Match comments, and the quoted text in which none starts. Longer text in single quotes is YAML's."""
-    parts = [STRING, CHARACTER, r"'[^'\n]*+'", "//.*", r"/\*[\s\S]*?(?:\*/|\Z)", re.escape(comment) + ".*"]
+    parts = [
+        _NO_BREAK_SPACE,
+        STRING,
+        CHARACTER,
+        r"'[^'\n]*+'",
+        "//.*",
+        r"/\*[\s\S]*?(?:\*/|\Z)",
+        re.escape(comment) + ".*",
+    ]
     return re.compile("|".join([*parts, re.escape(separator)] if separator else parts))
 
 

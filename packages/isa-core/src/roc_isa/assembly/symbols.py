@@ -107,6 +107,8 @@ class SymbolTable(Scope):
 
     def explain(self, error: Unresolved) -> str:
         """Return the message for an undefined symbol, with the likeliest one that is defined."""
+        if not error.symbol:
+            return str(error)
         number, numbered, instance = error.symbol.removeprefix(".L").partition("\0")
         if numbered:
             return f"there is no label {number}: {'before' if instance == '0' else 'after'} this line"

@@ -35,9 +35,11 @@ def relocation_for(pending: Pending, value: Address) -> Relocation:
     relocation = BY_SPECIFIER.get(value.specifier or default)
     if relocation is None or fixup.convert:
         raise StatementError("an address doesn't fit in this field")
-    if relocation.size != fixup.size:
+    if relocation.size > fixup.size:
         raise StatementError(f"{value.specifier} fills {8 * relocation.size} bits, and this field has {8 * fixup.size}")
-    return relocation
+    # A 64-bit literal takes the whole of a distance such as @gotpcrel.
+    widened = relocation.size < fixup.size and relocation.half is None
+    return relocation._replace(size=fixup.size) if widened else relocation
 
 
 def store(pending: Pending, relocation: Relocation, target: int) -> None:
