@@ -97,6 +97,17 @@ def test_odd_names_stay_text(tmp_path):
     assert (len(drawn["objects"]), len(drawn["edges"])) == (1 + 3, 3)
 
 
+def test_padding_is_not_counted_as_instructions(tmp_path):
+    code = toolchain.llvm_object("f: s_endpgm\n.zero 12\ng: .zero 8\ns_nop 0\ns_endpgm", "gfx942")
+    (tmp_path / "a.o").write_bytes(code)
+    texts = [each["text"] for each in json.loads(output("decode", tmp_path / "a.o", "--json"))]
+    assert texts == ["s_endpgm", ".zero 12", ".zero 8", "s_nop 0", "s_endpgm"]
+    assert output("decode", tmp_path / "a.o", "--plain").splitlines() == [each for each in texts if each[0] != "."]
+    assert output("decode", tmp_path / "a.o", "--stats").startswith("3 instructions and 20 bytes")
+    again = toolchain.llvm_object(output("decode", tmp_path / "a.o"), "gfx942")
+    assert toolchain.section(again, ".text") == toolchain.section(code, ".text")
+
+
 def test_data_among_the_code_is_not_decoded(tmp_path):
     source = "f: s_endpgm\n.type table,@object\ntable: .long 0xbf800000\n.type g,@function\ng: s_nop 0"
     (tmp_path / "a.o").write_bytes(toolchain.llvm_object(source, "gfx942"))
@@ -126,7 +137,8 @@ def test_every_form_accounts_for_every_byte_of_noise(arch, tmp_path):
     assert output(*command, "--plain").splitlines() == [each["text"] for each in records]
     assert output(*command).count(" // ") == len(records)
     counts = json.loads(output(*command, "--stats", "--json"))
-    assert counts["instructions"] + counts["data_words"] == len(records)
+    assert counts["instructions"] == sum(bool(each["opcode"]) for each in records)
+    assert counts["data_bytes"] == sum(each["size"] for each in records if not each["opcode"])
 
 
 def test_colour_changes_no_text(monkeypatch):

@@ -181,6 +181,17 @@ def test_assembly_as_windows_saves_it_compiles_and_runs(folder):
         assert output("run", file, "--block", "4", "--arg", "out:u32:4") == "out: u32[4] = [0 1 2 3]\n"
 
 
+def test_the_assembler_takes_folders_and_symbols_and_a_fault_names_its_line(folder):
+    (folder / "parts").mkdir()
+    (folder / "parts" / "shift.s").write_text("v_lshlrev_b32 v1, SHIFT, v0\n")
+    text = (KERNELS / "iota.s").read_text()
+    (folder / "k.s").write_text(text.replace("v_lshlrev_b32 v1, 2, v0", '.include "shift.s"'))
+    command = "run", "k.s", "-X", "-Iparts", "--block=2", "--arg=out:u32:3"
+    assert output(*command, "-X", "-DSHIFT=3") == "out: u32[3] = [0 0 1]\n"
+    line = text[: text.index("global_store")].count("\n") + 1
+    assert f"k.s:{line}" in roc(*command, "-X", "-DSHIFT=4").err
+
+
 def test_a_failed_compile_loses_nothing(folder):
     (folder / "bad.s").write_text("s_nop 0\nv_mov_b33 v0, v1\n")
     (folder / "out").write_text("old")

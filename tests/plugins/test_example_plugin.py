@@ -49,7 +49,8 @@ def test_the_compiler_selects_it_and_the_jit_runs_it(installed, tmp_path):
 
     a, b = np.random.default_rng(0).integers(0, 1 << 32, (2, 100), np.uint32)
     np.savez(tmp_path / "v.npz", a=a, b=b, d=~(a & b))
-    launch = ["--arg=v.npz:a", "--arg=v.npz:b", "--arg=d=out:u32:100", "--arg=u32:100", "--expect=d=v.npz:d"]
+    launch = ["--arg=v.npz:a", "--arg=v.npz:b", "--arg=d=out:u32:100", "--arg=100", "--expect=d=v.npz:d"]
+    launch += [f"--arg={name}.stride0=1" for name in "abd"]
     roc("compile", "nand.s")
     assert roc("run", "nand.hsaco", *launch, "--engine=jit") == "d: as expected\n"
     # The native code that the plugin gave is cached now, and must not outlive it.
@@ -78,6 +79,11 @@ def install_by_hand(folder, source):
         ("@hookimpl\ndef roc_encodngs(arch): pass", "roc_encodngs"),
         ("@hookimpl\ndef roc_encodings(arch): return 1 / 0", "ZeroDivisionError"),
         ("@hookimpl\ndef roc_encodings(arch): return 'v_nand_b32'", "roc_encodings"),
+        (
+            "from roc_isa.encodings import NewInstruction\n"
+            "@hookimpl\ndef roc_encodings(arch): return NewInstruction('v_x', 'v_nd_b32', {'VOP3': 0x2F0})",
+            "v_nd_b32",
+        ),
     ],
 )
 def test_a_broken_plugin_is_named_and_the_others_work(tmp_path, source, words):
@@ -86,6 +92,13 @@ def test_a_broken_plugin_is_named_and_the_others_work(tmp_path, source, words):
     assert (outcome.status, outcome.out, outcome.err.count("\n")) == (0, "s_endpgm\n", 1)
     assert "'third_party'" in outcome.err
     assert words in outcome.err
+
+
+def test_a_plugin_with_malformed_semantics_leaves_kernels_running(tmp_path):
+    environment = install_by_hand(tmp_path, "@hookimpl\ndef roc_semantics(arch): return {'v_nand_b32': print}")
+    outcome = roc_process("run", ROOT / "examples" / "kernels" / "saxpy.launch.toml", "--engine=numpy", env=environment)
+    assert (outcome.status, outcome.out) == (0, "y: as expected\n")
+    assert "'third_party' is broken" in outcome.err
 
 
 def test_two_plugins_that_claim_one_processor_are_both_named(tmp_path):

@@ -25,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 WaveSize = Annotated[int | None, typer.Option("--wave-size", metavar="32|64", help="The number of lanes in a wave.")]
 Flags = Annotated[
     list[str] | None,
-    typer.Option("--flag", "-X", metavar="FLAG", help="Pass this to the compiler of a .cl or .hip file: -X -DN=4."),
+    typer.Option("--flag", "-X", metavar="FLAG", help="A flag for the compiler, as in -X -DN=4."),
 ]
 Engine = Annotated[
     str | None,

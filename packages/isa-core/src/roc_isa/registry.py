@@ -93,11 +93,15 @@ class Registry:
         if (hook, arch) not in self._results:
             owners = [plugin for plugin, _ in self._providers.get(arch.name, ())]
             implementations = getattr(self._manager.hook, hook).get_hookimpls()
-            results = []
+            results: list[Any] = []
             for implementation in sorted(implementations, key=lambda each: each.plugin_name not in owners):
                 name = implementation.plugin_name
                 try:
                     result = implementation.function(*[arch for _ in implementation.argnames])
+                    if result is not None and name not in owners:
+                        from roc_isa.answers import checked
+
+                        result = checked(hook, arch, result, results)
                 except Exception as error:
                     if name in owners:
                         raise PluginError(f"plugin {name!r} failed in {hook}: {_summary(error)}") from error

@@ -6,7 +6,6 @@ values is for the plugin's own tests to say.
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import random
 import re
@@ -129,11 +128,11 @@ class _Plugin:
         """The compiler ignores a pattern whose opcode is misspelt, so an extension's must all be usable somewhere."""
         usable: dict[Any, bool] = {}
         for arch in archs:
+            registry().collect("roc_selection", arch)  # This sets the plugin aside if its answer is malformed.
             selection = self._answer("roc_selection", arch)
             for pattern in (
                 (*selection.patterns, *selection.scalar_patterns, *selection.conditions) if selection else ()
             ):
-                ast.parse(pattern.expression, mode="eval")
                 opcodes = {line.split()[0] for line in pattern.template.strip().splitlines()}
                 usable[pattern] = usable.get(pattern) or arch in self._provided or opcodes <= Decoder(arch).opcodes
         yield from (f"no processor has the opcodes of {each.template!r}" for each, fits in usable.items() if not fits)

@@ -6,13 +6,14 @@ import contextlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from roc_isa import RocError, architectures
+from roc_isa import RocError, architectures, get_architecture
 from roc_isa.amdgpu.objects import list_targets
 from roc_isa.amdgpu.objects.targets import parse_target_id, requested_target
-from roc_isa.amdgpu.source import compile_source, is_source
+from roc_isa.amdgpu.source import compile_source, is_assembly, is_source
 from roc_testing.targets import one_of_each_family, parse_targets, processor
 from roc_vm.jobs import Expectation, Job, JobError, parse_arguments, parse_expected
 from roc_vm.jobs.types import parse_shape
@@ -57,7 +58,7 @@ class LaunchFile:
     def targets(self, wanted: list[str] | None = None) -> list[str]:
         """Return the targets that it runs on or, given some, those of them that it can run on."""
         with self._blamed():
-            own = self._own_targets()
+            own = self._own_targets
         if wanted is None:
             return one_of_each_family() if own is None else own
         return wanted if own is None else [each for each in wanted if any(_serves(mine, each) for mine in own)]
@@ -68,21 +69,22 @@ class LaunchFile:
         target = next(iter(self.targets(wanted)), None)
         with self._blamed():
             if target is None:
-                raise JobError(f"it is not for {arch}, but for {', '.join(self._own_targets() or ())}")
+                raise JobError(f"it is not for {arch}, but for {', '.join(self._own_targets or ())}")
             table, folder = self._for_target(target), self.path.parent
             args = parse_arguments(map(_text, table.get("args", ())), folder)
             return Job(
                 self._code(table, target),
                 target,
                 table.get("kernel"),
-                parse_shape(_text(table.get("grid", 1))),
-                parse_shape(_text(table["block"])) if "block" in table else None,
+                parse_shape(_text(table.get("grid", 1)), "`grid`"),
+                parse_shape(_text(table["block"]), "`block`") if "block" in table else None,
                 table.get("shared_bytes", 0),
                 args,
                 parse_arguments(map(_text, table.get("buffers", ())), folder, len(args)),
                 [_expectation(name, entry, table, folder) for name, entry in table.get("expect", {}).items()],
             )
 
+    @cached_property
     def _own_targets(self) -> list[str] | None:
         """Return the targets that it names or has code for; None if it is a source that compiles for any."""
         if "archs" in self._table:
@@ -98,13 +100,13 @@ class LaunchFile:
             if not found:
                 raise JobError(f"{file} exists for no installed architecture")
             return found
-        if file.suffix.lower() in (".cl", ".hip", ".cpp"):
+        if is_source(file) and not is_assembly(file):
             return None
-        return list(list_targets(compile_source(file) if is_source(file) else file))
+        return list(list_targets(self._code(self._table, None)))
 
     def _for_target(self, target: str) -> Table:
         """Return its keys, under those of the target's family, under those of the target itself."""
-        arch = next(each for each in architectures() if each.name == processor(target))
+        arch = get_architecture(target)
         sections = {name.lower().replace(".", "_"): keys for name, keys in self._table.get("arch", {}).items()}
         parse_targets(sections)
         table = self._table
@@ -113,15 +115,15 @@ class LaunchFile:
             table = table | sections.get(name, {}) | {"expect": expect}
         return table
 
-    def _code(self, table: Table, target: str) -> Path | bytes:
+    def _code(self, table: Table, target: str | None) -> Path | bytes:
         if "file" not in table:
             raise JobError("`file` is missing: name a code object or a source")
-        file = self._file(table, processor(target))
+        file = self._file(table, processor(target or ""))
         flags = [_text(flag).replace("{folder}", str(self.path.parent)) for flag in table.get("flags", ())]
         if is_source(file):
             return compile_source(file, target, flags=flags, wave_size=table.get("wave_size"))
         if flags or "wave_size" in table:
-            raise JobError("`flags` and `wave_size` are for .cl and .hip files")
+            raise JobError("`flags` and `wave_size` are for source files")
         return file
 
     def _file(self, table: Table, arch: str) -> Path:
@@ -152,9 +154,9 @@ def _read(path: Path) -> Table:
     except (ValueError, RecursionError) as error:
         raise JobError(f"not valid TOML: {error}") from None
     version = table.get("version")
-    if version is None:
-        raise JobError(f"a launch file begins with `version = {VERSION}`")
-    if type(version) is not int or version != VERSION:
+    if type(version) is not int:
+        raise JobError(f"a launch file begins with `version = {VERSION}`, the number without quotes")
+    if version != VERSION:
         raise JobError(f"it has format version {version!r}, and this roc reads version {VERSION}")
     table["arch"] = _map_tables(table.get("arch", {}))
     return table

@@ -46,7 +46,7 @@ def compile(
         from roc_cli.commands.compile_graph import compile_graph
 
         if arch is None or flags:
-            raise UsageError("--flag is for .cl and .hip files" if flags else "a kernel graph needs --arch")
+            raise UsageError("--flag is for .s, .cl and .hip files" if flags else "a kernel graph needs --arch")
         compile_graph(
             file, arch, output, kernel=kernel, wave_size=wave_size, show_graph=show_graph, disable=disable or ()
         )

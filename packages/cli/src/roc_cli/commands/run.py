@@ -69,8 +69,8 @@ def run(
 
     job = _open_job(file, arch, flags or [], wave_size)
     job.kernel = kernel or job.kernel
-    job.grid = job.grid if grid is None else parse_shape(grid)
-    job.block = job.block if block is None else parse_shape(block)
+    job.grid = job.grid if grid is None else parse_shape(grid, "--grid")
+    job.block = job.block if block is None else parse_shape(block, "--block")
     job.shared_bytes = job.shared_bytes if shared_bytes is None else shared_bytes
     job.args = parse_arguments(arg) if arg else job.args
     job.buffers = parse_arguments(buffer, first_seed=len(job.args)) if buffer else job.buffers
@@ -92,7 +92,7 @@ def _open_job(file: Path, arch: str | None, flags: list[str], wave_size: int | N
     if is_source(file):
         return Job(compile_source(file, arch, flags=flags, wave_size=wave_size))
     if flags or wave_size:
-        raise UsageError("--flag and --wave-size are for .cl and .hip files")
+        raise UsageError("--flag and --wave-size are for source files")
     if file.suffix.lower() == ".toml":
         from roc_testing.launch_file import LaunchFile
 

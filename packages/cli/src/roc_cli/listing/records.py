@@ -29,7 +29,7 @@ def json_array(regions: Iterable[Region]) -> Iterator[str]:
 def _records(region: Region, object_number: int) -> Iterator[str]:
     """Yield each line's object. What follows from an encoding is serialised once, for all of its lines."""
     listing, code_object = region.listing, region.code_object
-    shared = list(map(_members, region.encodings, listing.texts, listing.opcodes))
+    shared = list(map(_members, listing.encodings, listing.texts, listing.opcodes))
     labels: dict[int, list[str]] = {}
     for symbol in region.symbols:
         labels.setdefault(symbol.address, []).append(symbol.name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING
@@ -31,26 +31,26 @@ class Region:
     code_object: CodeObject | None = None
     is_data: bool = False
 
-    @cached_property
-    def listing(self) -> Listing:
+    def decode(self) -> Listing:
+        """Return a line for each instruction or word."""
         if self.is_data:
             return _data_listing(self.data)
-        return self.decoder.listing(self.data, [symbol.address - self.address for symbol in self.symbols])
+        return self.decoder.listing(self.data, self._starts)
+
+    @cached_property
+    def listing(self) -> Listing:
+        """The same, but that the zeros between a code object's functions are one line of data."""
+        listing = self.decode()
+        return listing if self.code_object is None else _folding_padding(listing, self._starts)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return [symbol.address - self.address for symbol in self.symbols]
 
     @cached_property
     def offsets(self) -> list[int]:
         """Where each line starts, and then where the last one ends."""
         return [*self.listing.offsets.tolist(), len(self.data)]
-
-    @cached_property
-    def encodings(self) -> list[bytes]:
-        """The bytes of each of the listing's kinds."""
-        import numpy as np
-
-        lines = np.zeros(len(self.listing.texts), dtype=np.intp)
-        lines[self.listing.kinds] = np.arange(len(self.listing))
-        data, offsets = bytes(self.data), self.offsets
-        return [data[offsets[line] : offsets[line + 1]] for line in lines.tolist()]
 
     @cached_property
     def functions(self) -> list[Symbol]:
@@ -135,3 +135,18 @@ def _data_listing(data: memoryview) -> Listing:
     listing = Listing()
     listing.line_kinds += [listing.add_kind(bytes(data[offset : offset + 4])) for offset in range(0, len(data), 4)]
     return listing
+
+
+def _folding_padding(listing: Listing, starts: list[int]) -> Listing:
+    """Return a listing in which each run of zero words, up to the next symbol, is a `.zero` directive."""
+    if bytes(4) not in listing.encodings:
+        return listing
+    import numpy as np
+
+    zero = listing.kinds == listing.encodings.index(bytes(4))
+    continues = np.append(False, zero[:-1] & zero[1:]) & ~np.isin(listing.offsets, starts)
+    kept = np.flatnonzero(~continues)
+    kinds, words = listing.kinds[kept], np.diff(kept, append=len(listing))
+    for count in set(words[words > 1].tolist()):
+        kinds[words == count] = listing.add_kind(bytes(4 * count), f".zero {4 * count}")
+    return replace(listing, line_kinds=kinds.tolist())

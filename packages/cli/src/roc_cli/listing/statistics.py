@@ -20,7 +20,7 @@ def print_statistics(regions: Iterable[Region], as_json: bool) -> None:
         print(json.dumps(counts, indent=2))
         return
     total = counts["instructions"]
-    print(f"{total} instructions and {counts['data_words']} words of data, in {counts['bytes']} bytes")
+    print(f"{total} instructions and {counts['data_bytes']} bytes of data or padding, in {counts['bytes']} bytes")
     for title in ("encoding", "mnemonic"):
         rows = ((name, count, round(100 * count / total, 1)) for name, count in counts[f"{title}s"].items())
         print()
@@ -33,15 +33,15 @@ def _count(regions: Iterable[Region]) -> dict[str, Any]:
     mnemonics: Counter[str] = Counter()
     encodings: Counter[str] = Counter()
     encoding_of: dict[tuple[str, bytes], str] = {}
-    size = data_words = 0
+    size = data_bytes = 0
     for region in regions:
         listing = region.listing
         size += len(region.data)
         for kind, count in enumerate(np.bincount(listing.kinds).tolist()):
             if listing.opcodes[kind] is None:
-                data_words += count
+                data_bytes += count * len(listing.encodings[kind])
             elif count:
-                mnemonic, data = listing.texts[kind].partition(" ")[0], region.encodings[kind]
+                mnemonic, data = listing.texts[kind].partition(" ")[0], listing.encodings[kind]
                 # A mnemonic and the top byte of the first word settle the encoding, so few need decoding.
                 if (key := (mnemonic, data[3:4])) not in encoding_of:
                     encoding_of[key] = region.decoder.decode(data).encoding
@@ -49,7 +49,7 @@ def _count(regions: Iterable[Region]) -> dict[str, Any]:
                 encodings[encoding_of[key]] += count
     return {
         "instructions": mnemonics.total(),
-        "data_words": data_words,
+        "data_bytes": data_bytes,
         "bytes": size,
         "encodings": dict(encodings.most_common()),
         "mnemonics": dict(mnemonics.most_common()),

@@ -23,7 +23,7 @@ _REGISTER = re.compile(r"(?<=[ |(-])(?:[vsa]|ttmp)(?:\d+\b|\[[\d:]+\])|\b(?:vcc|
 def plain_text(regions: Iterable[Region]) -> Iterator[str]:
     """Yield the text of each instruction, a line each. The zeros that pad a code object's functions are none."""
     for region in regions:
-        lines = region.listing.lines(padding=region.code_object is None)
+        lines = region.decode().lines(padding=region.code_object is None)
         for start in range(0, len(lines), _LINES_AT_ONCE):
             yield "\n".join(lines[start : start + _LINES_AT_ONCE]) + "\n"
 
@@ -51,7 +51,7 @@ class _Printer:
         listing = region.listing
         heads = list(map(self._head, listing.texts))
         ending = _RESET * self._colour + "\n"
-        tails = [f": {_words(encoding)}{ending}" for encoding in region.encodings]
+        tails = [f": {_words(each)}{ending}" if any(each) or len(each) <= 4 else ending for each in listing.encodings]
         above: defaultdict[int, str] = defaultdict(str)
         labels = self._add_symbols(region, above)
         branch_heads = self._add_branch_labels(region, labels, above)

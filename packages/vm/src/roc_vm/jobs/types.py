@@ -104,10 +104,10 @@ def parse_numbers(text: str) -> list[Number]:
     return numbers
 
 
-def parse_shape(text: str) -> tuple[int, ...]:
+def parse_shape(text: str, what: str = "the shape") -> tuple[int, ...]:
     """Return the sizes in `4`, `4x2` or `4,2`."""
     if not re.fullmatch(r"\s*[0-9]{1,19}(\s*[x,]\s*[0-9]{1,19}){0,31}\s*", text, re.IGNORECASE):
-        raise JobError(f"{text[:40]!r} is not a size, such as 256 or 16x16")
+        raise JobError(f"{what} {text[:40]!r} is not a size, such as 256 or 16x16")
     return tuple(map(int, re.findall(r"\d+", text)))
 
 

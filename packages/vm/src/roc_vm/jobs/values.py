@@ -26,7 +26,7 @@ from roc_vm.jobs.types import (
     typed_numbers,
 )
 
-_NAMED = re.compile(r"\s*([A-Za-z_]\w*|\d+)\s*=(.*)", re.DOTALL)
+_NAMED = re.compile(r"\s*([A-Za-z_][\w.]*|\d+)\s*=(.*)", re.DOTALL)
 _NUMPY_FILE = re.compile(r"(.*\.np[yz])(?::(.+))?", re.IGNORECASE | re.DOTALL)
 _FORMS = "2.5, f32:2.5, x.npy, out:f32:1024, arange:i32:4x4, f32:1,2,3 or null"
 
