@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,12 +25,6 @@ from support.matrices import (
 
 A, B, C, D, EXTRA = 0, 16, 32, 64, 96
 TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
-
-
-@functools.cache
-def mnemonic(target: str, opcode: str) -> str:
-    decoder = roc_isa.Decoder(target)
-    return decoder.decode(decoder.examples(opcode)[0]).disassemble().split()[0]
 
 
 def registers(layout: Layout, matrix: Array, *axes: str) -> Array:
@@ -88,7 +81,7 @@ class Case:
             for name, code in shape.modifiers
         )
         suffix = f"{modifiers} {formats}" if self.target == "gfx950" else f"{formats} {modifiers}"
-        line = f"{mnemonic(self.target, shape.opcode)} {', '.join(operands)} {suffix}"
+        line = f"{roc_isa.Decoder(self.target).mnemonic(shape.opcode)} {', '.join(operands)} {suffix}"
         if bank == "v":
             return line
         moves_in = (f"v_accvgpr_write_b32 a{C + index}, v{C + index}" for index in range(shape.c.registers))

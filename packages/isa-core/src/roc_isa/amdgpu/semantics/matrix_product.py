@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from roc_isa.amdgpu.matrix import COPY, SPARE, Bit, Layout, MatrixShape, Subnormals
 from roc_isa.amdgpu.semantics.small_floats import FORMATS, decode, from_code, narrow, pack, power_of_two, unpack
@@ -63,13 +63,12 @@ def multiply(product: Product, a: list[U32], b: list[U32], c: list[U32], *extra:
     shape, wide = product.shape, _accumulator_type(product)
     a_values = [value.to(wide) for value in _values(a, shape.a, product.a.signed, product.flush_factors)]
     b_values = [value.to(wide) for value in _values(b, shape.b, product.b.signed, product.flush_factors)]
-    if shape.a_scale and shape.b_scale:
-        a_values = _scaled(a_values, shape.a, extra[0], shape.a_scale, product.a)
-        b_values = _scaled(b_values, shape.b, extra[1], shape.b_scale, product.b)
     integers, flush = shape.d.type == "i32", shape.subnormals is Subnormals.FLUSH
     start = [F32(_INTEGER_ANCHOR)] * len(c) if integers else _values(c, shape.c, flush=flush)
     start = [value.to(wide) for value in start]
-    if shape.indices:
+    if shape.scale_block:
+        sums = _scaled_sums(product, a_values, b_values, start, extra)
+    elif shape.indices:
         indices = _matching(extra[0], shape.indices, shape.a, product.index_set)
         sums = _sparse_sums(shape, a_values, [index & 3 for index in indices], b_values, start)
     else:
@@ -77,16 +76,16 @@ def multiply(product: Product, a: list[U32], b: list[U32], c: list[U32], *extra:
     if integers:
         return [_accumulate(total, old, product.saturate) for total, old in zip(sums, c, strict=True)]
     result_type = FLOAT_TYPES[shape.d.type]
-    saturate = Bool(product.saturate and result_type is not wide)
+    saturate = Bool(product.saturate and result_type is not type(sums[0]))
     results = [narrow(total, result_type, saturate & ~total.is_inf) for total in sums]
     return _registers([result.flushed() for result in results] if flush else results, shape.d)
 
 
 def _accumulator_type(product: Product) -> type[Float]:
-    """Sum in f64 where a scaled element may not fit f32, or where overflow must be told from infinite operands."""
+    """Sum in f64 where an overflow must be told from infinite operands."""
     shape = product.shape
     may_overflow = shape.a.type in ("f32", "xf32", "bf16")
-    return F64 if shape.d.type == "f64" or shape.a_scale or (product.saturate and may_overflow) else F32
+    return F64 if shape.d.type == "f64" or (product.saturate and may_overflow) else F32
 
 
 def _values(registers: list[U32], layout: Layout, signed: bool = True, flush: bool = False) -> Sequence[Float]:
@@ -121,15 +120,34 @@ def _accumulate(anchored: Float, old: U32, saturate: bool) -> U32:
     return select(((old ^ total) & (increase ^ total)).to(I32) < 0, (old >> 31) + I32.max, total)
 
 
-def _scaled(
-    values: Sequence[Float], layout: Layout, registers: list[U32], scales: Layout, factor: Factor
-) -> list[Float]:
-    codes = _matching(registers, scales, layout, factor.scale_part)
-    if factor.scale_type == "e8m0":
-        numbers = [power_of_two(code) for code in codes]
-    else:
-        numbers = [abs(decode(code, FORMATS[factor.scale_type])) for code in codes]
-    return [value * number.to(type(value)) for value, number in zip(values, numbers, strict=True)]
+def _scaled_sums(
+    product: Product, a: Sequence[Float], b: Sequence[Float], start: Sequence[Float], scales: Sequence[list[U32]]
+) -> Sequence[Float]:
+    """Sum each run of `k` in f32, and scale it in f64, where no two scales overflow."""
+    shape, run = product.shape, product.shape.scale_block
+    assert shape.a_scale and shape.b_scale
+    a_scales, b_scales = (
+        [_scale(code, factor.scale_type) for code in unpack(registers, 8)]
+        for registers, factor in zip(scales, (product.a, product.b), strict=True)
+    )
+    of_elements, of_scales = (
+        _contraction(shape.a, shape.b, shape.d),
+        _contraction(shape.a_scale, shape.b_scale, shape.d),
+    )
+    a_first, b_first = _first(shape.a_scale, product.a.scale_part), _first(shape.b_scale, product.b.scale_part)
+    totals = [value.to(F64) for value in start]
+    for number, (a_step, b_step) in enumerate(zip(of_scales.a_step, of_scales.b_step, strict=True)):
+        k = slice(number * run, (number + 1) * run)
+        layout = replace(of_elements, a_step=of_elements.a_step[k], b_step=of_elements.b_step[k])
+        sums = contract(layout, a, b, [F32(0.0)] * len(totals))
+        layout = replace(of_scales, a_step=(a_first + a_step,), b_step=(b_first + b_step,))
+        factors = contract(layout, a_scales, b_scales, [F64(0.0)] * len(totals))
+        totals = [total + part.to(F64) * factor for total, part, factor in zip(totals, sums, factors, strict=True)]
+    return totals
+
+
+def _scale(code: U32, type: str) -> F64:
+    return (power_of_two(code) if type == "e8m0" else abs(decode(code, FORMATS[type]))).to(F64)
 
 
 def _sparse_sums(
@@ -188,6 +206,12 @@ def _offsets(layout: Layout, meanings: Sequence[Bit], are_lanes: bool = False) -
     return offsets
 
 
+def _first(layout: Layout, spare: int) -> int:
+    """Return the offset of an operand's first element, given the value of its spare bits."""
+    lane, element = layout.place({}, spare=spare)
+    return element << len(layout.lanes) | lane
+
+
 @functools.cache
 def _contraction(a: Layout, b: Layout, d: Layout) -> Contraction:
     results = [bit for bit in d.elements if bit is not SPARE]
@@ -202,9 +226,8 @@ def _contraction(a: Layout, b: Layout, d: Layout) -> Contraction:
 
 def _matching(registers: list[U32], source: Layout, target: Layout, spare: int) -> list[U32]:
     """For each element of one operand, fetch the code of another that has the same coordinates."""
-    first_lane, first_element = source.place({}, spare=spare)
-    lanes = 1 << len(source.lanes)
-    by_lane = [first_element * lanes + first_lane + offset for offset in _offsets(source, target.lanes)]
+    lanes, first = 1 << len(source.lanes), _first(source, spare)
+    by_lane = [first + offset for offset in _offsets(source, target.lanes)]
 
     @functools.cache
     def fetch(start: int) -> U32:
