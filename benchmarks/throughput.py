@@ -1,0 +1,64 @@
+"""Each workload on one thread, against its twin in C, and on two."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import statistics
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from benchmarks.measure import Launch, Row, Table, best_seconds
+from benchmarks.toolchain import Toolchain
+from benchmarks.workloads import WORKLOADS, Problem, Workload
+
+_COMPUTE_BOUND = ("nbody", "collatz", "matmul_f16", "attention")
+
+
+def throughput(tools: Toolchain, targets: Sequence[str], workloads: Sequence[Workload]) -> Table:
+    def rows() -> Iterator[Row]:
+        for target in targets:
+            rates, slowdowns = [], []
+            for workload in workloads:
+                build = workload.build(tools, target)
+                small, large = (Launch(build, workload.problem(size, target)) for size in workload.sizes)
+                large_seconds = best_seconds(large.run)
+                rates.append(large.wave_instructions() / large_seconds / 1e6)
+                slowdowns.append(large_seconds / _native_seconds(tools, workload, large.problem))
+                api = 1e3 * small.first_seconds, 1e3 * best_seconds(small.run, 0.02), 1e3 * large_seconds
+                commands = (1e3 * launch.command_seconds(tools.folder) for launch in (small, large))
+                yield workload.name, target, *api, *commands, rates[-1], slowdowns[-1]
+            yield "geometric mean", target, *[""] * 5, *map(statistics.geometric_mean, (rates, slowdowns))
+
+    times = "first ms", "small ms", "large ms", "CLI small ms", "CLI large ms"
+    return Table("One thread", ("workload", "target", *times, "M wave-instructions/s", "times C's time"), rows())
+
+
+def _native_seconds(tools: Toolchain, workload: Workload, problem: Problem) -> float:
+    arguments = problem.arguments()
+    values = [
+        ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else int(value) for value in arguments
+    ]
+    twin = functools.partial(tools.twins()[problem.twin or workload.name], *values)
+    twin()
+    problem.check(arguments[0])
+    return best_seconds(twin, 0.1)
+
+
+def scaling(tools: Toolchain, targets: Sequence[str], workloads: Sequence[Workload]) -> Table:
+    def rows() -> Iterator[Row]:
+        for target in targets:
+            for workload in workloads:
+                if workload.name in _COMPUTE_BOUND:
+                    launch = Launch(workload.build(tools, target), workload.problem(workload.sizes.large, target))
+                    one, two = (best_seconds(functools.partial(launch.run, threads), 0.5) for threads in (1, 2))
+                    yield workload.name, target, "speed on two threads, over that on one", one / two
+            triad = WORKLOADS["triad"]
+            usual, tenfold = (
+                best_seconds(Launch(triad.build(tools, target), triad.problem(factor << 22, target)).run)
+                for factor in (1, 10)
+            )
+            yield triad.name, target, "time for ten times the grid, over that for the grid", tenfold / usual
+
+    return Table("Scaling", ("workload", "target", "figure", "ratio"), rows())
