@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
+import math
+import random
 import threading
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from roc_vm import faults
 from roc_vm.engines import Engine
 from roc_vm.errors import KernelFault, KernelTimeout, Trap
+from roc_vm.jit.library import Library
+from roc_vm.jit.scheduler import scheduler
 from roc_vm.state import Status
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
@@ -30,27 +36,46 @@ _LARGEST_BATCH = 64
 Progress = Callable[[int, int], object]
 
 
+def _permutation(count: int, rng: random.Random) -> tuple[int, int]:
+    """Return `a` and `b` such that `(a * n + b) % count` takes every value once, and overflows for no `n`."""
+    while math.gcd(factor := rng.randint(1, min(count, (1 << 63) // count)), count) != 1:
+        pass
+    return factor, rng.randrange(count)
+
+
 class _Cancelled(Exception):
     """Another thread has met an error."""
+
+
+class Options(NamedTuple):
+    """How a launch is to be run; see `Kernel.launch`."""
+
+    threads: int
+    timeout: float | None
+    shuffle: int | None
+    progress: Progress | None
+
+
+@functools.cache
+def _scheduler(library: Library, lanes: int, shuffled: bool) -> Callable[[int, int], int]:
+    """Return the function that runs a workgroup for a budget of fuel, without the GIL, and returns a `Status`."""
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)(
+        library.address(scheduler(lanes, shuffled))
+    )
 
 
 class Dispatch:
     """Runs a grid. Each thread keeps one workgroup resident, and admits more only while all of its own spin."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        workspace: Workspace,
-        threads: int,
-        timeout: float | None,
-        services: Services | None,
-        progress: Progress | None,
-    ) -> None:
-        self._engine, self._workspace, self._services, self._progress = engine, workspace, services, progress
-        self._threads = min(threads if engine.runs_in_parallel else 1, workspace.total, MAX_RESIDENT_WORKGROUPS)
-        self._timeout = timeout
+    def __init__(self, engine: Engine, workspace: Workspace, options: Options, services: Services | None) -> None:
+        self._engine, self._workspace, self._services = engine, workspace, services
+        threads, self._timeout, seed, self._progress = options
+        self._random = None if seed is None else random.Random(seed)
+        alone = self._random or not engine.runs_in_parallel
+        self._threads = 1 if alone else min(threads, workspace.total, MAX_RESIDENT_WORKGROUPS)
+        self._schedule = _scheduler(engine.library, engine.tracer.lanes, seed is not None)
         self._started = self._advanced = time.perf_counter()
-        self._groups = [workspace.first_workgroup]
+        self._groups = [self._equipped(workspace.first_workgroup)]
         self._retired = 0
         self._errors: list[BaseException] = []
         self._lock = threading.Lock()
@@ -58,10 +83,18 @@ class Dispatch:
     def run(self) -> None:
         workspace = self._workspace
         workspace.state.batch = max(1, min(workspace.total // (32 * self._threads), _LARGEST_BATCH))
+        if self._random:
+            workspace.state.shuffle[:] = _permutation(math.prod(workspace.state.clusters), self._random)
         if self._slice(workspace.first_workgroup, _FIRST_BUDGET) != Status.DONE:
             self._run_on_threads()
         if self._progress:
             self._progress(workspace.total, workspace.total)
+
+    def _equipped(self, group: Workgroup) -> Workgroup:
+        if self._random:
+            group.state.random = self._random.getrandbits(64)
+        self._engine.equip(self._workspace, group)
+        return group
 
     def _run_on_threads(self) -> None:
         helpers = []
@@ -94,7 +127,8 @@ class Dispatch:
     def _admit(self, count: int) -> list[Workgroup]:
         with self._lock:
             groups = [
-                Workgroup(self._workspace) for _ in range(min(count, MAX_RESIDENT_WORKGROUPS - len(self._groups)))
+                self._equipped(Workgroup(self._workspace))
+                for _ in range(min(count, MAX_RESIDENT_WORKGROUPS - len(self._groups)))
             ]
             self._groups += groups
         return groups
@@ -167,7 +201,7 @@ class Dispatch:
             if self._errors:
                 raise _Cancelled
             start = time.perf_counter()
-            status: int = engine.schedule(group.address, budget)
+            status = self._schedule(group.address, budget)
             end = time.perf_counter()
             if status == Status.DEADLOCK:
                 problem = "deadlock: every wave waits at a barrier that none will complete"

@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
-import ctypes
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 from roc_isa.semantics import Slot
 from roc_vm.jit.library import Library
 from roc_vm.jit.program import EntryTable, Program
-from roc_vm.jit.scheduler import scheduler
 from roc_vm.state import NEW, NOWHERE, START, Location
 from roc_vm.tracer import Tracer
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
 
-_Scheduler = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_int64)
+if TYPE_CHECKING:
+    from roc_vm.errors import KernelFault
+    from roc_vm.profiling.profile import Profile
 
 
 class Engine(ABC):
     """How one kernel's instructions are carried out."""
 
-    runs_in_parallel = compiles = False
-
-    def __init__(self, tracer: Tracer, library: Library) -> None:
-        self.tracer = tracer
-        self.table = EntryTable()
-        self.schedule = _Scheduler(library.address(scheduler(tracer.lanes)))
-        """Runs a workgroup's waves for a budget of fuel, without the GIL, and returns a `Status`."""
+    runs_in_parallel = compiles = needs_mirrors = False
+    tracer: Tracer
+    library: Library
+    table: EntryTable
 
     def prepare(self, workspace: Workspace) -> None:
         """Get ready for a launch."""
         workspace.state.entries, workspace.state.start_function = self.table.address, None
+
+    def equip(self, workspace: Workspace, group: Workgroup) -> None:  # noqa: B027
+        """Get a workgroup ready for its first use in a launch."""
 
     def location(self, group: Workgroup) -> Location:
         """Return where the wave is whose turn it is."""
@@ -44,17 +45,19 @@ class Engine(ABC):
     def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:  # noqa: B027
         """Learn that the scheduler has just spent some time on a workgroup."""
 
+    def conclude(self, fault: KernelFault | None) -> Profile | None:
+        """Learn that a launch is over, and why if it was cut short. Return what `launch` does, or raise."""
+        return None
+
 
 class JitEngine(Engine):
     """Runs native code."""
 
     runs_in_parallel = compiles = True
 
-    def __init__(self, tracer: Tracer, library: Library) -> None:
-        super().__init__(tracer, library)
-        self._program = Program(tracer, library)
-        self.table = self._program.table
-        self._start = Location(START, tracer.abi.mode(tracer.info.descriptor))
+    def __init__(self, program: Program) -> None:
+        self.tracer, self.library, self.table, self._program = program.tracer, program.library, program.table, program
+        self._start = Location(START, self.tracer.abi.mode(self.tracer.info.descriptor))
 
     def prepare(self, workspace: Workspace) -> None:
         state = workspace.state

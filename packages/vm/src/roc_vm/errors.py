@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from roc_isa import RocError
@@ -24,6 +25,10 @@ class KernelFault(RocError):
     instruction: str | None = None
     address: int | None = None
     """The address of a bad access."""
+    findings: Sequence[KernelFault] = ()
+    """With `check=True`, all that the checks found. The attributes here are those of the first."""
+    kind: str | None = None
+    """What a check found: `missing wait`, `race`, `uninitialised value` or `out of bounds`."""
 
 
 class KernelTimeout(KernelFault, TimeoutError):

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-
-from roc_isa import InvalidCodeObject
 from roc_isa.semantics import GroupSlot, Stop
 from roc_vm.errors import Cause, KernelFault, Trap
 from roc_vm.memory import Region
@@ -12,6 +9,8 @@ from roc_vm.state import NEW, NOWHERE
 from roc_vm.tracer import Tracer
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
+
+RUNTIME_MEMORY = "the runtime's memory"
 
 
 def recorded_trap(group: Workgroup) -> Trap:
@@ -31,7 +30,7 @@ def recorded_trap(group: Workgroup) -> Trap:
 def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgroup) -> KernelFault:
     """Return the error for a trap of the wave whose turn it is."""
     problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
-    fault = located(KernelFault, problem, tracer, group, group.current, trap.offset, trap.lane)
+    fault = located(KernelFault, problem, tracer, group.place, group.current, trap.offset, trap.lane)
     fault.address = None if trap.cause is Cause.INSTRUCTION else trap.address
     return fault
 
@@ -42,35 +41,34 @@ def stuck_fault(kind: type[KernelFault], problem: str, tracer: Tracer, group: Wo
     live = [index for index, wave in enumerate(waves) if wave.stop not in (Stop.END, NEW)]
     index = min(live, key=lambda index: waves[index].stop == Stop.BARRIER, default=None)
     if index is None:
-        return located(kind, problem, tracer, group)
+        return located(kind, problem, tracer, group.place)
     offset = waves[index].offset - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
-    return located(kind, problem, tracer, group, index, offset)
+    return located(kind, problem, tracer, group.place, index, offset)
 
 
 def located(
     kind: type[KernelFault],
     problem: str,
     tracer: Tracer,
-    group: Workgroup,
+    workgroup: tuple[int, int, int],
     wave: int | None = None,
     offset: int | None = None,
     lane: int | None = None,
 ) -> KernelFault:
     """Return an error that says where a problem is."""
-    where = [f"kernel {tracer.info.name!r}", f"workgroup {group.place}"]
+    where = [f"kernel {tracer.info.name!r}", f"workgroup {workgroup}"]
     where += [f"{name} {number}" for name, number in (("wave", wave), ("lane", lane)) if number is not None]
     offset = None if offset == NOWHERE else offset
-    inst = None if offset is None else tracer.decode(offset)
-    instruction = None if inst is None or isinstance(inst, str) else inst.disassemble()
-    if offset is not None:
-        problem += f", in `{instruction}` at {offset:#x}" if instruction else f", at {offset:#x}"
-        with contextlib.suppress(InvalidCodeObject):
-            line = tracer.image.code_object.source_line(offset)
-            problem += f" ({line})" if line else ""
-    fault = kind(f"{', '.join(where)}: {problem}")
-    fault.kernel, fault.workgroup, fault.wave, fault.lane = tracer.info.name, group.place, wave, lane
-    fault.offset, fault.instruction = offset, instruction
+    fault = kind(f"{', '.join(where)}: {problem}" + ("" if offset is None else f", in {cite(tracer, offset)}"))
+    fault.kernel, fault.workgroup, fault.wave, fault.lane = tracer.info.name, workgroup, wave, lane
+    fault.offset, fault.instruction = offset, None if offset is None else tracer.text(offset)
     return fault
+
+
+def cite(tracer: Tracer, offset: int) -> str:
+    """Return an instruction's text and place, with its source line where that is known."""
+    text, line = tracer.text(offset), tracer.source_line(offset)
+    return (f"`{text}`" if text else "the word") + f" at {offset:#x}" + (f" ({line})" if line else "")
 
 
 def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
@@ -84,12 +82,16 @@ def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
     for region in workspace.regions:
         if region.start <= trap.address <= region.end - trap.size and not region.writable:
             return f"{access} is in {region.name}, which is read-only"
-    candidates = workspace.argument_regions or workspace.regions
-    nearest = min(workspace.regions, key=lambda region: _distance(region, trap.address))
-    if _distance(nearest, trap.address) > 256:
-        nearest = min(candidates, key=lambda region: _distance(region, trap.address))
     null = " (a null pointer)" if trap.address < 1 << 16 else ""
-    return f"{access}{null} is out of bounds: {_relation(nearest, trap.address)}"
+    return f"{access}{null} is out of bounds: {relation(nearest_region(workspace, trap.address), trap.address)}"
+
+
+def nearest_region(workspace: Workspace, address: int) -> Region:
+    """Return the region that an address is in or just beside, or else the nearest argument."""
+    nearest = min(workspace.regions, key=lambda region: _distance(region, address))
+    if _distance(nearest, address) <= 256:
+        return nearest
+    return min(workspace.argument_regions or workspace.regions, key=lambda region: _distance(region, address))
 
 
 def _distance(region: Region, address: int) -> float:
@@ -97,7 +99,8 @@ def _distance(region: Region, address: int) -> float:
     return 2 * (region.start - address) if address < region.start else max(address - region.end, 0)
 
 
-def _relation(region: Region, address: int) -> str:
+def relation(region: Region, address: int) -> str:
+    """Return where an address is, by a region."""
     whole = f"{region.name}, which has {region.end - region.start} bytes"
     if address < region.start:
         return f"{region.start - address} bytes before {whole}"

@@ -13,17 +13,22 @@ from roc_isa.amdgpu.abi import LaunchAbi
 from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.registry import registry
 from roc_vm.arguments import Arguments, Signature
-from roc_vm.dispatch import MAX_RESIDENT_WORKGROUPS, Dispatch, Progress
+from roc_vm.dispatch import MAX_RESIDENT_WORKGROUPS, Dispatch, Options, Progress
 from roc_vm.engines import Engine, JitEngine
 from roc_vm.errors import KernelFault, LaunchError
+from roc_vm.faults import RUNTIME_MEMORY
 from roc_vm.geometry import DEFAULT_STACK_BYTES, Request, Size, count, settle
 from roc_vm.image import Image
 from roc_vm.jit.library import current_library
+from roc_vm.jit.program import Program
 from roc_vm.tracer import Tracer
 from roc_vm.workspace import Workspace
 
 if TYPE_CHECKING:
+    from roc_vm.debugging.debugger import Debugger
+    from roc_vm.debugging.engine import Watcher
     from roc_vm.hostcall import Services
+    from roc_vm.profiling.profile import Profile
 
 ENGINES = ("jit", "numpy")
 _SERVED_KINDS = {"hidden_hostcall_buffer", "hidden_printf_buffer", "hidden_heap_v1", "hidden_multigrid_sync_arg"}
@@ -52,6 +57,7 @@ class Kernel:
         self._signature = Signature(info)
         self._needs_services = any(arg.value_kind in _SERVED_KINDS for arg in info.args)
         self._engines: dict[str, Engine] = {}
+        self._programs: dict[type[Tracer], Program] = {}
         self._spare: list[tuple[str, Workspace]] = []
 
     def __repr__(self) -> str:
@@ -73,55 +79,90 @@ class Kernel:
         stack_bytes: int = DEFAULT_STACK_BYTES,
         output: TextIO | None = None,
         progress: Progress | None = None,
-    ) -> None:
+        check: bool | None = None,
+        profile: bool = False,
+        trace: Watcher | None = None,
+        shuffle: int | None = None,
+    ) -> Profile | None:
         """Run the kernel to its end, on the arrays in `args` themselves.
 
-        `grid` counts workgroups, and `block` the work-items of each; `global_size` counts work-items in place of `grid`.
+        `grid` counts workgroups, and `block` the work-items of each; `global_size` counts work-items in its place.
         `buffers` are arrays that the kernel reaches through pointers stored in memory. `output` takes what it prints,
         and `progress` is called now and then with the workgroups finished and their total.
+
+        One tool may watch: `check` (by default, if `ROC_CHECK` is 1), `profile`, which is then returned, or `trace`.
+        `shuffle` seeds another legal order of the waves and workgroups.
 
         Raises `LaunchError` before anything runs, or `KernelFault`.
         """
         try:
-            threads = default_threads() if threads is None else count(threads, "threads", 1)
-            if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-                raise LaunchError(f"timeout must be a positive number of seconds, not {timeout!r}")
+            options = _options(threads, timeout, shuffle, progress)
             arguments = self._signature.bind(args, buffers)
+            runner = self._engine(engine, check, profile, trace)
             request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
-            key, workspace = self._workspace(request)
-            runner = self._engines.get(engine) or self._new_engine(engine)
+            key, workspace = self._workspace(request, runner.needs_mirrors)
         except LaunchError as error:
             raise LaunchError(f"kernel {self.name!r}: {error}") from None
-        if workspace.total:
-            services = self._start_services(workspace, arguments, output) if self._needs_services else None
-            workspace.set_arguments(arguments)
-            runner.prepare(workspace)
-            dispatch = Dispatch(runner, workspace, threads, timeout, services, progress)
-            if services:
-                _run_with(services, dispatch)
-            else:
-                dispatch.run()
+        services = self._start_services(workspace, arguments, output) if self._needs_services else None
+        workspace.set_arguments(arguments)
+        runner.prepare(workspace)
+        try:
+            if workspace.total:
+                _run(Dispatch(runner, workspace, options, services), services)
+        except KernelFault as fault:
+            runner.conclude(fault)
+            raise
         if workspace.is_reusable:
             self._spare[:] = [(key, workspace)]
+        return runner.conclude(None)
 
-    def _workspace(self, request: Request) -> tuple[str, Workspace]:
-        key = repr(request[:])  # Unlike the request, this can't change, and tells 1 from 1.0.
+    def debug(self, *args: Any, **options: Any) -> Debugger:
+        """Return a debugger for a launch that has yet to begin. It takes what `launch` does, and a `only=Selection`."""
+        from roc_vm.debugging.debugger import Debugger
+
+        return Debugger(self, args, options)
+
+    def _workspace(self, request: Request, mirrored: bool) -> tuple[str, Workspace]:
+        key = repr((mirrored, *request))  # Unlike the request, this can't change, and tells 1 from 1.0.
         with contextlib.suppress(IndexError):
             last_key, workspace = self._spare.pop()
             if last_key == key:
                 workspace.reset()
                 return key, workspace
-        tracer = self._tracer
-        return key, Workspace(tracer.image, self.info, tracer.abi, settle(request, self.info, tracer.abi))
+        image, abi = self._tracer.image, self._tracer.abi
+        return key, Workspace(image, self.info, abi, settle(request, self.info, abi), mirrored)
 
-    def _new_engine(self, name: str) -> Engine:
+    def _engine(self, name: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:
         if name not in ENGINES:
             raise LaunchError(f"there is no engine {name!r}: use {' or '.join(ENGINES)}")
-        if name == "jit":
-            return self._engines.setdefault(name, JitEngine(self._tracer, current_library()))
+        if bool(check) + bool(profile) + (trace is not None) > 1:
+            raise LaunchError("use only one of check, profile and trace in a launch")
+        if trace is not None:
+            from roc_vm.debugging.engine import WatchingEngine
+
+            return WatchingEngine(self._program(Tracer), trace)
+        if profile:
+            from roc_vm.profiling.engine import ProfilingEngine, ProfilingTracer
+
+            return ProfilingEngine(self._program(ProfilingTracer))
+        if os.environ.get("ROC_CHECK") == "1" if check is None else check:
+            from roc_vm.checks.engine import CheckingEngine, CheckingTracer
+
+            return CheckingEngine(self._program(CheckingTracer))
+        if name not in self._engines:
+            self._engines[name] = JitEngine(self._program(Tracer)) if name == "jit" else self._numpy_engine()
+        return self._engines[name]
+
+    def _numpy_engine(self) -> Engine:
         from roc_vm.numpy_engine.engine import NumpyEngine
 
-        return self._engines.setdefault(name, NumpyEngine(self._tracer, current_library()))
+        return NumpyEngine(self._tracer, current_library())
+
+    def _program(self, kind: type[Tracer]) -> Program:
+        if kind not in self._programs:
+            tracer = kind(self._tracer.image, self.info, self._tracer.abi)
+            self._programs.setdefault(kind, Program(tracer, current_library()))
+        return self._programs[kind]
 
     def _start_services(self, workspace: Workspace, arguments: Arguments, output: TextIO | None) -> Services:
         from roc_vm.hostcall import Services
@@ -136,12 +177,22 @@ class Kernel:
         )
         workspace.set_hidden(services.hidden)
         for buffer in services.buffers:
-            arguments.add_buffer(buffer, "the runtime's memory")
+            arguments.add_buffer(buffer, RUNTIME_MEMORY)
         return services
 
 
-def _run_with(services: Services, dispatch: Dispatch) -> None:
+def _options(threads: int | None, timeout: float | None, shuffle: int | None, progress: Progress | None) -> Options:
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise LaunchError(f"timeout must be a positive number of seconds, not {timeout!r}")
+    threads = default_threads() if threads is None else count(threads, "threads", 1)
+    return Options(threads, timeout, None if shuffle is None else count(shuffle, "shuffle"), progress)
+
+
+def _run(dispatch: Dispatch, services: Services | None) -> None:
     """Run a launch, print what is left of its output, and put a failed assertion's text in its fault."""
+    if services is None:
+        dispatch.run()
+        return
     try:
         dispatch.run()
     except KernelFault as fault:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import mmap
 from collections.abc import Iterable, Iterator
@@ -36,12 +37,18 @@ def merged(regions: Iterable[Region], writing: bool) -> list[tuple[int, int]]:
     return [(start, end - start) for start, end in stretches]
 
 
-def allocate(size: int) -> Array:
-    """Return zeroed bytes that start on a page, and that take memory only once they are touched."""
+def allocate(size: int, huge: bool = False) -> Array:
+    """Return zeroed bytes that start on a page, and that take memory only once they are touched.
+
+    `huge` asks for large pages, which are quicker if most of a large block will be touched.
+    """
     try:
         pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
     except (OSError, OverflowError) as error:
         raise LaunchError(f"can't reserve {size} bytes of memory: {error}") from error
+    if huge and size >> 22:
+        with contextlib.suppress(AttributeError, OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
     return np.frombuffer(pages, np.uint8, size)
 
 

@@ -16,6 +16,9 @@ RANGE_HINTS = 32
 NEW = len(Stop)
 """In place of a `Stop`: the wave has not begun."""
 
+STORED_REGISTERS = {file: size * (1 if file is File.GROUP else 2) for file, size in FILE_SIZES.items()}
+"""A wave's files are followed by shadows of the same size, for the checks. Only what is touched takes memory."""
+
 Words3 = c_uint32 * 3
 
 
@@ -54,12 +57,19 @@ class WaveState(ctypes.Structure):
         ("signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
         ("scratch", Range),
         ("_to_cache_line", c_uint64 * 2),
-        ("scalars", c_uint32 * FILE_SIZES[File.SCALAR]),
+        ("scalars", c_uint32 * STORED_REGISTERS[File.SCALAR]),
     ]
 
 
-VECTORS = 1280
-WAVE_STRIDE = VECTORS + FILE_SIZES[File.VECTOR] * 64 * 4 + 1024  # Not a multiple of a page, so waves spread in caches.
+VECTORS = 2048
+WAVE_TOOL = VECTORS + STORED_REGISTERS[File.VECTOR] * 64 * 4
+"""Where a tool may keep `WAVE_TOOL_BYTES` for each wave."""
+WAVE_TOOL_BYTES = 1 << 18
+WAVE_STRIDE = WAVE_TOOL + WAVE_TOOL_BYTES + 256  # Not a multiple of a page, so that waves spread over the cache.
+
+LDS_MIRROR = 1 << 20
+SCRATCH_MIRROR = 1 << 29
+"""How far after LDS, and after scratch, a mirrored workgroup has as much again."""
 
 
 class LaunchState(ctypes.Structure):
@@ -74,6 +84,7 @@ class LaunchState(ctypes.Structure):
         ("block", Words3),
         ("clusters", Words3),
         ("cluster", Words3),
+        ("shuffle", c_uint64 * 2),  # Cluster n takes the place (n * shuffle[0] + shuffle[1]) % their number.
         ("cluster_states", c_uint64),
         ("mode", c_uint32),
         ("start_block", c_uint32),
@@ -121,6 +132,9 @@ class GroupState(ctypes.Structure):
         ("repeats", c_uint32),  # Polls in a row that saw nothing new, and the fuel burnt since the first.
         ("idle", c_int64),
         ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.
+        ("random", c_uint64),  # The state that picks the order of a shuffled launch's turns.
+        ("tool", c_void_p),  # The record of the tool that watches the launch.
+        ("mirror", Range),  # The scratch's.
         ("fault", FaultRecord),
         ("hints", Range * RANGE_HINTS * 2),  # The range that some instructions last read, and last wrote.
         ("last_addresses", c_uint64 * RANGE_HINTS * 4),  # What they last accessed, in each kind of routine.

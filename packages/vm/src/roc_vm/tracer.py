@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import roc_isa
-from roc_isa import InvalidInstruction
+from roc_isa import InvalidCodeObject, InvalidInstruction
 from roc_isa.semantics import Machine, Semantics, semantics_for
 from roc_vm.state import NOWHERE, START, Location
 
 if TYPE_CHECKING:
     from roc_isa import Decoder, Instruction
     from roc_isa.amdgpu.abi import LaunchAbi
-    from roc_isa.amdgpu.objects import KernelInfo
+    from roc_isa.amdgpu.objects import KernelInfo, SourceLine
     from roc_vm.image import Image
 
 _LONGEST_INSTRUCTION = 32
@@ -60,8 +60,20 @@ class Tracer:
         except InvalidInstruction as error:
             return f"invalid instruction: {error}"
 
+    def text(self, offset: int) -> str | None:
+        """Return the assembly of the instruction at an offset, if there is one."""
+        inst = self.decode(offset)
+        return None if isinstance(inst, str) else inst.disassemble()
+
+    def source_line(self, offset: int) -> SourceLine | None:
+        """Return the line that an instruction comes from, if there is DWARF and it is whole."""
+        try:
+            return self.image.code_object.source_line(offset)
+        except InvalidCodeObject:
+            return None
+
     def survey(self, root: Location, limit: int) -> tuple[set[int], set[int], set[int]]:
-        """Return the offsets of the first `limit` instructions from a root on, of branch targets, and of return points."""
+        """Return the offsets of up to `limit` instructions from a root on, of branch targets, and of return points."""
         region: set[int] = set()
         targets: set[int] = set()
         returns: set[int] = set()
@@ -97,3 +109,6 @@ class Tracer:
             trace.execute(lambda: trace.fault(inst), offset if 0 <= offset < len(self.image.memory) else NOWHERE, 4)
         else:
             self._semantics.trace(trace, inst, offset)
+
+    def finish(self, trace: Machine) -> None:
+        """Learn that a trace has all its instructions."""

@@ -11,7 +11,18 @@ import numpy as np
 from roc_isa.amdgpu.registers import AGPR_BASE
 from roc_isa.semantics import GroupSlot, Slot
 from roc_vm.memory import Array, Region, allocate
-from roc_vm.state import QUANTUM, TEMPORARIES, TEMPORARY_BYTES, VECTORS, WAVE_STRIDE, GroupState, Range, WaveState
+from roc_vm.state import (
+    LDS_MIRROR,
+    QUANTUM,
+    SCRATCH_MIRROR,
+    TEMPORARIES,
+    TEMPORARY_BYTES,
+    VECTORS,
+    WAVE_STRIDE,
+    GroupState,
+    Range,
+    WaveState,
+)
 
 if TYPE_CHECKING:
     from roc_vm.workspace import Workspace
@@ -30,9 +41,12 @@ class Workgroup:
         lds_bytes = geometry.lds_bytes + -geometry.lds_bytes % granule
         scratch_bytes = geometry.scratch_bytes * lanes
         scratch_stride = scratch_bytes + -scratch_bytes % 4096 + _SCRATCH_GAP if scratch_bytes else 0
-        sizes = [TEMPORARIES + TEMPORARY_BYTES, lds_bytes, count * WAVE_STRIDE, count * scratch_stride + _SCRATCH_GAP]
-        memory = allocate(sum(sizes))
-        header, self.lds, waves, scratch = np.split(memory, np.cumsum(sizes[:-1]))
+        scratch_size = count * scratch_stride + _SCRATCH_GAP
+        mirrors_scratch = workspace.mirrored and scratch_bytes
+        lds_bytes += LDS_MIRROR * workspace.mirrored
+        sizes = [TEMPORARIES + TEMPORARY_BYTES, lds_bytes, count * WAVE_STRIDE, scratch_size]
+        memory = allocate(sum(sizes) + (SCRATCH_MIRROR if mirrors_scratch else 0))
+        header, self.lds, waves, scratch, _ = np.split(memory, np.cumsum(sizes))
         self.address: int = header.ctypes.data
         self.wave_memory = waves.reshape(count, WAVE_STRIDE)
         self.state = state = GroupState.from_buffer(header.data)
@@ -41,6 +55,8 @@ class Workgroup:
         state.launch, state.origin = ctypes.addressof(workspace.state), workspace.image.base
         state.waves, state.lds, state.lds_bytes = waves.ctypes.data, self.lds.ctypes.data, lds_bytes
         state.fuel, state.may_claim = QUANTUM, 1
+        if mirrors_scratch:
+            state.mirror = Range(self.scratch_area.start + SCRATCH_MIRROR, scratch_size)
         self.registers: Array = np.ctypeslib.as_array(state.registers)
         self.registers[GroupSlot.LDS_BYTES] = geometry.lds_bytes
         self.registers[[GroupSlot.CLUSTER_X, GroupSlot.CLUSTER_Y, GroupSlot.CLUSTER_Z]] = geometry.cluster

@@ -25,7 +25,9 @@ _MOST_SCRATCH_TO_CLEAR = 1 << 18
 class Workspace:
     """A `LaunchState`, the kernarg segment, the dispatch packet and a first workgroup."""
 
-    def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi, geometry: Geometry) -> None:
+    def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi, geometry: Geometry, mirrored: bool) -> None:
+        self.mirrored = mirrored
+        """Whether its workgroups have a second LDS and scratch, for the checks."""
         self.image, self.info, self.abi, self.geometry = image, info, abi, geometry
         self.total = math.prod(geometry.grid)
         self.state = state = LaunchState(total=self.total, mode=abi.mode(info.descriptor))
@@ -55,7 +57,7 @@ class Workspace:
             )
             state.cluster_states = self.addresses[GroupSlot.CLUSTER_STATE]
         self.first_workgroup = Workgroup(self)
-        self.is_reusable = geometry.scratch_bytes * math.prod(geometry.block) <= _MOST_SCRATCH_TO_CLEAR
+        self.is_reusable = not mirrored and geometry.scratch_bytes * math.prod(geometry.block) <= _MOST_SCRATCH_TO_CLEAR
 
     def _map(self, slot: GroupSlot, size: int, name: str, writable: bool = False) -> Array:
         memory = allocate(size)

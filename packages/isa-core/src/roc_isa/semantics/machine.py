@@ -69,6 +69,8 @@ class Machine(Scope):
         """The final value of each register that the finished instructions wrote."""
         self.exit: Exit | None = None
         self.indexes_registers = False
+        self.intercept: Callable[[str, tuple[Node, ...], object, bool], Node] | None = None
+        """Set by a tool to be called in place of `record`, so that it can put its own operations around an effect."""
         self._found: dict[Register, Node] = {(File.SCALAR, Slot.MODE): const("i32", mode)}
         self._pending: dict[Register, Node] = {}
         self._origin = Node("origin", "i64", (), None, False)
@@ -239,6 +241,10 @@ class Machine(Scope):
         return self._effect(op, *[operand.node for operand in operands], attr=attr, varying=True)
 
     def _effect(self, op: str, *args: Node, attr: object = None, varying: bool = False) -> Node:
+        return (self.intercept or self.record)(op, args, attr, varying)
+
+    def record(self, op: str, args: tuple[Node, ...], attr: object, varying: bool = False) -> Node:
+        """Add an operation that has an effect, after those so far."""
         self.effects.append(Node(op, "void", args, attr, varying))
         return self.effects[-1]
 

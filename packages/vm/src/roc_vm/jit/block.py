@@ -123,6 +123,9 @@ class BlockWriter:
                 self._uniform[node] = dwords  # type: ignore[assignment]
             case "fault":
                 access.fault_if(builder, self._areas["group"], node.attr, self.uniform(args[0]))
+            case "probe":
+                uniforms = map(self.uniform, args[sum(node.attr.lists) :])
+                node.attr.emit(builder, self._areas["group"], *operands, *uniforms)
             case "fence":
                 builder.emit("fence seq_cst")
             case "call":

@@ -307,7 +307,7 @@ class Builder:
             return Var(self, type, f"splat ({self.constant(Var(self, type, '').element, bits)})")
         if type in ("float", "double"):
             return Var(self, type, f"bitcast (i{32 if type == 'float' else 64} {bits} to {type})")
-        return Var(self, type, "null" if type == "ptr" else str(bits))
+        return Var(self, type, "null" if type == "ptr" else str(int(bits)))
 
     def literal(self, element: str, bits: Sequence[int]) -> Var:
         """Return a constant vector."""
@@ -367,8 +367,7 @@ class Builder:
 
     def begin(self, label: str) -> None:
         """Start a block. If the one before hasn't ended, it leads here."""
-        if not self._ended:
-            self.goto(label)
+        self.leave(label)
         self.emit(f"{label}:")
         self.block, self._ended = label, False
 
@@ -378,6 +377,11 @@ class Builder:
 
     def goto(self, label: str) -> None:
         self.end(f"br label %{label}")
+
+    def leave(self, label: str) -> None:
+        """Go to a label, unless the block has ended already."""
+        if not self._ended:
+            self.goto(label)
 
     def branch(self, condition: Var, taken: str, other: str, rare: bool = False) -> None:
         self.end(f"br {condition}, label %{taken}, label %{other}" + (", !prof !0" if rare else ""))
@@ -408,8 +412,7 @@ class Builder:
         loop = Loop(self.label(), self.label())
         self.begin(loop.again)
         yield loop
-        if not self._ended:
-            self.goto(loop.again)
+        self.leave(loop.again)
         self.begin(loop.done)
 
     @contextlib.contextmanager

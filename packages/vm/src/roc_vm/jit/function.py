@@ -12,14 +12,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from roc_isa.semantics import File, Stop
-from roc_isa.semantics.ir import FILE_SIZES, Node
+from roc_isa.semantics.ir import Node
 from roc_isa.semantics.machine import Register
 from roc_vm.jit.block import BlockWriter
 from roc_vm.jit.builder import Builder, Record, Var, vector
 from roc_vm.jit.host import Host
 from roc_vm.jit.stages import Loop, Place, Schedule, Temporary
 from roc_vm.jit.unit import Block, Edge, Unit
-from roc_vm.state import TEMPORARIES, TEMPORARY_BYTES, VECTORS, GroupState, Location, WaveState
+from roc_vm.state import STORED_REGISTERS, TEMPORARIES, TEMPORARY_BYTES, VECTORS, GroupState, Location, WaveState
 
 _UNROLLED_VALUES = 96
 _TIGHT_LOOP_NODES = 400
@@ -61,6 +61,10 @@ def _schedule(block: Block, lanes: int) -> Schedule:
     schedule = Schedule([*block.trace.roots(), *scalars], vectors, lanes)
     assert schedule.temporary_bytes <= TEMPORARY_BYTES
     return schedule
+
+
+def _is_self_contained(step: Node) -> bool:
+    return step.op == "probe" and not step.attr.lists
 
 
 def _cycles(successors: Mapping[Location, list[Location]]) -> list[set[Location]]:
@@ -108,7 +112,7 @@ class _Writer:
         successors = {
             location: [edge.location for edge in block.edges if edge.location and edge.stop is Stop.JUMP]
             for location, block in self.blocks.items()
-            if all(isinstance(step, Loop) for step in self.schedules[location].steps)
+            if all(isinstance(step, Loop) or _is_self_contained(step) for step in self.schedules[location].steps)
         }
         for cycle in _cycles(successors):
             schedules = [self.schedules[location] for location in cycle]
@@ -116,7 +120,7 @@ class _Writer:
             if len(cycle) <= _TIGHT_LOOP_BLOCKS and len(nodes) <= _TIGHT_LOOP_NODES:
                 written = {register for location in cycle for register in self.blocks[location].live_writes()}
                 used = written | {node.attr for node in nodes if node.op == "get"}
-                sizes = [4 * FILE_SIZES[file] * (self.lanes if file is File.VECTOR else 1) for file in File]
+                sizes = [4 * STORED_REGISTERS[file] * (self.lanes if file is File.VECTOR else 1) for file in File]
                 memory = _Memory(*map(self.builder.stack, [*sizes, max(each.temporary_bytes for each in schedules)]))
                 yield _TightLoop({location: self.builder.label() for location in sorted(cycle)}, memory, used, written)
 

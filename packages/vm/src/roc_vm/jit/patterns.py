@@ -14,7 +14,7 @@ from roc_vm.jit.builder import Builder, Var, concatenate, mangled, vector
 
 
 class Window(NamedTuple):
-    """A lane at the offset `o` is at `pointer + (o + shift)`, a 32-bit sum. Sums from `first` up to `end` are mapped."""
+    """A lane at the offset `o` is at `pointer + (o + shift)`, a 32-bit sum: mapped from `first` up to `end`."""
 
     pointer: Var
     shift: Var

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import gc
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from roc_isa.collector import without_cycle_collection
 from roc_vm.jit.host import Linked
 from roc_vm.jit.library import Library, compiling
 from roc_vm.state import ENTRY_HASH, START, Entry, Location
@@ -22,18 +20,6 @@ _OPTIMISED_AT_ONCE = 1500
 
 _PATIENCE = 60e-6
 """The seconds that a kernel runs, for each of its quickly compiled instructions, before they are optimised."""
-
-
-@contextlib.contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Tracing makes many objects and few cycles, so looking for those would only slow it, the more the bigger it is."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class EntryTable:
@@ -86,7 +72,7 @@ class Program:
         self.table = EntryTable()
         self.successors: dict[int, int] = {}
         """For each function that was compiled again, the new one. Their blocks are numbered alike."""
-        self._tracer, self._library = tracer, library
+        self.tracer, self.library = tracer, library
         self._units: list[_LoadedUnit] = []
         self._unoptimised: list[_LoadedUnit] = []
         self._seconds = 0.0
@@ -123,24 +109,24 @@ class Program:
                         self.table.add(each, new.code.address, block)
 
     def _name(self, root: Location, optimised: bool) -> str:
-        identity = self._tracer.identity(starts=root.offset == START), root, optimised
+        identity = type(self.tracer).__name__, self.tracer.identity(starts=root.offset == START), root, optimised
         return f"unit.{hashlib.sha256(repr(identity).encode(errors='replace')).hexdigest()[:32]}"
 
     def _cached(self, root: Location, optimised: bool) -> _LoadedUnit | None:
-        found = self._library.load(self._name(root, optimised))
+        found = self.library.load(self._name(root, optimised))
         if found is None:
             return None
         code, (locations, instructions) = found
         return _LoadedUnit(root, code, [Location(*each) for each in locations], instructions, optimised)
 
-    @_without_cycle_collection()
+    @without_cycle_collection()
     def _compile(self, root: Location, optimise: bool = False) -> _LoadedUnit:
         from roc_vm.jit.function import write_unit
         from roc_vm.jit.unit import Unit
 
-        unit = Unit(self._tracer, root)
+        unit = Unit(self.tracer, root)
         optimise = optimise or unit.instructions + sum(each.instructions for each in self._units) <= _OPTIMISED_AT_ONCE
-        module, entries = write_unit(unit, self._library.host, self._name(root, optimise), optimise), unit.entries()
+        module, entries = write_unit(unit, self.library.host, self._name(root, optimise), optimise), unit.entries()
         level, passes = (2, ["sroa"]) if optimise else (0, [])
-        code = self._library.compile(module, level, passes, notes=[entries, unit.instructions])
+        code = self.library.compile(module, level, passes, notes=[entries, unit.instructions])
         return _LoadedUnit(root, code, entries, unit.instructions, optimise)

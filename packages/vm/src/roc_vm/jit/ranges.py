@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
+from collections.abc import Iterator
+from typing import Any
 
 from roc_isa.semantics import GroupSlot
 from roc_vm.errors import Cause
@@ -41,21 +44,32 @@ def _nowhere(builder: Builder) -> Var:
     return builder.table("i64", [0, 0])
 
 
-def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
-    group = Record(group_pointer, GroupState)
-    launch = Record(group.launch.get(), LaunchState)
-    table = launch.ranges[writing].get()
-    low, high = builder.variable(builder.constant("i64", 0)), builder.variable(launch.range_counts[writing].get())
+@contextlib.contextmanager
+def search_table(table: Var, count: Var, layout: Any, address: Var) -> Iterator[Record]:
+    """Write what to do with the row that holds an address, if any, of a sorted table with a `start` and a `size`."""
+    builder = table.builder
+    low, high = builder.variable(count.like(0)), builder.variable(count)
     with builder.loop() as loop:
         builder.goto_if(low.get() >= high.get(), loop.done)
         middle = low.get() + high.get() >> 1
-        candidate = Record(table + middle * ctypes.sizeof(Range), Range)
-        with builder.when(_holds(candidate, address)):
-            hint.store(candidate.pointer.load("i128"))
-            builder.ret(hint)
-        below = address < candidate.start.get()
+        row = Record(table + middle * ctypes.sizeof(layout), layout)
+        below = address < row.start.get()
         low.set(below.select(low.get(), middle + 1))
         high.set(below.select(middle, high.get()))
+        builder.goto_if(~_holds(row, address), loop.again)
+        yield row
+        builder.leave(loop.done)
+
+
+def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
+    group = Record(group_pointer, GroupState)
+    launch = Record(group.launch.get(), LaunchState)
+    with search_table(launch.ranges[writing].get(), launch.range_counts[writing].get(), Range, address) as found:
+        hint.store(found.pointer.load("i128"))
+        builder.ret(hint)
+    with builder.when(_holds(group.mirror, address)):
+        hint.store(group.mirror.pointer.load("i128"))
+        builder.ret(hint)
     with builder.count(group.registers[GroupSlot.WAVES].get().resize("i64")) as (index, _):
         scratch = Record(group.waves.get() + index * WAVE_STRIDE, WaveState).scratch
         with builder.when(_holds(scratch, address)):

@@ -29,17 +29,18 @@ _SLEEP_COST = QUANTUM // 8
 _SPIN_FUEL = 4 * QUANTUM
 """A workgroup is spinning when it has burnt this much while its polls saw nothing new."""
 
+_RANDOM_FACTOR = 0x5851_F42D_4C95_7F2D
 _NEVER = (1 << 31) - 1
 _ZEROED_SCALARS, _ZEROED_GROUP_REGISTERS = 16, 64
 
 
-def scheduler(lanes: int) -> Routine:
+def scheduler(lanes: int, shuffled: bool = False) -> Routine:
     """Return the function of a `GroupState` and a budget of fuel that returns a `Status`."""
 
     def body(builder: Builder, group: Var, budget: Var) -> None:
-        _Scheduler(builder, Record(group, GroupState), budget, lanes).write()
+        _Scheduler(builder, Record(group, GroupState), budget, lanes, shuffled).write()
 
-    return Routine(f"schedule.{lanes}", "i32", ("ptr", "i64"), body, convention="")
+    return Routine(f"schedule.{lanes}.{shuffled}", "i32", ("ptr", "i64"), body, convention="")
 
 
 def _replay(builder: Builder, wave_pointer: Var, _group: Var) -> None:
@@ -73,8 +74,8 @@ def _default_float_control(builder: Builder) -> Iterator[None]:
 
 
 class _Scheduler:
-    def __init__(self, builder: Builder, group: Record, budget: Var, lanes: int) -> None:
-        self.builder, self.group, self.lanes = builder, group, lanes
+    def __init__(self, builder: Builder, group: Record, budget: Var, lanes: int, shuffled: bool) -> None:
+        self.builder, self.group, self.lanes, self.shuffled = builder, group, lanes, shuffled
         self.launch = Record(group.launch.get(), LaunchState)
         self.budget = builder.variable(budget)
         self.status = builder.variable(builder.constant("i32", 0))
@@ -155,6 +156,10 @@ class _Scheduler:
                 cell.set(digit)
             state = launch.cluster_states.get() + cluster.get() * 64
             self.group.registers[GroupSlot.CLUSTER_STATE].pointer.store(state)
+        if self.shuffled:
+            cluster.set(
+                (cluster.get() * launch.shuffle[0].get() + launch.shuffle[1].get()) % (launch.total.get() // members)
+            )
         outer = _digits(cluster.get(), [launch.clusters[axis].get() for axis in range(3)])
         return [outer[axis] * sizes[axis] + within[axis].get() for axis in range(3)]
 
@@ -195,7 +200,10 @@ class _Scheduler:
         with builder.loop() as waves:
             wave, next_wave = Record(group.wave.get(), WaveState), builder.label()
             builder.goto_if(wave.stop.get() == Stop.END, next_wave)
-            with builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)):
+            with (
+                builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)),
+                self._unless_passed_over(),
+            ):
                 self._turn(wave, next_wave)
             ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
             group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
@@ -203,6 +211,22 @@ class _Scheduler:
             group.wave.set(following := wave.pointer + WAVE_STRIDE)
             builder.goto_if(following == end, waves.done)
         self._end_round(self._refuel())
+
+    @contextlib.contextmanager
+    def _unless_passed_over(self) -> Iterator[None]:
+        """In a shuffled launch, most turns are put off. One that is taken is kept until the wave has code to take it."""
+        if not self.shuffled:
+            yield
+            return
+        group = self.group
+        taken = group.random.get() >> 62 == 0
+        with self.builder.when(taken):
+            yield
+        self._draw()
+        group.burnt.add((~taken).resize("i64"))
+
+    def _draw(self) -> None:
+        self.group.random.set(self.group.random.get() * _RANDOM_FACTOR + 1)
 
     def _turn(self, wave: Record, if_ended: str) -> None:
         """Run a wave until it stops. Those that only reach the next barrier, as most do, share their fuel."""
@@ -220,6 +244,8 @@ class _Scheduler:
             with builder.when(stop == Stop.END):
                 group.live.add(-1)
                 group.repeats.set(0)
+                if self.shuffled:
+                    self._draw()
                 builder.goto(if_ended)
             builder.goto_if(stop != Stop.JUMP, jumps.done)
 

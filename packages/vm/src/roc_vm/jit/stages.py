@@ -17,7 +17,7 @@ from roc_isa.semantics.ir import BITS, File, Node, in_order
 from roc_isa.semantics.machine import UNLIMITED
 
 ACCESSES = frozenset(("load", "store", "atomic"))
-EFFECTS = ACCESSES | {"load_scalar", "fence", "fault", "get_indexed", "put_indexed"}
+EFFECTS = ACCESSES | {"load_scalar", "probe", "fence", "fault", "get_indexed", "put_indexed"}
 WHOLE_WAVE = EFFECTS | {"read_lane", "shuffle", "permute", "push", "contract", "call"}
 _BATCH_SPAN = 1 << 16
 _REMADE = frozenset(("lane_bit", "bitcast"))  # Cheaper to compute again than to keep.
@@ -64,18 +64,21 @@ def memory_operands(node: Node) -> list[Sequence[Node]]:
     if node.op in ACCESSES:
         no_limit = args[5].op == "const" and args[5].attr == UNLIMITED
         return [args[1:2], args[2:3] if args[2].varying else (), () if no_limit else args[5:6], args[6:]]
-    if node.op in ("call", "contract"):
-        sizes = (
-            [len(group) for group in node.attr.params]
-            if node.op == "call"
-            else [node.attr.a_count, node.attr.b_count, len(node.attr.a_index)]
-        )
-        return [args[sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
+    if node.op == "call":
+        return _cut(args, [len(group) for group in node.attr.params])
+    if node.op == "contract":
+        return _cut(args, [node.attr.a_count, node.attr.b_count, len(node.attr.a_index)])
+    if node.op == "probe":
+        return _cut(args, node.attr.lists)
     if node.op in ("permute", "push"):
         return [args[:1], args[1:2]]
     if node.op == "put_indexed":
         return [args[1:]] if node.attr is File.VECTOR else []
     return [args[:1]] if node.op in ("read_lane", "shuffle") else []
+
+
+def _cut(args: Sequence[Node], sizes: Sequence[int]) -> list[Sequence[Node]]:
+    return [args[sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
 
 
 def split_base(access: Node) -> tuple[Node | None, int]:
@@ -164,9 +167,9 @@ class Schedule:
     def _join_batch(self, load: Node) -> Node | None:
         """Have an earlier load do this one too, if their addresses differ by a constant. Return that one."""
         root, distance = split_base(load)
-        key = load.attr.space, load.attr.size, root, distance % 4, *load.args[1:]
+        key = load.attr.space, load.attr.size, root, distance % 4, distance // _BATCH_SPAN, *load.args[1:]
         leader = self._open_batches.get(key)
-        if leader is None or abs(distance - split_base(leader)[1]) > _BATCH_SPAN:
+        if leader is None:
             self._open_batches[key], self.batches[load] = load, [load]
             return None
         results = self.homes[leader].area

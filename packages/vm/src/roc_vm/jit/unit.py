@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 from roc_isa.semantics import File, Machine, Slot, Stop
 from roc_isa.semantics.build import FALSE, TRUE
-from roc_isa.semantics.ir import FILE_SIZES, Node
+from roc_isa.semantics.ir import Node
 from roc_isa.semantics.machine import Exit, MustComeFirst, Register
 from roc_vm.jit.stages import WHOLE_WAVE
-from roc_vm.state import Location
+from roc_vm.state import STORED_REGISTERS, Location
 from roc_vm.tracer import Tracer
 
 _UNIT_INSTRUCTIONS = 2000
 _BLOCK_INSTRUCTIONS = 200
-_COSTS = {"call": 50, "atomic": 100}
+_COSTS = {"probe": 0, "call": 50, "atomic": 100}
 
-_FIRST_BIT = {File.SCALAR: 0, File.GROUP: 256, File.VECTOR: 513}
+_FIRST_BIT = {file: sum(STORED_REGISTERS[lower] + 1 for lower in File if lower < file) for file in File}
 _EVERYTHING = -1
 
 
@@ -26,7 +26,7 @@ def _bit(register: Register) -> int:
 
 
 def _whole_file(file: File) -> int:
-    return (1 << FILE_SIZES[file]) - 1 << _FIRST_BIT[file]
+    return (1 << STORED_REGISTERS[file]) - 1 << _FIRST_BIT[file]
 
 
 _READ_BY_OTHERS = _whole_file(File.GROUP) | sum(
@@ -126,11 +126,13 @@ class Unit:
                 self._tracer.add(trace, offset)
             except MustComeFirst:
                 trace.next_offset = offset
-                return trace
+                break
             offset = trace.next_offset
             full = trace.instructions >= _BLOCK_INSTRUCTIONS
             if full or not trace.is_open or offset in self._leaders or offset not in self._region:
-                return trace
+                break
+        self._tracer.finish(trace)
+        return trace
 
     def _find_live_registers(self) -> None:
         changed = True

@@ -10,6 +10,7 @@ from roc_isa.semantics import File, Slot, Stop
 from roc_isa.semantics.ir import FILE_SIZES
 from roc_vm.engines import Engine
 from roc_vm.jit.library import Library
+from roc_vm.jit.program import EntryTable
 from roc_vm.jit.scheduler import REPLAY
 from roc_vm.memory import HostMemory, Region
 from roc_vm.numpy_engine.frame import Frame
@@ -27,7 +28,7 @@ class NumpyEngine(Engine):
     """Evaluates each instruction's trace by itself."""
 
     def __init__(self, tracer: Tracer, library: Library) -> None:
-        super().__init__(tracer, library)
+        self.tracer, self.library, self.table = tracer, library, EntryTable()
         self._replay = library.address(REPLAY)
         self._plans: dict[Location, Plan] = {}
         self._frames = weakref.WeakKeyDictionary[Workgroup, tuple[list[Region], list[Frame]]]()
@@ -40,11 +41,14 @@ class NumpyEngine(Engine):
             while stop is None and fuel > 0:
                 plan = self._plan(Location(offset, wave.scalars[Slot.MODE]))
                 frame.pc = state.origin
-                stop = plan.run(frame)
+                stop = self._execute(plan, frame, group, offset)
                 offset = (frame.pc - state.origin) % (1 << 64)
                 fuel -= 0 if stop is Stop.BLOCKED else _FUEL_PER_INSTRUCTION
         state.fuel, wave.offset = fuel, offset
         wave.function, wave.block = self._replay, stop or Stop.QUANTUM
+
+    def _execute(self, plan: Plan, frame: Frame, group: Workgroup, offset: int) -> Stop | None:
+        return plan.run(frame)
 
     def _plan(self, location: Location) -> Plan:
         if location not in self._plans:

@@ -1,0 +1,1 @@
+"""`launch(check=True)`: instrumentation that finds what a GPU would mostly let pass."""

@@ -1,0 +1,197 @@
+"""Follows which bits of each value are uninitialised. Only using such a bit is an error; copying it is not.
+
+A node's *shadow* has a 1 for each such bit. Where it is all or nothing, as after float arithmetic, it is one `Bool`.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from roc_isa.semantics import U32, UNSIGNED, Bool, File, Machine, Slot, ballot, select
+from roc_isa.semantics.build import FALSE, const, make
+from roc_isa.semantics.ir import BITS, FILE_SIZES, Node, Subroutine
+from roc_isa.semantics.machine import Register
+
+_MOVES_BITS = {"zext", "sext", "trunc", "high", "pack", "bitreverse", "lane_bit", "ballot", "shuffle"}
+_MOVES_FIRST = {"shl": 1, "lshr": 1, "ashr": 1, "fshr": 2, "read_lane": 1, "permute": 1}
+"""For these, how many operands are moved as the last one says."""
+
+
+def is_tracked(register: Register) -> bool:
+    """Tell whether a register is the program's to initialise."""
+    file, index = register
+    return index >= 0 and (file is File.VECTOR or (file is File.SCALAR and index <= Slot.SCC))
+
+
+def shadow_register(register: Register) -> Register:
+    return register[0], register[1] + FILE_SIZES[register[0]]
+
+
+def _word(node: Node) -> Any:
+    """Return a node as an unsigned integer or a condition."""
+    if node.type == "i1":
+        return Bool(node)
+    kind = UNSIGNED[BITS[node.type]]
+    return kind(node if node.type == kind.ir_type else make("bitcast", kind.ir_type, node))
+
+
+def either(conditions: Iterable[Bool]) -> Bool:
+    return functools.reduce(operator.or_, conditions, Bool(FALSE))
+
+
+class Shadows:
+    """The shadows of one trace's nodes, made as they are asked for, inside the trace's scope."""
+
+    def __init__(self, trace: Machine) -> None:
+        self._trace = trace
+        self._shadows: dict[Node, Node] = {}
+        self._results: dict[Node, Sequence[Node]] = {}
+
+    def assume_defined(self, node: Node) -> None:
+        self._shadows[node] = FALSE
+
+    def set_results(self, effect: Node, shadows: Sequence[Node]) -> None:
+        """Give the shadows of what a load returns. Without them, all of it is defined."""
+        self._results[effect] = shadows
+
+    def any(self, node: Node) -> Bool:
+        """Tell whether any bit of a value is uninitialised."""
+        shadow = _word(self._shadow(node))
+        return shadow if isinstance(shadow, Bool) else shadow != 0  # type: ignore[no-any-return]
+
+    def bits(self, node: Node) -> Any:
+        """Return the uninitialised bits of a value, as an unsigned integer or a condition."""
+        shadow = self._shadow(node)
+        if shadow.type == "i1" != node.type:
+            return select(Bool(shadow), UNSIGNED[BITS[node.type]](-1), 0)
+        return _word(shadow)
+
+    def _shadow(self, root: Node) -> Node:
+        shadows, pending = self._shadows, [root]
+        while pending:
+            node = pending[-1]
+            missing = [] if node in shadows else [each for each in self._sources(node) if each not in shadows]
+            if missing:
+                pending += missing
+            elif pending.pop() not in shadows:
+                shadow = self._derive(node)
+                shadows[node] = FALSE if shadow.op == "const" and not shadow.attr else shadow
+        return shadows[root]
+
+    def _sources(self, node: Node) -> Sequence[Node]:
+        if node.op != "result":
+            return node.args
+        origin = node.args[0]
+        if origin.op == "call" and _is_worth_expanding(origin.attr):
+            return [_expanded(origin)[node.attr]]
+        return origin.args if origin.op in ("call", "contract") else ()
+
+    def _derive(self, node: Node) -> Node:
+        op, args = node.op, node.args
+        if op == "get":
+            tracked = is_tracked(node.attr)
+            return Node("get", "i32", (), shadow_register(node.attr), node.varying) if tracked else FALSE
+        if op == "get_indexed" and node.attr is not File.GROUP:
+            return Node(op, "i32", ((U32(args[0]) + FILE_SIZES[node.attr]).node,), node.attr, node.varying)
+        if op == "result":
+            return self._of_result(node)
+        if all(self._shadows[arg] is FALSE for arg in args) or op == "get_indexed":
+            return FALSE
+        if op == "bitcast":
+            return self._shadows[args[0]]
+        if op in _MOVES_BITS:
+            return make(op, node.type, *[self.bits(arg).node for arg in args], attr=node.attr)
+        if op in _MOVES_FIRST or op == "push":
+            count = _MOVES_FIRST.get(op, 1)
+            moved = _word(make(op, node.type, *[self.bits(arg).node for arg in args[:count]], *args[count:]))
+            vague = (self.bits(args[count]) & 63 != 0) & Bool(op != "push")
+            return select(vague, type(moved)(-1), moved).node  # type: ignore[no-any-return]
+        rule = _RULES.get(op)
+        result: Node = (rule(self, *args) if rule else either(map(self.any, args))).node
+        return result
+
+    def _of_result(self, node: Node) -> Node:
+        origin, sources = node.args[0], self._sources(node)
+        if origin.op not in ("call", "contract"):
+            return self._results[origin][node.attr] if origin in self._results else FALSE
+        if origin.op == "call" and _is_worth_expanding(origin.attr):
+            return self._shadows[sources[0]]
+        if origin.op == "call" and not _crosses_lanes(origin.attr):
+            return either(map(self.any, sources)).node
+        # Padding may fill some rows of a matrix with anything, so only a register that is wholly unset counts.
+        unset = either(self.bits(source) == -1 for source in sources)
+        return (ballot(~unset) == 0).node
+
+
+@functools.cache
+def _crosses_lanes(subroutine: Subroutine) -> bool:
+    return any(node.type == "void" or node.op in ("shuffle", "permute", "read_lane") for node in subroutine.operations)
+
+
+def _is_worth_expanding(subroutine: Subroutine) -> bool:
+    """A subroutine that takes raw registers may ignore parts of them."""
+    return not _crosses_lanes(subroutine) and any(group[0].type == "i32" for group in subroutine.params)
+
+
+@functools.lru_cache(maxsize=8)
+def _expanded(call: Node) -> list[Node]:
+    values = dict(zip((param for group in call.attr.params for param in group), call.args, strict=True))
+    for node in call.attr.operations:
+        if node not in values:
+            values[node] = (
+                make(node.op, node.type, *[values[arg] for arg in node.args], attr=node.attr) if node.args else node
+            )
+    return [values[result] for result in call.attr.results]
+
+
+def _and(shadows: Shadows, a: Node, b: Node) -> Any:
+    first, second = shadows.bits(a), shadows.bits(b)
+    return first & (_word(b) | second) | second & _word(a)
+
+
+def _or(shadows: Shadows, a: Node, b: Node) -> Any:
+    first, second = shadows.bits(a), shadows.bits(b)
+    return first & (~_word(b) | second) | second & ~_word(a)
+
+
+def _carried(shadows: Shadows, a: Node, b: Node) -> Any:
+    unknown = shadows.bits(a) | shadows.bits(b)
+    return unknown | -unknown
+
+
+def _product(shadows: Shadows, a: Node, b: Node) -> Any:
+    zero = const(a.type, 0)
+    by_zero = either(Bool(make("eq", "i1", each, zero)) & ~shadows.any(each) for each in (a, b))
+    return select(by_zero, 0, _carried(shadows, a, b))
+
+
+def _equality(shadows: Shadows, a: Node, b: Node) -> Any:
+    unknown = shadows.bits(a) | shadows.bits(b)
+    return (unknown != 0) & ((_word(a) ^ _word(b)) & ~unknown == 0)
+
+
+def _choice(shadows: Shadows, condition: Node, a: Node, b: Node) -> Any:
+    first, second = shadows.bits(a), shadows.bits(b)
+    return select(shadows.any(condition), first | second | _word(a) ^ _word(b), select(Bool(condition), first, second))
+
+
+def _is_negative(shadows: Shadows, a: Node, b: Node) -> Any:
+    sign_only = b is const(b.type, 0)
+    return shadows.bits(a).bit(BITS[a.type] - 1) if sign_only else shadows.any(a) | shadows.any(b)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    "and": _and,
+    "or": _or,
+    "xor": lambda shadows, a, b: shadows.bits(a) | shadows.bits(b),
+    "add": _carried,
+    "sub": _carried,
+    "mul": _product,
+    "eq": _equality,
+    "ne": _equality,
+    "slt": _is_negative,
+    "select": _choice,
+}
