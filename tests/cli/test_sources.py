@@ -1,6 +1,7 @@
 """OpenCL C and HIP sources, through the user's compiler."""
 
 import importlib.util
+import os
 import shutil
 import sys
 
@@ -37,6 +38,17 @@ def test_opencl_needs_only_clang(bare_clang, tmp_path, arch):
     out = np.zeros((4, 10, 4), np.uint32)
     roc_vm.load(tmp_path / "ids.cl", arch=arch)["ids"].launch(global_size=(10, 4), block=(4, 2), args=[out])
     assert out.tolist() == [[[x // 4, y % 2, 3, 4 if x < 8 else 2] for x in range(10)] for y in range(4)]
+
+
+@needs_clang
+@pytest.mark.skipif(not any(map(os.path.isdir, clang.LIBCLC_FOLDERS)), reason="needs libclc")
+def test_libclc_supplies_the_other_built_ins(tmp_path):
+    source = "kernel void f(global float *x) { x[get_global_id(0)] = sin(x[get_global_id(0)]) + get_work_dim(); }"
+    (tmp_path / "f.cl").write_text(source)
+    x = np.linspace(-99, 99, 128, dtype=np.float32)
+    expected = np.sin(x.astype(float)) + 1
+    roc_vm.load(tmp_path / "f.cl", arch="gfx1100")["f"].launch(grid=2, block=64, args=[x])
+    assert_allclose(x, expected, atol=1e-6)
 
 
 @needs_clang

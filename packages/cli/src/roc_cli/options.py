@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -28,8 +28,7 @@ Flags = Annotated[
     typer.Option("--flag", "-X", metavar="FLAG", help="A flag for the compiler, as in -X -DN=4."),
 ]
 Engine = Annotated[
-    str | None,
-    typer.Option("--engine", metavar="jit|numpy", help="Compile to native code (the default), or use NumPy."),
+    Literal["jit", "numpy"] | None, typer.Option("--engine", help="Compile to native code (the default), or use NumPy.")
 ]
 Timeout = Annotated[float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop a kernel after this long.")]
 

@@ -55,4 +55,4 @@ def compile(
         raise UsageError("--kernel, --show-graph and --disable are for kernel graphs, in .py files")
     if is_source(output):
         raise UsageError(f"{output}: the output of {file} is a code object, so give it a name such as out.hsaco")
-    write_atomically(output, compile_source(file, arch, flags=flags or (), wave_size=wave_size))
+    write_atomically(output, compile_source(file, arch, flags=["-g0", *(flags or ())], wave_size=wave_size))

@@ -48,6 +48,8 @@ def test(
     from roc_testing.suite import Result, Status
 
     refuse_together(jobs=jobs, scheduler=scheduler)
+    if not timeout > 0:
+        raise UsageError("--timeout must be a positive number of seconds")
     if junit is not None:
         junit.parent.mkdir(parents=True, exist_ok=True)
     started = time.monotonic()

@@ -18,6 +18,8 @@ from roc_vm.jobs.values import Argument, Reference, Struct, Value
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import KernelArgument
 
+_CLASHES = ({"f", "i"}, {"f", "u"})
+
 
 @dataclass
 class Job:
@@ -48,6 +50,9 @@ class Launch:
         if parameters and len(arguments) != len(parameters):
             takes = ", ".join(map(_describe, parameters))
             raise JobError(f"{self.kernel.info.name} takes {len(parameters)} arguments, not {len(arguments)}: {takes}")
+        for position, (argument, parameter) in enumerate(zip(arguments, parameters, strict=False)):
+            if problem := _misfit(argument, parameter):
+                raise JobError(f"argument {position} ({_describe(parameter)}) {problem}")
         self.buffers: dict[str, Array] = {}
         """Each buffer by its name: the one that it was given, else the kernel's for it, else `arg` and its position."""
         self.outputs: list[str] = []
@@ -91,8 +96,6 @@ class Launch:
             name = argument.name or names[0]
             self._add_buffer(name, argument)
             self._aliases.update(dict.fromkeys(names, name))
-            if parameter and argument.is_untyped_file:
-                _refuse_default_type(name, argument.value, parameter)
         for argument in self.job.buffers:
             self._add_buffer(argument.name, argument)
 
@@ -127,7 +130,7 @@ def find_kernel(job: Job) -> roc_vm.Kernel:
         return module[job.kernel]
     names = list(module)
     if len(names) != 1:
-        label = "the code object" if isinstance(job.code, bytes) else os.fspath(job.code)
+        label = "the file" if isinstance(job.code, bytes) else os.fspath(job.code)
         raise JobError(
             f"{label} has several kernels, so name one: {listed(names)}" if names else f"{label} has no kernel"
         )
@@ -148,14 +151,21 @@ def _in_kernel_order(arguments: Sequence[Argument], parameters: Sequence[KernelA
     return [placed.get(position) or next(others) for position in range(len(parameters))]
 
 
-def _refuse_default_type(name: str, array: Array, parameter: KernelArgument) -> None:
-    """Catch the float64 or int64 array that NumPy makes unless it is told otherwise."""
-    element = find_type((parameter.type_name or "").rstrip("* ").rstrip("0123456789"))
-    if element is not None and array.dtype.name in ("float64", "int64") and 1 < element.itemsize < 8:
-        raise JobError(
-            f"{name} is a file of {array.dtype}, but the kernel takes {parameter.type_name}: "
-            f"put {type_name(element)}: before the file's name to convert it"
-        )
+def _misfit(argument: Argument, parameter: KernelArgument) -> str | None:
+    """Describe a slip that a launch would turn into nonsense, such as the float64 that NumPy makes unless told."""
+    value = argument.value
+    if parameter.value_kind == "global_buffer" and isinstance(value, int | float | np.generic):
+        return f"is a pointer: give a buffer, such as out:f32:64 or f32:{value}, (with the comma), or null"
+    declared = find_type((parameter.type_name or "").rstrip("* ").rstrip("0123456789"))
+    if declared is None or not isinstance(value, np.ndarray | np.generic):
+        return None
+    given, wanted = type_name(value.dtype), type_name(declared)
+    if isinstance(value, np.generic) and parameter.size == declared.itemsize and {given[0], wanted[0]} in _CLASHES:
+        return f"is given as {given}: write {wanted}:{value}, or its bits after bytes:"
+    too_wide = given in ("f64", "i64") and 1 < declared.itemsize < 8
+    if argument.is_untyped_file and (too_wide or (given[0], wanted[0]) == ("i", "f")):
+        return f"is given a file of {value.dtype}: put {wanted}: before the file's name to convert it"
+    return None
 
 
 def _describe(parameter: KernelArgument) -> str:

@@ -75,5 +75,5 @@ def _assembler_flags(flags: Sequence[str]) -> tuple[list[str], dict[str, int], b
         elif match := re.fullmatch(r"-D([\w.$]+)(?:=(-?(?:0x[0-9a-fA-F]{1,16}|0|[1-9][0-9]{0,19})))?", flag):
             symbols[match[1]] = int(match[2] or "1", 0)
         else:
-            raise CompilationError(f"the assembler takes the flags -IFOLDER, -DNAME=INTEGER and -g0, not {flag!r}")
+            raise CompilationError(f"the assembler takes the flags -IFOLDER, -DNAME=INTEGER, -g and -g0, not {flag!r}")
     return folders, symbols, source_lines

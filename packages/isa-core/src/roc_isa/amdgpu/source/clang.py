@@ -22,6 +22,7 @@ DEFAULT_TARGET = "gfx942"
 LIBCLC_FOLDERS = ("/usr/lib/clc", "/usr/lib64/clc", "/usr/share/clc")
 
 _INCLUDE = Path(__file__).with_name("include")
+_SETS_ABI = re.compile(r"-mcode-object-version=|-m(no-)?cumode")
 _LACKS_ROCM = re.compile(r"cannot find (ROCm device library|HIP runtime)")
 _LACKS_HIP_HEADER = re.compile(r"undeclared identifier '(threadIdx|blockIdx|blockDim|gridDim)'")
 _LACKS_NAME = re.compile(r"undefined (hidden )?symbol|undeclared identifier|unknown type name|file not found")
@@ -43,8 +44,10 @@ def compile_with_clang(
             if not _LACKS_ROCM.search(error.diagnostics):
                 raise
         library = build.libclc() if language == "cl" else build.tritons_hip()
+        # libclc's work-item functions follow another runtime's ABI, so roc's come first even where it is installed.
+        core = build.core_library() if language == "cl" or not library else []
         try:
-            return build.compile(["-nogpulib", *(library or build.core_library())])
+            return build.compile(["-nogpulib", *core, *library])
         except CompilationError as error:
             if library or not _LACKS_NAME.search(str(error)):
                 raise
@@ -105,7 +108,7 @@ class _Build:
             if not _LACKS_HIP_HEADER.search(error.diagnostics) or self._language != "hip":
                 raise
             self._run(["-include", "hip/hip_runtime.h", *options])  # Kernels written for hipRTC or nvcc count on it.
-        if not output.exists():
+        if not output.exists() or not output.read_bytes().startswith((b"\x7fELF", b"__CLANG", b"CCOB")):
             raise CompilationError(f"{self._file}: with these flags, the compiler writes no code object")
         return read_code_object(output.read_bytes(), self._target).data
 
@@ -138,7 +141,8 @@ class _Build:
             attributes = [f"-D__{name}__=__attribute__(({name}))" for name in ("global", "device", "host", "shared")]
             return ["-nogpuinc", "-isystem", str(_INCLUDE), *attributes]
         bitcode = self._folder / "core.bc"
-        self._run(["-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / "opencl_core.cl"), "-o", str(bitcode)])
+        options = ["-cl-fp32-correctly-rounded-divide-sqrt", *(flag for flag in self._flags if _SETS_ABI.match(flag))]
+        self._run([*options, "-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / "opencl_core.cl"), "-o", str(bitcode)])
         return _link(bitcode)
 
     def _run(self, options: list[str]) -> None:

@@ -1,4 +1,4 @@
-// The commonest OpenCL built-ins, for a clang that has no device library. Any other is a link error.
+// The commonest OpenCL built-ins, for a clang without ROCm's device library. Any other is libclc's, or a link error.
 #define BUILTIN __attribute__((overloadable))
 #define PICK(name, outside) \
   (d == 0 ? __builtin_amdgcn_##name##_x() : d == 1 ? __builtin_amdgcn_##name##_y() : \
@@ -12,6 +12,7 @@ BUILTIN size_t get_local_size(uint d) {
   size_t whole = get_enqueued_local_size(d), left = get_global_size(d) - get_group_id(d) * whole;
   return left < whole ? left : whole;
 }
+BUILTIN uint get_work_dim(void) { return ((constant ushort *)__builtin_amdgcn_dispatch_ptr())[1] & 3; }
 BUILTIN size_t get_global_offset(uint d) { return 0; }
 BUILTIN size_t get_global_id(uint d) { return get_group_id(d) * get_enqueued_local_size(d) + get_local_id(d); }
 BUILTIN size_t get_num_groups(uint d) { return (uint)(get_global_size(d) - 1) / (uint)get_enqueued_local_size(d) + 1; }
