@@ -23,7 +23,7 @@ _LOOP_SECONDS = 2e-4
 _GAP = 10
 _KINDS = ("SWMMAC", "WMMA", "MFMA", "trans", "double", "dot", "packed", "atomic", "load", "store")
 _UNTIMED = {"branch", "call", "return", "terminator", "barrier", "gws", "tensor"}
-_UNTIMED_WORDS = ("barrier", "sendmsg", "pc_", "branch", "rfe", "getreg")
+_UNTIMED_WORDS = ("barrier", "sendmsg", "pc_", "branch", "rfe", "getreg", "sleep")
 
 
 def opcodes(_: Toolchain, targets: Sequence[str], __: Sequence[Workload]) -> Table:
@@ -39,14 +39,14 @@ def opcodes(_: Toolchain, targets: Sequence[str], __: Sequence[Workload]) -> Tab
                 yield family, target, len(costs), median, dearest, costs[dearest], gaps
 
     header = "family", "target", "opcodes", "median ns", "dearest", "its ns", f"over {_GAP} times the median"
-    return Table("Opcodes, each with a loop's overhead", header, rows())
+    return Table("Opcodes, each with a loop and up to three XORs", header, rows())
 
 
 def sweep(target: str) -> Iterator[tuple[Instruction, float]]:
     """Yield an example of each opcode that can run in a loop, and the nanoseconds that a turn of the loop takes."""
     decoder = roc_isa.Decoder(target)
     examples = (decoder.decode(decoder.examples(opcode)[0]) for opcode in sorted(coverage(target).executed))
-    timed = [inst for inst in examples if _can_be_timed(inst)]
+    timed = [inst for inst in examples if _can_be_timed(inst) and not inst.parts]
     for first in range(0, len(timed), _BATCH):
         batch = timed[first : first + _BATCH]
         body = [line for number, inst in enumerate(batch) for line in _loop(number, inst)]
@@ -75,18 +75,31 @@ def _nanoseconds(kernel: roc_vm.Kernel, lanes: int, number: int) -> float:
 
 
 def _loop(number: int, inst: Instruction) -> Iterator[str]:
-    """Yield code that runs an instruction s93 times if s92 is `number`, and then uses all that it wrote."""
+    """Yield code that runs an instruction s93 times if s92 is `number`.
+
+    So that nothing moves out of the loop, each turn changes the sources and uses a result.
+    """
     yield f"s_cmp_lg_u32 s92, {number}\ns_cbranch_scc1 after{number}\ns_mov_b32 m0, 0"
     yield from _addresses(inst)
-    yield f"loop{number}:\n.long {', '.join(map(str, np.frombuffer(inst.data, np.uint32)))}"
+    yield f"loop{number}:"
+    for role in "src0", "src1":
+        if role in inst.operands and (source := inst.operands[role].register) and not source.names[0].startswith("a"):
+            yield f"{source.names[0][0]}_xor_b32 {source.names[0]}, 1, {source.names[0]}"
+    yield f".long {', '.join(map(str, np.frombuffer(inst.data, np.uint32)))}"
+    results = sorted(inst.defs | inst.implicit_defs & {"vcc_lo", "vcc_hi", "exec_lo"})
+    yield from _use(results[:1])
     if "exec" in inst.implicit_defs:
         yield "s_mov_b32 exec_lo, -1" if inst.wave_size == 32 else "s_mov_b64 exec, -1"
     yield f"s_sub_u32 s93, s93, 1\ns_cmp_lg_u32 s93, 0\ns_cbranch_scc1 loop{number}"
-    for register in sorted(inst.defs | inst.implicit_defs & {"vcc_lo", "vcc_hi"}):
+    yield from _use(results[1:])
+    yield f"s_branch done\nafter{number}:"
+
+
+def _use(registers: list[str]) -> Iterator[str]:
+    for register in registers:
         if register.startswith("a"):
             yield f"v_accvgpr_read_b32 v122, {register}"
         yield f"v_xor_b32 v121, {'v122' if register.startswith('a') else register}, v121"
-    yield f"s_branch done\nafter{number}:"
 
 
 def _addresses(inst: Instruction) -> Iterator[str]:
