@@ -98,7 +98,9 @@ class LlvmMc:
             f"-mattr={','.join(features)}",
             option,
         ]
-        result = subprocess.run(command, input=text, capture_output=True, text=True, errors="replace", env=_QUIET)
+        result = subprocess.run(
+            command, input=text, capture_output=True, text=True, errors="replace", env=_QUIET, timeout=300
+        )
         refused = re.findall(r"^<stdin>:(\d+):\d+: (?:error|warning: invalid)", result.stderr, re.MULTILINE)
         return result.stdout if result.returncode in (0, 1) else "", {int(line) // 2 for line in refused}
 

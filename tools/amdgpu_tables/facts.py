@@ -9,10 +9,10 @@ from amdgpu_tables.instruction import Real
 _FROM_FLAGS = {
     **{name: name for name in ("SALU", "VALU", "DS", "FLAT", "EXP", "LDSDIR", "DPP", "SDWA")},
     **{name: name for name in ("VM_CNT", "LGKM_CNT", "EXP_CNT")},
-    **{"SMRD": "SMEM", "TRANS": "trans", "IsPacked": "packed", "IsDOT": "dot", "IsWMMA": "WMMA"},
-    **{"IsSWMMAC": "SWMMAC", "Gather4": "gather4", "GWS": "gws", "TENSOR_CNT": "tensor", "ASYNC_CNT": "async"},
+    "SMRD": "SMEM", "TRANS": "trans", "IsPacked": "packed", "IsDOT": "dot", "IsWMMA": "WMMA",
+    "IsSWMMAC": "SWMMAC", "Gather4": "gather4", "GWS": "gws", "TENSOR_CNT": "tensor", "ASYNC_CNT": "async",
     **dict.fromkeys(("MUBUF", "MTBUF", "MIMG", "VIMAGE", "VSAMPLE"), "VMEM"),
-}
+}  # fmt: skip
 _FROM_PROPERTIES = {"isBranch": "branch", "isCall": "call", "isReturn": "return", "isTerminator": "terminator"}
 _FROM_NAME = {
     r"^v_s?mfma(?!_ld)": "MFMA",
@@ -61,7 +61,9 @@ def flags_of(real: Real, features: frozenset[str]) -> set[str]:
 
 def _memory_flags(real: Real) -> set[str]:
     flags = {flag for key, flag in (("mayLoad", "load"), ("mayStore", "store")) if real.record.get(key)}
-    if real.flags & {"IsAtomicRet", "IsAtomicNoRet"} or "atomic" in real.mnemonic:
+    if "prefetch" in real.mnemonic:
+        return set()
+    if len(flags) == 2 and (real.flags & {"IsAtomicRet", "IsAtomicNoRet"} or "atomic" in real.mnemonic):
         flags |= {"atomic", "returns"} if real.outputs else {"atomic"}
     return flags
 
@@ -79,6 +81,12 @@ def _special_registers(real: Real, flags: set[str], features: frozenset[str]) ->
     # LLVM's records describe all generations at once, and the oldest bounded every LDS access by M0.
     if "DS" in flags:
         reads = reads | {"m0"} if re.search(_DS_READS_M0, real.mnemonic) else reads - {"m0"}
+    if "VALU" in flags and not re.match("v_(read|write)lane", real.mnemonic):
+        reads.add("exec")
+    if "m0" in writes:  # s_set_gpr_idx_* change only some of its bits
+        reads.add("m0")
+    if real.mnemonic == "s_alloc_vgpr":
+        writes.add("scc")
     if "lds_dma" in flags and not flags & {"async", "tensor"}:
         reads.add("m0")
     if "architected-flat-scratch" in features or "FlatGlobal" in real.flags:

@@ -14,6 +14,12 @@ from amdgpu_tables.modifiers import is_modifier, modifier_slots
 from amdgpu_tables.slots import Slot, operand_slot
 
 _WORDS = ("idxen", "offen", "lds", "tfe", "gds", "done", "row_en")
+_PARTIAL_RESULTS = (
+    r"^s_(cmov|bitset|subvector_loop)",
+    r"_d16(_hi)?(_|$)(?!.*xy(zw)?$)",
+    r"_load_block",
+    r"^v_((fma|mad)_mix(lo|hi)|permlanex?16|cvt_pkaccum)",
+)
 _FORMAT_WIDTHS = {"cbsz": ("src0", 8), "blgp": ("src1", 8), "matrix_a_fmt": ("src0", 16), "matrix_b_fmt": ("src1", 16)}
 
 
@@ -101,7 +107,7 @@ def half_of(real: Real, side: str) -> Real:
 def _suffix(real: Real) -> str:
     first = next(iter(real.operands.values()), {})
     if real.written_suffix or not real.syntax.startswith("$") or real.mnemonic.startswith("v_dual"):
-        return str(real.written_suffix)
+        return real.written_suffix
     if first.get("PrintMethod") == "printVINTRPDst":
         return "_e32"
     if first.get("PrintMethod") != "printVOPDst":
@@ -179,7 +185,8 @@ def _add_ties(real: Real, slots: list[Slot], features: frozenset[str]) -> None:
     """Add the operands that share a field with one in the text, and mark results that keep part of the old value."""
     by_role = {slot.role: slot for slot in slots}
     result = by_role.get("vdst") or by_role.get("sdst")
-    for source, output in real.ties.items():
+    untold = {"src2": "vdst"} if real.mnemonic == "v_pk_fmac_f16" else {}
+    for source, output in (real.ties | untold).items():
         source = re.sub("[XY]$", "", source)
         if source == "old":
             continue
@@ -191,7 +198,7 @@ def _add_ties(real: Real, slots: list[Slot], features: frozenset[str]) -> None:
         elif source == "vdata" and "BaseOpcode" in real.record:
             slots.append(_atomic_result(real, by_role["vdata"].but("vdst", writes=True, hidden=True)))
         elif result and source in ("src0", "src2", "sdata", "srcTiedDef", "vdata_in") and source not in by_role:
-            if source == "vdata_in" and "atomic" not in real.mnemonic:
+            if (source == "vdata_in" and "atomic" not in real.mnemonic) or real.mnemonic.startswith("v_cvt"):
                 result.settings["partial"] = True
                 continue
             role = {"srcTiedDef": "src2", "vdata_in": "vdata"}.get(source, source)
@@ -213,7 +220,9 @@ def _atomic_result(real: Real, slot: Slot) -> Slot:
 
 
 def _keeps_old_bits(real: Real, result: Slot, features: frozenset[str]) -> bool:
-    if re.search(r"^s_cmov|_d16(_hi)?(_|$)(?!.*xy(zw)?$)|^v_(fma|mad)_mix(lo|hi)|^v_permlanex?16", real.mnemonic):
+    if any(re.search(pattern, real.mnemonic) for pattern in _PARTIAL_RESULTS):
+        return True
+    if re.match("v_wmma_b?f16", real.mnemonic) and "$op_sel" in real.syntax:  # one half of each register
         return True
     if result.settings.get("bits") != 16 or result.role != "vdst":
         return False

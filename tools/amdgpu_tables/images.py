@@ -6,7 +6,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from amdgpu_tables.instruction import Real, concatenate, field_text, number
+from amdgpu_tables.instruction import Real, concatenate, field_text, number, register_class
 from amdgpu_tables.records import Record, Records
 from amdgpu_tables.slots import Settings, Slot, operand_slot
 
@@ -98,7 +98,7 @@ def _address_size(real: Real, dimension: Record, a16: bool) -> int:
 def _shape(records: Records, record: Record) -> str:
     """The width of each address operand, joined by dots."""
     kinds = [records[kind] for kind, name in record["InOperandList"][1:] if name.startswith("vaddr")]
-    return ".".join(str(int(re.findall(r"_(\d+)", kind.get("RegClass", kind["!name"]))[0]) // 32) for kind in kinds)
+    return ".".join(str(int(re.findall(r"_(\d+)", register_class(kind))[0]) // 32) for kind in kinds)
 
 
 def _variants(real: Real) -> list[Record]:

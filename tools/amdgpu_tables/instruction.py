@@ -12,13 +12,13 @@ Bits = dict[int, int]
 """A field: for each bit of its value, the bit of the instruction that holds it."""
 
 _FLAG_BITS = {
-    **{"SALU": 0, "VALU": 1, "VOP1": 7, "VOP2": 8, "VOPC": 9, "VOP3": 10, "VOP3P": 12, "SDWA": 14, "DPP": 15},
-    **{"TRANS": 16, "MUBUF": 17, "MTBUF": 18, "SMRD": 19, "MIMG": 20, "VIMAGE": 21, "VSAMPLE": 22, "EXP": 23},
-    **{"FLAT": 24, "DS": 25, "LDSDIR": 28, "VINTERP": 29, "VOPD3": 30, "VM_CNT": 32, "EXP_CNT": 33, "LGKM_CNT": 34},
-    **{"Gather4": 37, "TENSOR_CNT": 38, "ASYNC_CNT": 41, "VOP3_OPSEL": 42, "IsPacked": 49, "FlatGlobal": 51},
-    **{"IsMAI": 54, "IsDOT": 55, "FlatScratch": 56, "IsAtomicNoRet": 57, "IsAtomicRet": 58, "IsWMMA": 59},
-    **{"GWS": 62, "IsSWMMAC": 63},
-}
+    "SALU": 0, "VALU": 1, "VOP1": 7, "VOP2": 8, "VOPC": 9, "VOP3": 10, "VOP3P": 12, "SDWA": 14, "DPP": 15,
+    "TRANS": 16, "MUBUF": 17, "MTBUF": 18, "SMRD": 19, "MIMG": 20, "VIMAGE": 21, "VSAMPLE": 22, "EXP": 23,
+    "FLAT": 24, "DS": 25, "LDSDIR": 28, "VINTERP": 29, "VOPD3": 30, "VM_CNT": 32, "EXP_CNT": 33, "LGKM_CNT": 34,
+    "Gather4": 37, "TENSOR_CNT": 38, "ASYNC_CNT": 41, "VOP3_OPSEL": 42, "IsPacked": 49, "FlatGlobal": 51,
+    "IsMAI": 54, "IsDOT": 55, "FlatScratch": 56, "IsAtomicNoRet": 57, "IsAtomicRet": 58, "IsWMMA": 59,
+    "GWS": 62, "IsSWMMAC": 63,
+}  # fmt: skip
 
 
 def number(bits: list[int] | None) -> int:
@@ -46,6 +46,11 @@ def concatenate(fields: Iterable[Bits]) -> Bits:
     return dict(enumerate(position for bits in fields for _, position in sorted(bits.items())))
 
 
+def register_class(kind: Record) -> str:
+    """Return the name of the register class of an operand's class, which may be one itself."""
+    return str(kind.get("RegClass") or kind["!name"])
+
+
 class Real:
     """An instruction that has an encoding. `pseudo` is the operation that it encodes, or else its own record."""
 
@@ -54,8 +59,11 @@ class Real:
         self.record = record
         self.pseudo = pseudo or record
         self.name: str = record["!name"]
-        head, self.syntax = re.fullmatch(r"(\w+)(.*)", re.sub(r"[{}]", "", record["AsmString"])).groups()  # type: ignore[union-attr]
-        self.mnemonic, self.written_suffix = re.fullmatch(r"(\w+?)((?:_e32|_e64|_dpp|_sdwa)*)", head).groups()  # type: ignore[union-attr]
+        text: str = re.sub(r"[{}]", "", record["AsmString"])
+        head = re.split(r"\W", text)[0]
+        self.syntax = text.removeprefix(head)
+        self.mnemonic = re.sub(r"(_e32|_e64|_dpp|_sdwa)+$", "", head)
+        self.written_suffix = head.removeprefix(self.mnemonic)
 
     @cached_property
     def flags(self) -> frozenset[str]:

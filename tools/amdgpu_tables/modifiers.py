@@ -8,9 +8,9 @@ from amdgpu_tables.instruction import Bits, Real, field_text
 from amdgpu_tables.slots import Settings, Slot
 
 _KINDS = {
-    **{"printOModSI": "omod", "printDPPCtrl": "dpp_control", "printDPP8": "dpp8", "printSwizzle": "swizzle"},
-    **{"printFORMAT": "buffer_format", "printBitOp3": "truth_table", "printDim": "dimension"},
-}
+    "printOModSI": "omod", "printDPPCtrl": "dpp_control", "printDPP8": "dpp8", "printSwizzle": "swizzle",
+    "printFORMAT": "buffer_format", "printBitOp3": "truth_table", "printDim": "dimension",
+}  # fmt: skip
 _NAMED_VALUES = {
     **dict.fromkeys(("dst_sel", "src0_sel", "src1_sel"), "select"),
     **dict.fromkeys(("matrix_a_fmt", "matrix_b_fmt"), "matrix_format"),

@@ -15,13 +15,13 @@ from amdgpu_tables.records import Records
 
 # LLVM's decoder tables in the order that it tries them, each with the feature that turns it on.
 _TABLES = {
-    **{"GFX10_B": "gfx10_b-encoding", "GFX950": "gfx950-insts", "GFX9_DL": "gfx9", "GFX940": "gfx940-insts"},
-    **{"GFX90A": "gfx90a-insts", "GFX8": "gfx9", "GFX9": "gfx9", "GFX10": "gfx10"},
+    "GFX10_B": "gfx10_b-encoding", "GFX950": "gfx950-insts", "GFX9_DL": "gfx9", "GFX940": "gfx940-insts",
+    "GFX90A": "gfx90a-insts", "GFX8": "gfx9", "GFX9": "gfx9", "GFX10": "gfx10",
     **dict.fromkeys(("GFX1250", "GFX1250_FAKE16"), "gfx1250-insts"),
     **dict.fromkeys(("GFX12", "GFX12_FAKE16", "GFX12W64"), "gfx12"),
     **dict.fromkeys(("GFX11", "GFX11_FAKE16", "GFX11W64"), "gfx11"),
     "AMDGPU": "gfx10-insts",
-}
+}  # fmt: skip
 _SHAPING_FEATURES = {
     "gds",
     "architected-flat-scratch",

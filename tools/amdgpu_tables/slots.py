@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, field
 
-from amdgpu_tables.instruction import Real, field_text
+from amdgpu_tables.instruction import Real, field_text, register_class
 from amdgpu_tables.records import Record
 
 Settings = dict[str, str | int | bool | None]
@@ -30,16 +30,16 @@ class Slot:
 
 _ROLES = {"vsrc": "src0", "idx": "index", "vaddr0": "vaddr", "rsrc": "srsrc", "samp": "ssamp", "vdst1": "src0"}
 _CONSTANT_TYPES = {
-    **{"INT16": "i16", "INT32": "i32", "INT64": "i64", "FP16": "f16", "BF16": "bf16", "FP32": "f32", "FP64": "f64"},
-    **{"V2INT16": "v2i16", "V2FP16": "v2f16", "V2BF16": "v2bf16", "V2INT32": "v2i32", "V2FP32": "v2f32"},
-    **{"V2FP16_SPLAT": "splat", "NOINLINE_V2FP16": "noinline"},
-}
+    "INT16": "i16", "INT32": "i32", "INT64": "i64", "FP16": "f16", "BF16": "bf16", "FP32": "f32", "FP64": "f64",
+    "V2INT16": "v2i16", "V2FP16": "v2f16", "V2BF16": "v2bf16", "V2INT32": "v2i32", "V2FP32": "v2f32",
+    "V2FP16_SPLAT": "splat", "NOINLINE_V2FP16": "noinline",
+}  # fmt: skip
 _EXCLUDED = {"XM0": "m0", "XEXEC_HI": "exec_hi", "XEXEC(?!_HI)": "exec", "XNULL": "null"}
 _SYMBOLIC = {
-    **{"printSWaitCnt": "waitcnt", "printDepCtr": "depctr", "printSDelayALU": "delay", "printHwreg": "hwreg"},
-    **{"printSendMsg": "sendmsg", "printGPRIdxMode": "gpr_index", "printEndpgm": "optional_number"},
-    **{"printExpTgt": "export_target", "printInterpSlot": "parameter"},
-}
+    "printSWaitCnt": "waitcnt", "printDepCtr": "depctr", "printSDelayALU": "delay", "printHwreg": "hwreg",
+    "printSendMsg": "sendmsg", "printGPRIdxMode": "gpr_index", "printEndpgm": "optional_number",
+    "printExpTgt": "export_target", "printInterpSlot": "parameter",
+}  # fmt: skip
 
 
 def is_register(kind: Record) -> bool:
@@ -51,7 +51,7 @@ def role_of(real: Real, name: str) -> str:
     """Return the role of one of LLVM's operands, which is the same in every generation and encoding."""
     name = re.sub(r"^v(?=src\d)|[XY]$", "", name)
     written = any(re.sub("[XY]$", "", output) == name for output in real.outputs)
-    if name == "sdst" and not written:
+    if name == "sdst" and not written and "subvector" not in real.mnemonic:
         return "src0"
     if name == "vdata" and written:
         return "vdst"
@@ -92,7 +92,7 @@ def _literal(real: Real, name: str) -> Slot:
 
 def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
     kind = real.operands[name]
-    group: str = kind.get("RegClass", kind["!name"])
+    group = register_class(kind)
     decoder: str = kind.get("DecoderMethod", "")
     field_bits = dict(real.fields.get(name) or real.fields[real.ties.get(name) or _tied_input(real, name)])
     size = int(re.search(r"_(\d+)", group)[1])  # type: ignore[index]
@@ -113,7 +113,7 @@ def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
         "accepts": _accepts(group, kind),
         "type": value_type,
         "constant": constant if constant != value_type else None,
-        "writes": name in real.outputs,
+        "writes": name in real.outputs or "subvector" in real.mnemonic,
         "half": is_half,
         "packed_high": is_half and "Lo128" in group,
         "high": high if size == 16 else None,
@@ -181,7 +181,7 @@ def _value_type(real: Real, name: str, size: int, constant: str | None) -> str:
 
 def _high_bit(real: Real, name: str) -> int | None:
     """The bit of op_sel that picks the upper half of a 16-bit operand."""
-    is_half = "_16" in real.operands[name].get("RegClass", real.operands[name]["!name"])
+    is_half = "_16" in register_class(real.operands[name])
     if "VOP3P" in real.flags or not (is_half or "$op_sel" in real.syntax):
         return None
     return real.modifier_bit("src0", 3) if name == "vdst" else real.modifier_bit(name, 2)

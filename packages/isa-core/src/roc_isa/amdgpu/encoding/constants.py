@@ -15,11 +15,11 @@ INLINE_CODES = INTEGERS.keys() | FLOATS.keys()
 
 # For each type: the width of a constant, and the format that a floating-point number takes in it.
 _TYPES = {
-    **{"i16": (16, "f32"), "f16": (16, "f16"), "bf16": (16, "bf16"), "v2i16": (32, "f32"), "v2f16": (32, "f16")},
-    **{"v2bf16": (32, "bf16"), "splat": (32, "f16"), "noinline": (32, "f16")},
+    "i16": (16, "f32"), "f16": (16, "f16"), "bf16": (16, "bf16"), "v2i16": (32, "f32"), "v2f16": (32, "f16"),
+    "v2bf16": (32, "bf16"), "splat": (32, "f16"), "noinline": (32, "f16"),
     **dict.fromkeys(("i32", "f32", "v2i32", "v2f32"), (32, "f32")),
     **dict.fromkeys(("i64", "signed64", "f64"), (64, "f64")),
-}
+}  # fmt: skip
 _PACKING = {"f16": ("<e", "<H", 2.0**-14), "f32": ("<f", "<I", 2.0**-126), "f64": ("<d", "<Q", 0.0)}
 
 
@@ -101,7 +101,7 @@ class ConstantType:
         return hex(bits >> 32 if self.name == "f64" and not bits & 0xFFFFFFFF else bits)
 
     def bits_of(self, number: int | float, wide: bool = False) -> int:
-        """Return the bits that a written number stands for. For f64, a 32-bit integer is the high word unless `wide`."""
+        """Return the bits for a written number. For f64, a 32-bit integer is the high word unless `wide`."""
         if isinstance(number, float):
             if self.format == "bf16" and number == 0.15915494:
                 return self.inline[248]

@@ -17,8 +17,15 @@ from roc_isa.errors import RocError
 if TYPE_CHECKING:
     from roc_isa.amdgpu.encoding.codec import AmdCodec
 
-# The values to try for modifiers whose default may be illegal, and for a wait's register.
-_SETTINGS = {"dmask": (1, 3, 15), "dim": range(8), "a16": (0, 1), "dpp_ctrl": (0xE4, 0x150), "dpp8": (0xFAC688,)}
+# The values to try for modifiers whose default may be illegal.
+_SETTINGS = {
+    "dmask": (1, 3, 15),
+    "dim": range(8),
+    "a16": (0, 1),
+    "dpp_ctrl": (0xE4, 0x150),
+    "dpp8": (0xFAC688,),
+    "offset": (0, 16),
+}
 
 
 def example(codec: AmdCodec, form: Form) -> bytes | None:
@@ -29,13 +36,12 @@ def example(codec: AmdCodec, form: Form) -> bytes | None:
         partner = next(codec.table.forms_of(codec.table.rows["v_dual_mov_b32"][0], partner_format))
         form = pair(partner, form) if side == "x" else pair(form, partner)
     for word in _candidates(form):
-        data = word.to_bytes(form.least_size, "little")
         try:
-            instruction = codec.decode(data, 0)
-            assembled = codec.encode(Tokens(instruction.disassemble()), Scope())[0]
+            data = codec.encode(Tokens(form.text(word)), Scope())[0]
         except RocError:
             continue
-        if assembled == data and instruction.form.mask == form.mask:
+        found = codec.decode(data, 0).form
+        if found is form or (found.halves and found.halves == form.halves):
             return data
     return None
 
@@ -43,7 +49,7 @@ def example(codec: AmdCodec, form: Form) -> bytes | None:
 def _candidates(form: Form) -> Iterator[int]:
     for scalar_sources, same_parity in itertools.product((True, False), (False, True)):
         word = _plain_word(form, scalar_sources, same_parity)
-        varied = [slot for slot in form.modifiers if slot.role in _SETTINGS and slot.mask]
+        varied = [slot for slot in form.slots if slot.role in _SETTINGS and slot.mask]
         for values in itertools.product(*(_SETTINGS[slot.role] for slot in varied)):
             yield word | sum(slot.field.put(value) for slot, value in zip(varied, values, strict=True))
 

@@ -16,10 +16,10 @@ AGPR = VGPR | ACCUMULATOR
 
 _PAIRS = {102: "flat_scratch", 104: "xnack_mask", VCC: "vcc", EXEC: "exec"}
 _ANY_WIDTH = {
-    **{235: "src_shared_base", 236: "src_shared_limit", 237: "src_private_base", 238: "src_private_limit"},
-    **{239: "src_pops_exiting_wave_id", 251: "src_vccz", 252: "src_execz", SCC: "src_scc"},
+    235: "src_shared_base", 236: "src_shared_limit", 237: "src_private_base", 238: "src_private_limit",
+    239: "src_pops_exiting_wave_id", 251: "src_vccz", 252: "src_execz", SCC: "src_scc",
     230: "src_flat_scratch_base_lo",
-}
+}  # fmt: skip
 
 
 class Machine:
@@ -42,7 +42,7 @@ class Machine:
         self._names = {1: halves | singles | _ANY_WIDTH, 2: pairs | _ANY_WIDTH}
 
     def register(self, code: int, width: int) -> tuple[OperandKind, int, str]:
-        """Return the kind, the index and the name of `width` registers. Hardware ignores a misaligned SGPR's low bits."""
+        """Return the kind, index and name of `width` registers. Hardware ignores a misaligned SGPR's low bits."""
         if code >= AGPR:
             if code - AGPR + width <= 256:
                 return OperandKind.AGPR, code - AGPR, run_name("a", code - AGPR, width)

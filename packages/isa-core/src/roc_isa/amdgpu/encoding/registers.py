@@ -263,6 +263,8 @@ class Register(Slot, kind="register"):
             raise _Refused("this operand is not half a register")
         if file == "s":
             name = machine.register(code, self.width)[2]
+            if self.writes and code > 127:
+                raise _Refused(f"{name} is read-only")
             if (
                 name.removesuffix("_lo").removesuffix("_hi")
                 in (excluded := self.settings.get("excludes", "").split(","))

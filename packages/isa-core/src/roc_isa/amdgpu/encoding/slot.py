@@ -58,7 +58,7 @@ class Slot:
         self.prepare()
         self.texts = Memo(self.text)
         """The text for `word & mask`."""
-        self.operands = Memo(lambda word: tuple(self.entries(word)))
+        self.operands: Memo[int, tuple[Entry, ...]] = Memo(lambda word: tuple(self.entries(word)))
         """The entries for `word & mask`."""
 
     def add_field(self, text: str) -> Field:

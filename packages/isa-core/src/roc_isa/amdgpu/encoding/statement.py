@@ -13,6 +13,7 @@ from roc_isa.assembly.lexer import Tokens, quote
 from roc_isa.assembly.values import Expression
 
 _REGISTER = re.compile(r"(v|s|a|acc|ttmp)(\d{1,9})(?:\.([lh]))?", re.ASCII)
+_HALVES = {None: None, "l": False, "h": True}
 _FILES = {"v": VGPR, "s": 0, "a": AGPR, "acc": AGPR, "ttmp": TTMP}
 
 
@@ -79,7 +80,7 @@ class Statement:
         """What has to wait for the modifiers. Each is given the whole instruction."""
 
     def set(self, bits: int, mask: int, position: int, clash: str = "this contradicts an earlier operand") -> None:
-        """Give some bits of the instruction their value. If they have another already, `clash` says why that is wrong."""
+        """Give some bits their value. If they have another already, `clash` says why that is wrong."""
         if (self.word ^ bits) & self.defined & mask:
             raise Mismatch(clash, position)
         self.word |= bits
@@ -187,7 +188,7 @@ class Statement:
             match = _REGISTER.fullmatch(token)
             if not match:
                 return None
-            known[token] = self._run(match[1], int(match[2]), 1, start)._replace(high=match[3] and match[3] == "h")
+            known[token] = self._run(match[1], int(match[2]), 1, start)._replace(high=_HALVES[match[3]])
         tokens.position += 1
         return known[token]
 
