@@ -47,7 +47,7 @@ def start():
         yield start
 
 
-def test_a_killed_worker_loses_and_doubles_no_result(tmp_path, start):
+def test_a_killed_worker_costs_no_result_and_a_killed_scheduler_stops_the_run(tmp_path, start):
     (tmp_path / "suite").mkdir()
     (tmp_path / "elsewhere").mkdir()
     shutil.copy(KERNELS / "mandelbrot.gfx942.hsaco", tmp_path / "suite")
@@ -57,7 +57,7 @@ def test_a_killed_worker_loses_and_doubles_no_result(tmp_path, start):
 
     dask, record = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
     quietly = {"cwd": tmp_path / "elsewhere", "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    start([*dask, "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", record], **quietly)
+    scheduler = start([*dask, "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", record], **quietly)
     address = json.loads(wait_for(lambda: record.exists() and record.read_text()))["address"]
     workers = [start([*dask, "worker", address, *LOOPBACK, "--no-nanny", "--nthreads", "1"], **quietly) for _ in "ab"]
     with distributed.Client(address) as client:
@@ -74,6 +74,12 @@ def test_a_killed_worker_loses_and_doubles_no_result(tmp_path, start):
     assert sorted(tuple(line.split()[:2]) for line in out.splitlines() if "[gfx942]" in line) == sorted(expected)
     cases = ElementTree.parse(tmp_path / "report.xml").iter("testcase")
     assert [("FAILED" if len(case) else "PASSED", case.get("file")) for case in cases] == expected
+
+    run = start(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    run.stdout.readline()
+    scheduler.kill()
+    assert (run.communicate(timeout=90)[1], run.returncode) == ("roc: lost the connection to the scheduler\n", 2)
+    assert len(ElementTree.parse(tmp_path / "report.xml").findall(".//testcase/error")) > 0
 
 
 def test_a_scheduler_that_does_not_answer_is_an_error(monkeypatch):

@@ -140,6 +140,15 @@ def test_a_suite_reports_each_case_once(folder):
     ]
 
 
+def test_checks_fail_a_case_whose_results_are_right(folder):
+    (folder / "k.s").write_text((KERNELS / "iota.s").read_text().replace("s_waitcnt lgkmcnt(0)", ""))
+    write(folder, (KERNELS / "iota.launch.toml").read_text().replace("iota.s", "k.s"))
+    assert roc("test", folder).status == 0
+    outcome = roc("test", folder, "--check")
+    assert outcome.status == 1
+    assert "s_load_dwordx2" in outcome.out
+
+
 def test_a_suite_that_runs_nothing_does_not_pass(folder):
     assert "found no" in refusal("test", folder)
     write(folder, SAXPY)

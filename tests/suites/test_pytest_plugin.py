@@ -53,5 +53,12 @@ def test_a_project_sets_its_own_default(run, tmp_path):
     assert run()[0] == {"every[gfx950]", "own[gfx90a]", "once"}
 
 
+def test_triton_arch_sets_the_target_and_skips_those_that_triton_lacks(run, tmp_path):
+    pytest.importorskip("triton")
+    check = "assert triton.runtime.driver.active.get_current_target().arch == triton_arch"
+    (tmp_path / "test_user.py").write_text(f"import triton\ndef test_t(triton_arch): {check}")
+    assert run("--roc-arch", "gfx942,gfx1030,gfx1200")[0] == {"t[gfx942]", "t[gfx1200]"}
+
+
 def test_an_unknown_architecture_is_a_usage_error(run):
     assert "did you mean gfx942" in run("--roc-arch", "gfx943")[1]

@@ -145,6 +145,31 @@ def test_device_print_and_assert(arch, capsys):
         report[(1,)](tensor(np.array([1, -1], np.int32)), num_warps=1)
 
 
+@triton.jit
+def claim(cell):
+    tl.store(cell, tl.program_id(0))
+
+
+def test_a_checked_launch_finds_a_race_and_passes_correct_code():
+    cell = tensor(np.zeros(1, np.int32))
+    claim[(2,)](cell)
+    roc_triton.activate("gfx942", check=True)
+    assert_array_equal(added()[1], 2 * np.arange(1000))
+    with pytest.raises(roc_vm.KernelFault, match="race"):
+        claim[(2,)](cell)
+
+
+@triton.jit
+def bump(x):
+    tl.atomic_add(x + tl.arange(0, 4), 1.0, tl.arange(0, 4) < 3)
+
+
+def test_a_narrow_atomic_may_touch_the_word_around_a_tensors_edge():
+    whole = np.zeros(5, np.float16)
+    bump[(7,)](tensor(whole[1:4]))
+    assert whole.tolist() == [0, 7, 7, 7, 0]
+
+
 def test_other_releases_and_targets_are_refused(monkeypatch):
     with pytest.raises(roc_isa.Unsupported, match="no back end for gfx1030"):
         roc_triton.activate("gfx1030")

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import pickle
+import threading
 import time
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +37,10 @@ def run_on_cluster(cases: Sequence[Case], options: Mapping[str, Any], address: s
         threads = ThreadPoolExecutor(in_flight)
         try:
             futures = {threads.submit(run_case, case, options, cluster.run): case for case in cases}
-            yield from ((futures[future], future.result()) for future in as_completed(futures))
+            for future in as_completed(futures):
+                if cluster.failure:
+                    raise ClusterError(cluster.failure)
+                yield futures[future], future.result()
         finally:
             cluster.failure = "the run was stopped"
             threads.shutdown(cancel_futures=True)
@@ -48,8 +52,10 @@ def _connect(address: str) -> Iterator[Any]:
         import distributed
     except ModuleNotFoundError:
         raise ClusterError("--scheduler needs Dask: run `pip install distributed`") from None
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), contextlib.ExitStack() as restore:
+        # Dask logs a traceback for each failure that is reported here in a line.
+        restore.callback(logging.disable, logging.root.manager.disable)
+        logging.disable()
         warnings.filterwarnings("ignore", "Sending large graph")
         try:
             client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
@@ -93,9 +99,12 @@ class _Cluster:
             raise ClusterError(self.failure or f"the cluster failed: {type(error).__name__}: {error}") from None
 
     def _wait(self, future: Any) -> Result:
+        # `future.result(timeout=...)` has a race, in which it raises UnboundLocalError.
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
         while not self.failure:
-            with contextlib.suppress(TimeoutError):
-                result: Result = future.result(timeout=1)
+            if done.wait(1):
+                result: Result = future.result()
                 return result
             if self._client.nthreads():
                 self._worker_seen = time.monotonic()
