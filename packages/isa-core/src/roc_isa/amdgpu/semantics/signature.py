@@ -78,8 +78,8 @@ class Signature:
         self.result: type[Value] = results[0]
         self.rounded: type[Float] | None = None
         """The type whose rounding mode applies, if one does."""
-        if issubclass(self.result, Float) and Rule.NEAREST not in rules:
-            self.rounded = self.result
+        if issubclass(results[0], Float) and Rule.NEAREST not in rules:
+            self.rounded = results[0]
 
 
 def _leaves(hint: Any) -> Iterator[Any]:

@@ -47,7 +47,7 @@ class Alu:
 
     def call(self, signature: Signature, arguments: Sequence[Any]) -> Any:
         """Call a function in the rounding mode that applies, and modify its result as the instruction asks."""
-        direction = signature.rounded and self.mode.rounding(signature.rounded)
+        direction = self.mode.rounding(signature.rounded) if signature.rounded else None
         if not direction:
             return self._call(signature, arguments)
         with rounding(direction):
