@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
-from roc_isa.analysis.objects import _allocation
-from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit, select
-from roc_isa.semantics.build import FALSE, TRUE, const, make
+from roc_isa.analysis.objects import register_allocation
+from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
+from roc_isa.semantics.build import const, make
 from roc_isa.semantics.ir import FILE_SIZES, Access, Node
 from roc_vm.checks import races
 from roc_vm.checks.definedness import Shadows, either, is_tracked, shadow_register
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from roc_isa import Instruction
 
 _BARRIERS = ("s_barrier_signal", "s_barrier_signal_isfirst", "s_barrier_wait")
-_SCRATCH_REACH = 1 << 26
 
 
 class CheckingTracer(Tracer):
@@ -87,7 +86,7 @@ class _TraceChecks:
     def begin_wave(self) -> None:
         call_routine(self.trace, races.BEGIN_WAVE)
         self.script.wait_for_everything()
-        vgprs, agprs, _ = _allocation(self.tracer.info)
+        vgprs, agprs, _ = register_allocation(self.tracer.info)
         vectors = [*range(vgprs), *range(AGPR_BASE, AGPR_BASE + agprs * self.trace.arch.has("mai-insts"))]
         registers = [(File.SCALAR, index) for index in range(Slot.SCC + 1)] + [
             (File.VECTOR, index) for index in vectors
@@ -102,7 +101,7 @@ class _TraceChecks:
         self._check_allocation()
         if trace.scalar(EXEC).node is not self._exec[0] or trace.scalar(EXEC + 1).node is not self._exec[1]:
             halves = [self.shadows.bits(trace.scalar(EXEC + half).node) for half in range(2)]
-            self._report(Problem.UNDEFINED_BRANCH, join(*halves, U64) if trace.lanes == 64 else halves[0].to(U64))  # type: ignore[call-arg]
+            self._report(Problem.UNDEFINED_BRANCH, join(halves[0], halves[1] if trace.lanes == 64 else U32(0), U64))
             self._exec = self._settle_exec()
         if trace.exit:
             deciders = [trace.exit.when, *([trace.exit.target] if isinstance(trace.exit.target, Node) else [])]
@@ -140,7 +139,7 @@ class _TraceChecks:
             self.script.add(self.inst, self.site, _fills_lds(self.inst))
 
     def _check_allocation(self) -> None:
-        limits = dict(zip("vas", _allocation(self.tracer.info), strict=True))
+        limits = dict(zip("vas", register_allocation(self.tracer.info), strict=True))
         names = () if self.inst.indexed else sorted(self.inst.defs | self.inst.uses)
         for name in [name for name in names if int(name[1:]) >= limits[name[0]]][:1]:
             detail = ord(name[0]) << 32 | int(name[1:]) << 16 | limits[name[0]]
@@ -197,54 +196,55 @@ class _TraceChecks:
             call_routine(self.trace, routine, base, mask, pitch, *self._clock(), self.site, lists=lists)
 
     def _access(self, op: str, args: tuple[Node, ...], access: Access) -> Node:
-        trace, shadows = self.trace, self.shadows
         base, low, high, mask, pitch, room, *data = args
         if access.space is Space.LOCAL:
-            if _fills_lds(self.inst):
-                self._script_instruction()
-            if self.script.affects_lds:
-                self.script.flush()
-            if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
-                call_routine(trace, races.LAND, self._clock()[0], 1, when=(U64(mask) != 0).node)
-        moves = U64(mask) & ballot(U32(room) >= min(access.size, 4)).to(U64)
-        lost = shadows.any(base) | shadows.any(low) | shadows.any(high)
-        self._report(
-            Problem.UNDEFINED_ADDRESS, ballot(lost).to(U64) & moves | ballot(shadows.any(room)).to(U64) & U64(mask)
-        )
+            self._before_lds_access(op, U64(mask))
+        moving = U64(mask) & _lanes(U32(room) >= min(access.size, 4))
+        lost = _lanes(either(map(self.shadows.any, (base, low, high))))
+        self._report(Problem.UNDEFINED_ADDRESS, lost & moving | _lanes(self.shadows.any(room)) & U64(mask))
         self._watch(self._use(op, access), access, args)
-
-        is_private = Bool(TRUE) if access.space is Space.LOCAL else self._is_scratch(U64(base), U32(pitch))
-        unset = [shadows.bits(each) for each in data]
+        private = U64(-1) if access.space is Space.LOCAL else self._lanes_in_scratch(base, low, high, pitch)
         if op != "load":
-            stored = [
-                shadows.any(each) if access.size >= 4 else bits.field(0, 8 * access.size) != 0
-                for each, bits in zip(data, unset, strict=True)
-            ]
-            exposed = moves if op == "atomic" else select(is_private, 0, moves)
-            self._report(Problem.UNDEFINED_STORE, ballot(either(stored)).to(U64) & exposed)
-        if is_private.node is FALSE:
-            return trace.record(op, args, access, True)
-        distance = LDS_MIRROR if access.space is Space.LOCAL else SCRATCH_MIRROR
-        mirror = (U64(base) + distance).node, low, high, select(is_private, U64(mask), 0).node, pitch, room
-        plain = dataclasses.replace(access, update=None)
-        if op == "store":
-            trace.record(op, (*mirror, *[bits.node for bits in unset]), plain, True)
-            return trace.record(op, args, access, True)
-        effect, found = trace.record(op, args, access, True), trace.record("load", mirror, plain, True)
-        dwords = [make("result", "i32", found, attr=index) for index in range(-(-access.size // 4))]
-        if op == "atomic" and access.size == 8:
-            dwords = [make("pack", "i64", *dwords)]
-        shadows.set_results(effect, dwords)
-        if op == "atomic" and access.update and access.update.params[0][0] not in access.update.operations:
-            trace.record(
-                "store", (*mirror, *[const("i32", 0)] * (access.size // 4)), plain, True
-            )  # It ignores the old value.
+            unset = [self.shadows.bits(each) for each in data]
+            stored = either(bits.field(0, 8 * access.size) != 0 if access.size < 4 else bits != 0 for bits in unset)
+            self._report(Problem.UNDEFINED_STORE, _lanes(stored) & (moving if op == "atomic" else moving & ~private))
+        effect = self.trace.record(op, args, access, True)
+        if private.known != 0:
+            distance = LDS_MIRROR if access.space is Space.LOCAL else SCRATCH_MIRROR
+            self._mirror(effect, ((U64(base) + distance).node, low, high, (U64(mask) & private).node, pitch, room))
         return effect
 
-    def _is_scratch(self, base: U64, pitch: U32) -> Bool:
-        if pitch.known == 4:
-            return Bool(FALSE)
-        return (pitch != 4) & (base - self.trace.pair(Slot.SCRATCH) + _SCRATCH_REACH < 2 * _SCRATCH_REACH)
+    def _before_lds_access(self, op: str, mask: U64) -> None:
+        if _fills_lds(self.inst):
+            self._script_instruction()
+        if self.script.affects_lds:
+            self.script.flush()
+        if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
+            call_routine(self.trace, races.LAND, self._clock()[0], 1, when=(mask != 0).node)
+
+    def _lanes_in_scratch(self, base: Node, low: Node, high: Node, pitch: Node) -> U64:
+        if U32(pitch).known == 4:
+            return U64(0)
+        trace = self.trace
+        place = join(U32(low), U32(high), U64) + (U64(base) - trace.pair(Slot.SCRATCH))
+        return _lanes(place < (trace.scalar(Slot.SCRATCH_BYTES) * trace.lanes).to(U64))
+
+    def _mirror(self, effect: Node, where: tuple[Node, ...]) -> None:
+        """LDS and scratch keep the shadows of their contents in a mirror. Do there what an access does to them."""
+        trace, access = self.trace, dataclasses.replace(effect.attr, update=None)
+        if effect.op == "store":
+            trace.record("store", (*where, *[self.shadows.bits(each).node for each in effect.args[6:]]), access, True)
+            return
+        found = trace.record("load", where, access, True)
+        dwords = [make("result", "i32", found, attr=index) for index in range(-(-access.size // 4))]
+        update = effect.attr.update
+        self.shadows.set_results(effect, [make("pack", "i64", *dwords)] if update and access.size == 8 else dwords)
+        if update and update.params[0][0] not in update.operations:  # An exchange.
+            trace.record("store", (*where, *[const("i32", 0)] * len(dwords)), access, True)
+
+
+def _lanes(condition: Bool) -> U64:
+    return ballot(condition).to(U64)
 
 
 def _limit_epochs(builder: Builder, group: Var, epoch: Var, site: Var) -> None:
