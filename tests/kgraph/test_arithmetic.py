@@ -51,15 +51,16 @@ def same(function):
     return function, function
 
 
+def of_first(function):
+    return lambda a, b: function(a)
+
+
 COMPARISONS = [same(each) for each in (operator.lt, operator.le, operator.gt, operator.ge, operator.eq, operator.ne)]
 SHARED = [*map(same, (operator.add, operator.sub, operator.mul, lambda a, b: -a, lambda a, b: abs(a))), *COMPARISONS]
 SHARED += [(kg.maximum, np.fmax), (kg.minimum, np.fmin), same(lambda a, b: ~(a < b) ^ (a == 1) | (b > 2) & (a != b))]
 SHARED += [(lambda a, b: kg.where(a < b, b, 3), lambda a, b: np.where(a < b, b, 3))]
 FLOAT = [*SHARED, same(operator.truediv), same(lambda a, b: 3 / a)]
-FLOAT += [
-    (lambda a, b, f=getattr(kg, name): f(a), lambda a, b, f=getattr(np, name): f(a))
-    for name in ("sqrt", "floor", "ceil", "rint")
-]
+FLOAT += [(of_first(getattr(kg, name)), of_first(getattr(np, name))) for name in ("sqrt", "floor", "ceil", "rint")]
 INTEGER = [*SHARED, *map(same, (operator.floordiv, operator.mod, operator.and_, operator.or_, operator.xor))]
 INTEGER += map(same, (lambda a, b: ~a << (b & 31), lambda a, b: a >> (b & 31), lambda a, b: (a * 8 + b - 100_000) * 77))
 DIVISORS = {
@@ -134,6 +135,6 @@ def test_elementary_functions(arch):
         kg.relu: lambda x: np.maximum(x, 0),
         (lambda x: x**3): lambda x: x**3,
     }
-    a, _, results = compute(arch, "f32", [lambda a, b, f=f: f(a) for f in cases])
+    a, _, results = compute(arch, "f32", list(map(of_first, cases)))
     for result, reference in zip(results, cases.values(), strict=True):
         np.testing.assert_allclose(result, reference(a.astype(np.float64)).astype(np.float32), rtol=1e-6, atol=2e-38)

@@ -50,7 +50,7 @@ def check_shapes(kernel, dtype, shapes):
 
 
 TYPED = [(arch, name) for arch in ARCHS for name in ("f32", "f16", "bf16", "i8")]
-TYPED += [(arch, name) for arch in FP8 for name in ("fp8", "bf8")] + [("gfx90a", "u8"), ("gfx1100", "u8")]
+TYPED += [(arch, name) for arch in FP8 for name in ("fp8", "bf8")] + [("gfx1030", "u8"), ("gfx1100", "u8")]
 
 
 @pytest.mark.parametrize(("arch", "name"), TYPED)
@@ -127,7 +127,7 @@ def test_transposes_alpha_and_beta(arch, transposes):
     np.testing.assert_array_equal(c, expected)
 
 
-@pytest.mark.parametrize("name", kg.OPTIMISATIONS)
+@pytest.mark.parametrize("name", [name for name in kg.OPTIMISATIONS if name != "MaskEdges"])
 def test_each_optimisation_can_be_left_out(name):
     base = {"tile": (64, 64, 32), "disable": ["SwizzleLDS"] * (name == "PadLDS")}
     kernel = kg.gemm("gfx950", **{**base, "disable": [*base["disable"], name]})

@@ -4,7 +4,7 @@ from roc_isa import Architecture
 from roc_isa.amdgpu.selection import amdgpu_selection
 from roc_isa.selection import Machine, RegisterFile, Selection
 
-_TTMP_WORKGROUP_IDS = ("s_mov_b32 {d}, ttmp9", "s_and_b32 {d}, ttmp7, 0xffff", "s_lshr_b32 {d}, ttmp7, 16")
+_TTMP_WORKGROUP_IDS = ("ttmp9", "s_and_b32 {d}, ttmp7, 0xffff", "s_lshr_b32 {d}, ttmp7, 16")
 
 
 def selection(arch: Architecture) -> Selection:

@@ -72,6 +72,8 @@ class Machine:
     """Whether every vector encoding can hold a literal."""
     buffer_offset_limit: int = 4095
     no_buffer_offset: str = "0"
+    scales_offsets: bool = False
+    """Whether a global access can count its offset in elements."""
     lds_line_bytes: int = 128
     """The width of all LDS banks together."""
     direct_to_lds_bytes: tuple[int, ...] = ()
@@ -80,7 +82,7 @@ class Machine:
     """The lanes among which a permute moves data."""
     packed_workitem_ids: bool = False
     workgroup_ids: tuple[str, ...] = ()
-    """Templates that read each workgroup id. With none, the ids follow the user SGPRs."""
+    """For each workgroup id, its register or a template that reads it. With none, the ids follow the user SGPRs."""
     initial_sgprs: Mapping[int, int] = field(default_factory=dict)
     """By wave size, the fewest SGPRs that a launch must set up."""
     prologue: tuple[str, ...] = ()

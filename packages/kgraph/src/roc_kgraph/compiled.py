@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
+from roc_isa.amdgpu.assembler import assemble_code_object
 from roc_kgraph.backend.emit import Listing, assembly_file
 from roc_kgraph.errors import BindError, GraphError
 from roc_kgraph.expression import Expr, as_index
@@ -68,8 +69,6 @@ def assembly(kernels: Sequence[CompiledKernel]) -> str:
 
 def code_object(kernels: Sequence[CompiledKernel]) -> bytes:
     """Return one code object with several kernels."""
-    from roc_isa.amdgpu.assembler import assemble_code_object
-
     text, metadata = _file(kernels)
     encoded = {line: data for kernel in kernels for line, data in kernel.listing.encoded.items()}
     target = kernels[0].graph.target

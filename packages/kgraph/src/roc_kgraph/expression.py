@@ -171,8 +171,8 @@ class Expr(Operand):
         return self.describe()
 
 
-def post_order(roots: Iterable[Any], done: Any = ()) -> Iterator[Any]:
-    """Yield each node once, after its `args`, without recursion. Nodes in `done` are not entered."""
+def post_order(roots: Iterable[Any]) -> Iterator[Any]:
+    """Yield each node once, after its `args`, without recursion."""
     seen = set()
     for root in roots:
         stack = [(root, False)]
@@ -180,7 +180,7 @@ def post_order(roots: Iterable[Any], done: Any = ()) -> Iterator[Any]:
             node, entered = stack.pop()
             if entered:
                 yield node
-            elif node not in seen and node not in done:
+            elif node not in seen:
                 seen.add(node)
                 stack.append((node, True))
                 stack.extend([(arg, False) for arg in reversed(node.args)])

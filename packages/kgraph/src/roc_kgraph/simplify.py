@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, cast
 
 from roc_kgraph.datatypes import DataType, boolean, float_bits, float_value, i32, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import COMPARISONS, Expr, number, post_order
+from roc_kgraph.expression import COMPARISONS, Expr, number
 
 INDEX_LIMIT = (1 << 31) - 1
 COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "min", "max", "eq", "ne", "mulhi"))
@@ -55,6 +55,7 @@ class Simplifier:
 
     def __init__(self) -> None:
         self._nodes: dict[tuple[Any, ...], Value] = {}
+        self._lasting: dict[Expr, list[Value]] = {}
         self._made: dict[tuple[Any, ...], Value] = {}
 
     def node(
@@ -92,25 +93,45 @@ class Simplifier:
         bits &= (1 << dtype.bits) - 1
         return self.node("constant", dtype, (), bits, bits)
 
-    def evaluate(self, expression: Expr, read: Callable[[Expr], list[Value]]) -> list[Value]:
-        """Simplify an expression for each element of the tiles that it reads. `read` gives a leaf's elements."""
+    def evaluate(
+        self, expression: Expr, read: Callable[[Expr], list[Value]], lasting: Collection[str] = ()
+    ) -> list[Value]:
+        """Simplify an expression for each element of the tiles that it reads. `read` gives a leaf's elements.
+
+        `lasting` names the kinds of leaf that read the same in every call that names any. What depends on them alone
+        is worked out once.
+        """
+        kept = self._lasting if lasting else {}
         results: dict[Expr, list[Value]] = {}
+        stack = [expression]
+        while stack:
+            node = stack.pop()
+            if node in results:
+                continue
+            if node in kept or isinstance(node, Value):
+                results[node] = kept.get(node) or [cast(Value, node)]
+            elif not node.args:
+                constant = node.op == "constant"
+                results[node] = [self.constant(node.detail, node.dtype)] if constant else read(node)
+                if constant or node.op in lasting:
+                    kept[node] = results[node]
+            elif missing := [arg for arg in node.args if arg not in results]:
+                stack.append(node)
+                stack += missing[::-1]
+            else:
+                results[node] = self._for_each(node, [results[arg] for arg in node.args])
+                if lasting and all(map(kept.__contains__, node.args)):
+                    kept[node] = results[node]
+        return results[expression]
 
-        def visit(node: Expr) -> list[Value]:
-            if isinstance(node, Value):
-                return [node]
-            if not node.args:
-                return [self.constant(node.detail, node.dtype)] if node.op == "constant" else read(node)
-            inputs = [results[arg] if arg in results else visit(arg) for arg in node.args]
-            count = max(map(len, inputs))
-            if any(1 < len(each) < count for each in inputs):
-                raise GraphError("it combines tiles that have different numbers of elements")
-            rows = zip(*(each * (count // len(each)) for each in inputs), strict=True)
-            return [self.make(node.op, node.dtype, *row) for row in rows]
-
-        for node in post_order([expression], _Simplified):
-            results[node] = visit(node)
-        return results[expression] if expression in results else visit(expression)
+    def _for_each(self, node: Expr, inputs: list[list[Value]]) -> list[Value]:
+        count = max(map(len, inputs))
+        if count == 1:
+            return [self.make(node.op, node.dtype, *[each[0] for each in inputs])]
+        if any(1 < len(each) < count for each in inputs):
+            raise GraphError("it combines tiles that have different numbers of elements")
+        rows = zip(*(each * (count // len(each)) for each in inputs), strict=True)
+        return [self.make(node.op, node.dtype, *row) for row in rows]
 
     def of(self, expression: Expr) -> Value:
         """Simplify an expression whose leaves are values."""
@@ -345,12 +366,6 @@ class Simplifier:
         return [(split[base][0], split[base][1] + each) for base, each in zip(bases, constants, strict=True)]
 
 
-class _AllValues:
-    def __contains__(self, node: object) -> bool:
-        return isinstance(node, Value)
-
-
-_Simplified = _AllValues()
 _serial = operator.attrgetter("serial")
 
 

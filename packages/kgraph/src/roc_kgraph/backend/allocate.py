@@ -6,7 +6,7 @@ import bisect
 from dataclasses import dataclass
 
 from roc_isa.selection import Machine
-from roc_kgraph.backend.program import AGPR, SCC, SGPR, VGPR, Kind, Line, Register
+from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register
 from roc_kgraph.errors import ResourceError
 
 
@@ -82,7 +82,7 @@ class _Lives:
             if line.kind is Kind.LOOP:
                 loops.append((now, loop_ends[line.label]))
             for number, operand in enumerate(line.operands):
-                if isinstance(operand, Register) and operand.file is not SCC:
+                if isinstance(operand, Register) and not operand.name:
                     writes = number < line.results
                     self._touch(operand, now + (writes or line.apart), writes, loops)
             if loops and loops[-1][1] == now + 1:
@@ -148,8 +148,8 @@ class _Scan:
             self.used[register.file] = max(self.used[register.file], first + size)
 
     def name(self, register: Register) -> str:
-        if register.file is SCC:
-            return SCC
+        if register.name:
+            return register.name
         first = self._first[register.parent or register] + register.offset
         return (
             f"{register.file}{first}" if register.size == 1 else f"{register.file}[{first}:{first + register.size - 1}]"

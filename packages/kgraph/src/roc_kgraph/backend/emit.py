@@ -11,6 +11,7 @@ from roc_isa import AssemblyError, Instruction
 from roc_isa.analysis import insert_waits
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
+from roc_kgraph.backend.branches import within_reach
 from roc_kgraph.backend.entry import Entry, argument_offsets
 from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line
 from roc_kgraph.errors import GraphError
@@ -48,7 +49,7 @@ def list_kernel(graph: KernelGraph, lines: list[Line], used: dict[str, int], ent
     vgprs, sgprs = max(used[VGPR], entry.vgprs), max(used[SGPR], entry.sgprs)
     occupancy = target.machine.occupancy(target.abi, target.wave_size, vgprs, used[AGPR], lds_bytes, graph.workitems)
     resources = Resources(vgprs, used[AGPR], sgprs, lds_bytes, occupancy)
-    code, encoded = _with_waits(lines, target)
+    code, encoded = _with_waits(within_reach(lines), target)
     text = ["\t.text", f"\t.globl {name}", "\t.p2align 8", f"\t.type {name},@function", f"{name}:", *code]
     text += [f".L{name}.end:", f"\t.size {name}, .L{name}.end-{name}", "", "\t.rodata", "\t.p2align 6"]
     text += [
@@ -74,14 +75,21 @@ def assembly_file(target: Target, listings: Sequence[Listing]) -> tuple[str, dic
     text += ["\t.text", *target.machine.padding, "", "\t.amdgpu_metadata", "---", "amdhsa.version: [1, 2]"]
     text += [f"amdhsa.target: {triple}", "amdhsa.kernels:"]
     for kernel in listings:
-        fields = [f"{key}: {json.dumps(value)}" for key, value in kernel.metadata.items() if key != ".args"]
+        fields = _yaml_fields(kernel.metadata)
         text += [
             f"  - {fields[0]}",
             *(f"    {field}" for field in fields[1:]),
             "    .args:" + " []" * (not kernel.metadata[".args"]),
         ]
-        text += [f"      - {json.dumps(argument)}" for argument in kernel.metadata[".args"]]
+        text += [f"      - {{{', '.join(_yaml_fields(argument))}}}" for argument in kernel.metadata[".args"]]
     return "\n".join([*text, "...", "\t.end_amdgpu_metadata", ""]), metadata
+
+
+def _yaml_fields(fields: dict[str, Any]) -> list[str]:
+    """A name is tagged, or LLVM would take `true` or `n` for a boolean even in quotes."""
+    return [
+        f"{key}: {'!str ' * (key == '.name')}{json.dumps(value)}" for key, value in fields.items() if key != ".args"
+    ]
 
 
 def _with_waits(lines: list[Line], target: Target) -> tuple[list[str], dict[str, bytes]]:

@@ -13,7 +13,7 @@ from roc_kgraph.graph.tracer import expressions_of
 from roc_kgraph.simplify import Value
 
 _KERNARG_SGPRS = 2
-_LOADS = {8: "s_load_dwordx8", 4: "s_load_dwordx4", 2: "s_load_dwordx2", 1: "s_load_dword"}
+_LOADS = {16: "s_load_dwordx16", 8: "s_load_dwordx8", 4: "s_load_dwordx4", 2: "s_load_dwordx2", 1: "s_load_dword"}
 
 
 def argument_offsets(graph: KernelGraph) -> tuple[dict[str, int], int]:
@@ -33,11 +33,12 @@ class Entry:
         self._graph = graph
         self._selector = selector
         self._machine = machine = selector.target.machine
-        self._offsets, _ = argument_offsets(graph)
+        self._offsets, size = argument_offsets(graph)
+        self._words = size // 4
         self._kernarg = Register(SGPR, 2, fixed=0)
         self._values: dict[tuple[str, object], Value] = {}
         self._descriptors: dict[str, Register] = {}
-        self._scalars: dict[str, Register] = {}
+        self._registers: dict[str, Register] = {}
         self._loads: list[Line] = []
         self._others: list[Line] = []
         assert graph.workgroup_size
@@ -49,11 +50,46 @@ class Entry:
         self.sgprs = self.user_sgprs + id_sgprs
         self.vgprs = 1 if machine.packed_workitem_ids else self.workitem_axes
         self._workitems = [Register(VGPR, fixed=number) for number in range(self.vgprs)]
-        self._load_scalars()
 
-    @property
     def lines(self) -> list[Line]:
-        return self._loads + self._others
+        """The instructions that go before all others. Call this last."""
+        return self._load_together() + self._loads + self._others
+
+    def register(self, name: str) -> Register:
+        """Return the SGPRs that hold an argument."""
+        if name in self._registers:
+            return self._registers[name]
+        register = Register(SGPR, 2 if self._graph.arguments[name].pointer else 1)
+        if self._selector.frugal:
+            self._selector.emit(self._load(register, self._offsets[name]))
+        else:
+            self._registers[name] = register
+        return register
+
+    def _load_together(self) -> list[Line]:
+        """Load the arguments that are used, neighbours with one instruction."""
+        waiting = [
+            (offset // 4, self._registers[name]) for name, offset in self._offsets.items() if name in self._registers
+        ]
+        words = {first + word for first, register in waiting for word in range(register.size)}
+        loads = []
+        while waiting:
+            start = waiting[0][0]
+            size = next(
+                size
+                for size in _LOADS
+                if start + size <= self._words
+                and 4 * len(words.intersection(range(start, start + size))) > 2 * size
+                and all(
+                    first % each.size == start % each.size for first, each in waiting[:size] if first < start + size
+                )
+            )
+            block = Register(SGPR, size)
+            while waiting and waiting[0][0] < start + size:
+                first, register = waiting.pop(0)
+                register.parent, register.offset = block, first - start
+            loads.append(self._load(block, 4 * start))
+        return loads
 
     def value(self, leaf: Expr) -> Value:
         """Return an `argument`, `workitem` or `workgroup`."""
@@ -75,7 +111,7 @@ class Entry:
         if name not in self._descriptors:
             selector = self._selector
             register = self._descriptors[name] = Register(SGPR, 4)
-            load = self._load(register.part(0, 2), name)
+            load = self._load(register.part(0, 2), self._offsets[name])
             moves = [
                 selector.move(register.part(2 + word), _hex(bits)) for word, bits in enumerate(self._machine.descriptor)
             ]
@@ -91,30 +127,16 @@ class Entry:
             self._descriptors.clear()
             self._values = {key: value for key, value in self._values.items() if key[0] != "argument"}
 
-    def _load(self, register: Register, name: str) -> Line:
+    def _load(self, register: Register, offset: int) -> Line:
         # A load that is replayed after a page fault reads its address again, so it must not overwrite it.
-        fields = f"{{0}}, {{1}}, {self._offsets[name]:#x}"
+        fields = f"{{0}}, {{1}}, {offset:#x}"
         return self._selector.instruction(_LOADS[register.size], fields, (register, self._kernarg), 1, apart=True)
 
-    def _load_scalars(self) -> None:
-        names = [argument.name for argument in self._graph.arguments.values() if not argument.pointer]
-        while names and not self._selector.frugal:
-            start = self._offsets[names[0]]
-            size = next(
-                size for size in _LOADS if size <= len(names) and self._offsets[names[size - 1]] == start + 4 * size - 4
-            )
-            block = Register(SGPR, size)
-            self._loads.append(self._load(block, names[0]))
-            self._scalars |= {name: block.part(number) for number, name in enumerate(names[:size])}
-            del names[:size]
-
     def _argument(self, name: str) -> Value:
-        dtype = self._graph.arguments[name].dtype
-        if self._selector.frugal:
-            register = Register(SGPR)
-            self._selector.emit(self._load(register, name))
-            return self._selector.input(register, dtype, True)
-        return self._selector.input(self._scalars[name], dtype, True, depth=0)
+        selector = self._selector
+        return selector.input(
+            self.register(name), self._graph.arguments[name].dtype, True, depth=-1 if selector.frugal else 0
+        )
 
     def _workitem(self, axis: int) -> Value:
         selector, high = self._selector, self._size[axis] - 1
@@ -129,11 +151,14 @@ class Entry:
         )
 
     def _workgroup(self, axis: int) -> Value:
-        if self._machine.workgroup_ids:
-            register = Register(SGPR)
-            self._others.append(Line(self._machine.workgroup_ids[axis].format(d="{0}"), (register,), 1))
-        else:
+        sources = self._machine.workgroup_ids
+        if not sources:
             register = Register(SGPR, fixed=self.user_sgprs + axis)
+        elif "{d}" in sources[axis]:
+            register = Register(SGPR)
+            self._others.append(Line(sources[axis].format(d="{0}"), (register,), 1))
+        else:
+            register = Register.special(sources[axis])
         return self._selector.input(register, index, True, depth=0)
 
 

@@ -16,6 +16,8 @@ from roc_kgraph.simplify import Simplifier, Value, linear
 
 def expand(values: Simplifier, value: Value) -> Value | None:
     """Return an equal value that is made of simpler operations, or None if there is none."""
+    if value.op == "sum":
+        return _sum(values, value)
     rule = _rule(value)
     expression = rule(value) if rule else None
     return None if expression is None else values.of(expression)
@@ -41,23 +43,25 @@ def _word(x: Expr, dtype: DataType = u32) -> Any:
     return _op("bitcast", dtype, x)
 
 
-def _sum(value: Value) -> Expr:
-    """Add the terms that change least often first, so that those additions can be hoisted and shared."""
+def _sum(values: Simplifier, value: Value) -> Value:
+    """Add first the terms that change least often, so that those additions can be hoisted and shared.
+
+    The power of two that the terms so far have in common is put off, as a shift and an add are one instruction.
+    """
+
+    def scaled(x: Value, factor: int) -> Value:
+        return values.make("mul", u32, x, values.constant(factor, u32))
+
     terms, constant = linear(value)
-    scale = math.gcd(constant, *(coefficient for _, coefficient in terms)) if len(terms) > 1 else 1
-    scale &= -scale
-    terms.sort(key=lambda term: (term[0].depth, not term[0].uniform, abs(term[1])))
-    total: Any = None
+    terms.sort(key=lambda term: (term[0].depth, not term[0].uniform, -term[1]))
+    total, unit = values.constant(0, u32), 1 << 31
     for atom, coefficient in terms:
-        term = _word(atom) * (abs(coefficient) // scale % (1 << 32))
-        total = (
-            (term if coefficient > 0 else 0 - term)
-            if total is None
-            else total + term
-            if coefficient > 0
-            else total - term
-        )
-    return _word((total + constant // scale % (1 << 32)) * scale, index)
+        common = math.gcd(unit, coefficient)
+        # A product is left in sight of the patterns that multiply and add.
+        factors = [values.make("bitcast", u32, each) for each in (atom.args if atom.op == "mul" else [atom])]
+        term = scaled(values.make("mul", u32, *factors) if atom.op == "mul" else factors[0], abs(coefficient) // common)
+        total, unit = values.make("add" if coefficient > 0 else "sub", u32, scaled(total, unit // common), term), common
+    return values.make("add", u32, scaled(total, unit), values.constant(constant, u32))
 
 
 def _index_operation(value: Value) -> Expr:
@@ -206,7 +210,6 @@ def _mod(value: Value) -> Any:
 
 
 _ANY_TYPE: dict[str, Callable[[Value], Expr | None]] = {
-    "sum": _sum,
     "where": _where,
     "convert": _convert,
     "extract": _extract,

@@ -6,13 +6,15 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 
-from roc_kgraph.backend.program import SGPR, Kind, Line, Register, Source
+from roc_kgraph.backend.program import SGPR, Kind, Line, Register, Source, branch, label
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.backend.state import State
 from roc_kgraph.expression import Expr, RegisterType, as_condition
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.simplify import Value
+
+_MAX_FACTS = 32
 
 
 class Flow:
@@ -51,18 +53,16 @@ class Flow:
         kind = "" if not masked else "_EXECZ" if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC else "_EXEC"
         otherwise, end = (self._label(f"{side}_Conditional{kind}", op.name) for side in ("ELSE", "EXIT"))
         if not masked:
-            lines = [_branch("s_cbranch_scc0", otherwise, self._selector.test(condition)), *true]
-            lines += (
-                [_branch("s_branch", end), _label(otherwise), *false, _label(end)] if false else [_label(otherwise)]
-            )
+            lines = [branch("s_cbranch_scc0", otherwise, self._selector.test(condition)), *true]
+            lines += [branch("s_branch", end), label(otherwise), *false, label(end)] if false else [label(otherwise)]
             self._selector.emit(*lines)
             return
         saved = Register(SGPR, self._selector.mask_size, variable=True)
         lines = [self._mask("s_and_saveexec", saved, mask)]
         flip = [self._restore(saved), self._mask("s_andn1_saveexec", saved, mask)]
         if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC:
-            lines += [_branch("s_cbranch_execz", otherwise), *true, _branch("s_branch", end), _label(otherwise)]
-            lines += [*flip, *false, _label(end)] if sides[1] else [_label(end)]
+            lines += [branch("s_cbranch_execz", otherwise), *true, branch("s_branch", end), label(otherwise)]
+            lines += [*flip, *false, label(end)] if sides[1] else [label(end)]
         else:
             lines += self._skipped_if_idle(true, sides[0], otherwise)
             lines += [*flip, *self._skipped_if_idle(false, sides[1], end)] if sides[1] else []
@@ -84,22 +84,22 @@ class Flow:
             selector.emit(Line(f"s_mov_b{self._wave} {{0}}, {selector.exec}", (saved,), 1))
         if first is not None:
             self._go_on(first, masked, end, "z" if masked else "0")
-        selector.emit(Line(f"{top}:", kind=Kind.LOOP, label=top), *body, _label(end), *[self._restore(saved)] * masked)
+        selector.emit(Line(f"{top}:", kind=Kind.LOOP, label=top), *body, label(end), *[self._restore(saved)] * masked)
 
     def check(self, op: ops.AssertOp) -> None:
         selector, passed = self._selector, self._label("PASSED", op.name)
         failed = selector.test(selector.values.of(~self._condition(op.condition)))
-        selector.emit(_branch("s_cbranch_scc0", passed, failed), Line("s_trap 2", kind=Kind.EFFECT), _label(passed))
+        selector.emit(branch("s_cbranch_scc0", passed, failed), Line("s_trap 2", kind=Kind.EFFECT), label(passed))
 
-    def _go_on(self, condition: Value, masked: bool, label: str, outcome: str) -> None:
+    def _go_on(self, condition: Value, masked: bool, target: str, outcome: str) -> None:
         selector = self._selector
         if masked:
             text = f"s_and_b{self._wave} {selector.exec}, {selector.exec}, {{0}}"
             selector.emit(
-                Line(text, (selector.source(condition),), kind=Kind.EFFECT), _branch(f"s_cbranch_exec{outcome}", label)
+                Line(text, (selector.source(condition),), kind=Kind.EFFECT), branch(f"s_cbranch_exec{outcome}", target)
             )
         else:
-            selector.emit(_branch(f"s_cbranch_scc{outcome}", label, selector.test(condition)))
+            selector.emit(branch(f"s_cbranch_scc{outcome}", target, selector.test(condition)))
 
     def _condition(self, condition: Expr) -> Value:
         return self._state.single(as_condition(condition))
@@ -121,32 +121,27 @@ class Flow:
     @contextlib.contextmanager
     def _knowing(self, condition: Value) -> Iterator[None]:
         known = len(self._facts)
-        self._facts += condition.args if condition.op == "and" else [condition]
+        parts = [condition]
+        while parts and len(self._facts) < known + _MAX_FACTS:
+            self._facts.append(parts.pop())
+            parts += self._facts[-1].args if self._facts[-1].op == "and" else ()
         yield
         del self._facts[known:]
 
-    def _skipped_if_idle(self, lines: list[Line], tags: list[int], label: str) -> list[Line]:
+    def _skipped_if_idle(self, lines: list[Line], tags: list[int], end: str) -> list[Line]:
         """Branch around a side that no lane takes, unless it is short and has no effect without lanes."""
         inert = all(
             isinstance(op := self._control[tag], ops.Assign) and op.register_type is RegisterType.VECTOR for tag in tags
         )
-        return lines if inert and len(lines) < 12 else [_branch("s_cbranch_execz", label), *lines, _label(label)]
+        return lines if inert and len(lines) < 12 else [branch("s_cbranch_execz", end), *lines, label(end)]
 
     def _mask(self, opcode: str, saved: Register, mask: Source) -> Line:
         return Line(f"{opcode}_b{self._wave} {{0}}, {{1}}", (saved, mask), 1, Kind.EFFECT)
 
     def _restore(self, saved: Register) -> Line:
-        return Line(f"s_mov_b{self._wave} {self._selector.exec}, {{0}}", (saved,), kind=Kind.EFFECT)
+        return Line(f"s_mov_b{self._wave} {self._selector.exec}, {{0}}", (saved,), kind=Kind.RESTORE)
 
     def _label(self, kind: str, name: str) -> str:
         self._labels += 1
         words = re.findall(r"[A-Za-z0-9]+", str(name)[:60])
         return "_".join([f".L{self._name}.{kind}", str(self._labels), *words])
-
-
-def _label(label: str) -> Line:
-    return Line(f"{label}:", kind=Kind.LABEL, label=label)
-
-
-def _branch(opcode: str, label: str, *reads: Register) -> Line:
-    return Line(opcode, reads, kind=Kind.BRANCH, label=label)

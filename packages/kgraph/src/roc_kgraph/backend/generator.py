@@ -32,7 +32,7 @@ class Generator:
         self._selector = selector = Selector(graph.target, frugal)
         self._values = selector.values
         self.entry = Entry(graph, selector)
-        self.memory = Memory(selector)
+        self.memory = Memory(selector, self.entry)
         self._state = State(graph, selector, self.entry)
         self._flow = flow = Flow(graph, selector, self._state, self.memory.facts, self._generate)
         self._handlers: dict[type, Callable[[int, Any], None]] = {
@@ -57,7 +57,10 @@ class Generator:
     def run(self) -> list[Line]:
         self._generate(self._graph.control.roots())
         prologue = [Line(text, kind=Kind.EFFECT) for text in self._graph.target.machine.prologue]
-        return [*prologue, *self.entry.lines, *self._selector.scopes[0].lines, Line("s_endpgm", kind=Kind.EFFECT)]
+        body = self._selector.scopes[0].lines
+        while body and body[-1].kind is Kind.RESTORE:
+            body.pop()
+        return [*prologue, *self.entry.lines(), *body, Line("s_endpgm", kind=Kind.EFFECT)]
 
     def _generate(self, tags: list[int]) -> None:
         control = self._graph.control
@@ -108,9 +111,9 @@ class Generator:
         parts = [(self._state.single(access.offset), dtype.bytes), *([] if start is None else [(start, 1)])]
         return Place(self._values.combine(parts), [self._state.single(bound) for bound in access.bounds], dtype)
 
-    def _global(self, tag: int, op: ops.MemoryOperation) -> tuple[Any, Place]:
+    def _global(self, tag: int, op: ops.MemoryOperation) -> tuple[str, Place]:
         name = self._graph.coordinates[self._graph.connected(tag, User)].argument
-        return self.entry.descriptor(name), self._place(op.access, self._graph.element_type(tag))
+        return name, self._place(op.access, self._graph.element_type(tag))
 
     def _local(self, tag: int, op: ops.MemoryOperation, access: ops.Access | None) -> Place:
         coordinate, dtype = self._graph.connected(tag, LDS), self._graph.element_type(tag)
@@ -134,8 +137,8 @@ class Generator:
         self._state.write_some(self._graph.connected(tag, MacroTile, VGPR), loaded, op.access.count)
 
     def _load(self, tag: int, op: ops.MemoryOperation) -> None:
-        descriptor, place = self._global(tag, op)
-        loaded = self.memory.load(descriptor, place, _runs(op))
+        pointer, place = self._global(tag, op)
+        loaded = self.memory.load(pointer, place, _runs(op))
         if isinstance(op, ops.LoadSGPR):
             self._check_uniform(place.offset, *place.bounds)
             value = self._selector.input(self._selector.sgpr(loaded[0]), place.dtype, True)
@@ -144,10 +147,10 @@ class Generator:
             self._write(tag, op, loaded)
 
     def _store(self, tag: int, op: ops.MemoryOperation) -> None:
-        (descriptor, place), data = self._global(tag, op), self._data(tag, op)
+        (pointer, place), data = self._global(tag, op), self._data(tag, op)
         if isinstance(op, ops.StoreSGPR):
             self._check_uniform(place.offset, *data)
-        self.memory.store(descriptor, place, _runs(op), data)
+        self.memory.store(pointer, place, _runs(op), data)
 
     def _check_uniform(self, *values: Value) -> None:
         if not all(value.uniform for value in values):
@@ -160,9 +163,9 @@ class Generator:
         self.memory.store_lds(self._local(tag, op, op.access), _runs(op), self._data(tag, op))
 
     def _load_direct(self, tag: int, op: ops.LoadTileDirect2LDS) -> None:
-        (descriptor, source), destination, runs = self._global(tag, op), self._local(tag, op, op.destination), _runs(op)
-        if self._flow.divergent or not self.memory.copy_to_lds(descriptor, source, destination, runs, self._workitem()):
-            loaded = self.memory.load(descriptor, source, runs)
+        (pointer, source), destination, runs = self._global(tag, op), self._local(tag, op, op.destination), _runs(op)
+        if self._flow.divergent or not self.memory.copy_to_lds(pointer, source, destination, runs, self._workitem()):
+            loaded = self.memory.load(pointer, source, runs)
             self.memory.store_lds(destination, runs, [loaded[number] for number in range(len(loaded))])
 
     def _workitem(self) -> Value:

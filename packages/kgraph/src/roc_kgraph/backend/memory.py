@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from roc_kgraph.backend.entry import Entry
 from roc_kgraph.backend.program import SGPR, VGPR, Kind, Line, Register, Source
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.datatypes import DataType, boolean, index, u32
@@ -14,8 +15,8 @@ from roc_kgraph.errors import ResourceError
 from roc_kgraph.signature import MAX_TENSOR_BYTES
 from roc_kgraph.simplify import Value, linear
 
-_BUFFER_LOADS = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
-_BUFFER_STORES = {**_BUFFER_LOADS, 1: "byte", 2: "short"}
+_LOADS = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
+_STORES = {**_LOADS, 1: "byte", 2: "short"}
 _LDS_OFFSET_LIMIT = 0xFFFF
 
 Runs = Sequence[tuple[int, ...]]
@@ -39,10 +40,14 @@ class _BufferAddress(NamedTuple):
 
 
 class Memory:
-    """Global memory is reached through buffer resources: a lane that is out of bounds gets an offset past the end."""
+    """Global memory is reached through buffer resources: a lane that is out of bounds gets an offset past the end.
 
-    def __init__(self, selector: Selector) -> None:
+    A single element that is known to be in bounds needs only its pointer.
+    """
+
+    def __init__(self, selector: Selector, entry: Entry) -> None:
         self._selector = selector
+        self._entry = entry
         self._values = selector.values
         self._machine = selector.target.machine
         self._allocations: dict[object, int] = {}
@@ -62,8 +67,12 @@ class Memory:
                 )
         return self._allocations[key]
 
-    def load(self, descriptor: Register, place: Place, runs: Runs) -> dict[int, Value]:
+    def load(self, pointer: str, place: Place, runs: Runs) -> dict[int, Value]:
         """Return the elements of some runs, by number."""
+        if self._is_plain(place, runs):
+            register = self._selector.new(VGPR)
+            self._global(f"global_load_{_LOADS[place.dtype.bytes]}", register, 1, pointer, place)
+            return {0: self._selector.input(register, place.dtype, False)}
         loaded: dict[int, Value] = {}
         seen: dict[tuple[Value, Value, int, int], list[Value]] = {}
         for address in self._buffer_addresses(place, runs):
@@ -71,18 +80,21 @@ class Memory:
             key = address.lane, address.wave, address.constant, size
             if key not in seen:
                 register = self._selector.new(VGPR, -(-size // 4))
-                self._buffer(f"buffer_load_{_BUFFER_LOADS[size]}", [register], 1, descriptor, address)
+                self._buffer(f"buffer_load_{_LOADS[size]}", [register], 1, pointer, address)
                 seen[key] = self._unpack(register, place.dtype, len(address.run))
             loaded.update(zip(address.run, seen[key], strict=True))
         return loaded
 
-    def store(self, descriptor: Register, place: Place, runs: Runs, elements: Sequence[Value]) -> None:
+    def store(self, pointer: str, place: Place, runs: Runs, elements: Sequence[Value]) -> None:
+        if self._is_plain(place, runs):
+            self._global(f"global_store_{_STORES[place.dtype.bytes]}", self.pack(elements), 0, pointer, place)
+            return
         nowhere = self._values.constant(MAX_TENSOR_BYTES, u32)
         for address in self._buffer_addresses(place, runs):
             if address.lane is not nowhere:
                 data = self.pack([elements[number] for number in address.run])
-                opcode = f"buffer_store_{_BUFFER_STORES[len(address.run) * place.dtype.bytes]}"
-                self._buffer(opcode, [data], 0, descriptor, address)
+                opcode = f"buffer_store_{_STORES[len(address.run) * place.dtype.bytes]}"
+                self._buffer(opcode, [data], 0, pointer, address)
 
     def load_lds(self, place: Place, runs: Runs) -> dict[int, Value]:
         selector, values = self._selector, self._values
@@ -108,7 +120,7 @@ class Memory:
                 selector.emit(selector.instruction(opcode, "{0}, {1}" + _offset(constant), operands))
             selector.release()
 
-    def copy_to_lds(self, descriptor: Register, source: Place, destination: Place, runs: Runs, workitem: Value) -> bool:
+    def copy_to_lds(self, pointer: str, source: Place, destination: Place, runs: Runs, workitem: Value) -> bool:
         """Load straight into LDS, and tell whether that is possible: the lanes must write one after the other."""
         selector, values = self._selector, self._values
         size = len(runs[0]) * source.dtype.bytes
@@ -120,7 +132,7 @@ class Memory:
         for address in self._buffer_addresses(source, runs, limit=0):
             base, constant = starts[address.run]
             move = selector.instruction("s_add_u32", f"m0, {{0}}, {constant}", [selector.sgpr(base)])
-            self._buffer(f"buffer_load_{_BUFFER_LOADS[size]}", [], 0, descriptor, address, move)
+            self._buffer(f"buffer_load_{_LOADS[size]}", [], 0, pointer, address, move)
         return True
 
     def exchange(self, value: Value, partner: Value) -> Value:
@@ -150,6 +162,22 @@ class Memory:
         return [
             self._values.node("extract", dtype, (word,), bit) for word in words for bit in range(0, 32, dtype.bits)
         ][:count]
+
+    def _is_plain(self, place: Place, runs: Runs) -> bool:
+        certain = all(bound is self._values.constant(1, boolean) for (bound,) in self._conditions(place, [0]))
+        return certain and list(runs) == [(0,)] and not place.offset.per_element
+
+    def _global(self, opcode: str, data: Register, results: int, pointer: str, place: Place) -> None:
+        selector, offset = self._selector, place.offset
+        scaled = self._machine.scales_offsets and place.dtype.bytes > 1
+        if scaled:
+            terms, constant = linear(offset)
+            offset = self._values.combine(
+                [(atom, each // place.dtype.bytes) for atom, each in terms], constant // place.dtype.bytes
+            )
+        operands = [data, selector.vgpr(offset)] if results else [selector.vgpr(offset), data]
+        fields = "{0}, {1}, {2}" + " scale_offset" * scaled
+        selector.emit(selector.instruction(opcode, fields, [*operands, self._entry.register(pointer)], results))
 
     def _conditions(self, place: Place, elements: list[int]) -> list[list[Value]]:
         """Return each bound for some elements, first those that the elements share most."""
@@ -202,7 +230,7 @@ class Memory:
         opcode: str,
         data: list[Source],
         results: int,
-        descriptor: Register,
+        pointer: str,
         address: _BufferAddress,
         lds: Line | None = None,
     ) -> None:
@@ -210,7 +238,7 @@ class Memory:
         wave = (
             self._machine.no_buffer_offset if address.wave is self._values.constant(0) else selector.sgpr(address.wave)
         )
-        operands = [*data, selector.vgpr(address.lane), descriptor, wave]
+        operands = [*data, selector.vgpr(address.lane), self._entry.descriptor(pointer), wave]
         fields = ", ".join(f"{{{number}}}" for number in range(len(operands))) + " offen" + _offset(address.constant)
         selector.emit(
             *[lds] if lds else [], selector.instruction(opcode, fields + " lds" * bool(lds), operands, results)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import Enum
 
-VGPR, SGPR, AGPR, SCC = "v", "s", "a", "scc"
+VGPR, SGPR, AGPR = "v", "s", "a"
 
 
 class Register:
     """A range of registers that has no place yet, or a part of such a range."""
 
-    __slots__ = ("file", "fixed", "offset", "parent", "size", "variable")
+    __slots__ = ("file", "fixed", "name", "offset", "parent", "size", "variable")
 
     def __init__(self, file: str, size: int = 1, *, variable: bool = False, fixed: int | None = None) -> None:
         self.file = file
@@ -20,8 +20,16 @@ class Register:
         """Whether it is written more than once."""
         self.fixed = fixed
         """Where the launch puts it."""
+        self.name = ""
+        """For one outside the general registers, which needs no place."""
         self.parent: Register | None = None
         self.offset = 0
+
+    @classmethod
+    def special(cls, name: str) -> Register:
+        register = cls(SGPR)
+        register.name = name
+        return register
 
     def part(self, offset: int, size: int = 1) -> Register:
         if size == self.size:
@@ -47,6 +55,8 @@ class Kind(Enum):
     BRANCH = "branch"
     FENCE = "fence"
     """A barrier that global accesses must complete before."""
+    RESTORE = "restore"
+    """It turns lanes back on, which is needless at the end of the kernel."""
     DECLARE = "declare"
     """No instruction: it starts the life of its registers."""
 
@@ -74,3 +84,11 @@ class Line:
         self.label = label
         self.apart = apart
         """Whether its results must not share registers with its sources."""
+
+
+def label(name: str) -> Line:
+    return Line(f"{name}:", kind=Kind.LABEL, label=name)
+
+
+def branch(opcode: str, target: str, *reads: Register) -> Line:
+    return Line(opcode, reads, kind=Kind.BRANCH, label=target)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roc_kgraph.backend.expand import expand
-from roc_kgraph.backend.program import AGPR, SCC, SGPR, VGPR, Kind, Line, Register, Source
+from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register, Source
 from roc_kgraph.datatypes import DataType, boolean, f32, float_bits, index
 from roc_kgraph.errors import GraphError
 from roc_kgraph.patterns import Rule
@@ -191,7 +191,7 @@ class Selector:
 
     def test(self, condition: Value) -> Register:
         """Set SCC to whether a condition holds in any active lane."""
-        scc = Register(SCC)
+        scc = Register.special("scc")
         found = self.target.conditions.match(condition) if condition.uniform else None
         rule, operands = found if found and all(map(self._is_scalar, found[1])) else (None, [condition])
         self.emit(self._compare(rule, operands, scc))
@@ -266,7 +266,7 @@ class Selector:
         elif way == _SCALAR:
             scope.lines.append(Line(rule.text, [result, *self._scalar_sources(operands)], 1))
         else:
-            scc, count = Register(SCC), len(rule.operands) if rule else 1
+            scc, count = Register.special("scc"), len(rule.operands) if rule else 1
             choices = self._scalar_sources(operands[count:]) or ["-1", "0"]
             scope.lines.append(self._compare(rule, operands[:count], scc))
             scope.lines.append(

@@ -40,6 +40,7 @@ class State:
         self._values: dict[int, list[Value]] = {}
         self._current: dict[int, list[Value]] = {}
         self._fixed: dict[int, Value] = {}
+        self._lasting = ("workitem", "workgroup", "element", *["argument"] * (not selector.frugal))
         self._plans = {graph.connected(tag, Role.DEST): each.plan for tag, each in graph.control.find(Multiply).items()}
 
     def evaluate(self, expression: Expr) -> list[Value]:
@@ -48,7 +49,7 @@ class State:
 
     def single(self, expression: Expr) -> Value:
         """Return the value of an expression that reads no tile. An `element` stays a symbol."""
-        found = self._selector.values.evaluate(expression, lambda leaf: self._leaf(leaf, symbolic=True))
+        found = self._selector.values.evaluate(expression, lambda leaf: self._leaf(leaf, symbolic=True), self._lasting)
         if len(found) > 1:
             raise GraphError("it needs one value for each lane, not a tile")
         return found[0]

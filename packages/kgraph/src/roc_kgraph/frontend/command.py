@@ -28,6 +28,8 @@ from roc_kgraph.pipeline import generate
 from roc_kgraph.signature import Size, TensorSpec
 
 _AXIS = re.compile(r"(\d+)|([A-Za-z_]\w*)(?:\*([1-9]\d*))?(?:/([1-9]\d*))?(\?)?", re.ASCII)
+_WORKITEM = Expr("workitem", index, (), 0, uniform=False)
+_WORKGROUP = Expr("workgroup", index, (), 0)
 
 
 @dataclasses.dataclass(eq=False)
@@ -103,6 +105,7 @@ class Command:
         if len(self._blocks) > 1:
             raise GraphError(f"kernel {self.name} is still inside a `with` block")
         graph = self._graph.transform()
+        graph.name = self.name
         graph.parameters = parameters_from(self.parameters, parameters)
         graph.tensors = {name: dataclasses.replace(spec) for name, spec in graph.tensors.items()}
         for name in self._sizes:
@@ -133,7 +136,10 @@ class Command:
             )
         if broadcast(spec.shape, source.sizes) != spec.shape:
             raise GraphError(f"a value of shape {source.sizes} doesn't fit {spec.name!r}, of shape {spec.shape}")
-        statement = Statement(self._graph, spec, source)
+        try:
+            statement = Statement(self._graph, spec, source)
+        except RecursionError:
+            raise GraphError(f"the value for {spec.name!r} nests too many reductions: split it into kernels") from None
         if self._distribution not in (None, statement.distribution):
             raise GraphError(
                 f"{spec.name!r} needs another grid than the kernel's earlier store: give it a kernel of its own"
@@ -153,24 +159,24 @@ class Command:
     @property
     def workitem(self) -> Any:
         """The lane's position in its workgroup, as i32."""
-        return Expr("workitem", index, (), 0, uniform=False).astype(i32)
+        return self._position(_WORKITEM)
 
     @property
     def workgroup(self) -> Any:
         """The workgroup's position in the grid, as i32."""
-        return Expr("workgroup", index, (), 0).astype(i32)
+        return self._position(_WORKGROUP)
 
     def launch(self, workitems: Any) -> Any:
         """Launch enough whole workgroups for a number of work-items, and return each one's position among them."""
         self._use("lane")
         count = literal(workitems) if isinstance(workitems, Integral) else workitems
-        if self._distribution or not isinstance(count, Expr) or not count.uniform or count.leaves("workgroup"):
+        if self._distribution or not isinstance(count, Expr) or not count.uniform:
             raise GraphError("a kernel has one `launch` or `lanes`, of a count that only its arguments decide")
         if not isinstance(self.workgroup_size, int) or self.workgroup_size < 1:
             raise GraphError(f"the workgroup size must be a positive integer, not {self.workgroup_size!r}")
         self._distribution = "lanes"
         self._graph.grid = (ceil_div(as_index(maximum(count, 0)), self.workgroup_size), 1, 1)
-        return (as_index(self.workgroup) * self.workgroup_size + as_index(self.workitem)).astype(i32)
+        return self._position(_WORKGROUP * self.workgroup_size + _WORKITEM)
 
     @contextlib.contextmanager
     def lanes(self, count: Any) -> Iterator[Any]:
@@ -311,8 +317,13 @@ class Command:
         if isinstance(array, Tensor):
             array.spec.written = True
 
+    def _position(self, position: Expr) -> LaneValue:
+        return LaneValue(self, position.astype(i32), self._blocks[0])
+
     def _element(self, array: Tensor | SharedArray, position: Sequence[Any]) -> dict[Any, int]:
         self._use("lane")
+        if any(isinstance(each, slice) or (isinstance(each, int) and each < 0) for each in position):
+            raise GraphError("an index must be one position, counted from the start: not a slice, and not negative")
         add, indices = self._graph.coordinates.add, [as_index(self.expression(each)) for each in position]
         if isinstance(array, SharedArray):
             place = add(dims.LDSPosition(size=array.length))

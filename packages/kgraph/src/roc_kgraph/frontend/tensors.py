@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING, Any
 
 from roc_kgraph.datatypes import DataType, e8m0, f32, i32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, Operand
+from roc_kgraph.expression import Expr, Operand, literal
 from roc_kgraph.matrix import accumulator_type
 from roc_kgraph.signature import Size, TensorSpec
 
@@ -67,36 +68,36 @@ class TensorExpr(Operand):
     def __iter__(self) -> Any:
         raise GraphError("a tensor can't be iterated in Python: use `with k.range(...)`")
 
-    def sum(self, axis: int, keepdims: bool = False) -> Any:
-        """Add along an axis. 16-bit floats are added in f32, and rounded once."""
+    def sum(self, axis: int | None = None, keepdims: bool = False) -> Any:
+        """Add along an axis, or along all. 16-bit floats are added in f32, and rounded once."""
         return self._reduce("add", axis, keepdims)
 
-    def max(self, axis: int, keepdims: bool = False) -> Any:
+    def max(self, axis: int | None = None, keepdims: bool = False) -> Any:
         return self._reduce("max", axis, keepdims)
 
-    def min(self, axis: int, keepdims: bool = False) -> Any:
+    def min(self, axis: int | None = None, keepdims: bool = False) -> Any:
         return self._reduce("min", axis, keepdims)
 
-    def mean(self, axis: int, keepdims: bool = False) -> Any:
+    def mean(self, axis: int | None = None, keepdims: bool = False) -> Any:
         if self.dtype.kind != "float":
             raise GraphError(f"`mean` is not defined for {self.dtype}; convert with .astype()")
-        count = self.sizes[self._axis(axis)].expression().astype(i32).astype(f32)
+        sizes = self.sizes if axis is None else [self.sizes[self._axis(axis)]]
+        count = math.prod((size.expression().astype(i32).astype(f32) for size in sizes), start=literal(1.0))
         return (self.astype(f32).sum(axis, keepdims) / count).astype(self.dtype)
 
     def __matmul__(self, other: Any) -> TensorExpr:
         return matmul(self, other)
 
-    def _reduce(self, op: str, axis: int, keepdims: bool) -> Any:
+    def _reduce(self, op: str, axis: int | None, keepdims: bool) -> Any:
         if self.dtype.kind not in ("int", "uint", "float"):
             raise GraphError(f"a reduction is not defined for {self.dtype}; convert with .astype()")
-        axis, wide = self._axis(axis), self.astype(f32) if self.dtype.kind == "float" else self
-        sizes = tuple(ONE if each == axis else size for each, size in enumerate(self.sizes))
-        result = (
-            self
-            if self.sizes[axis] == ONE
-            else TensorExpr("reduce", wide.dtype, sizes, [wide], (op, axis)).astype(self.dtype)
-        )
-        return result if keepdims else result._with_axes([each for each in range(len(sizes)) if each != axis])
+        rank, result = len(self.sizes), self.astype(f32) if self.dtype.kind == "float" else self
+        axes = range(rank) if axis is None else [self._axis(axis)]
+        for each in reversed(axes):
+            if result.sizes[each] != ONE:
+                sizes = (*result.sizes[:each], ONE, *result.sizes[each + 1 :])
+                result = TensorExpr("reduce", result.dtype, sizes, [result], (op, each))
+        return result._with_axes([each for each in range(rank) if keepdims or each not in axes]).astype(self.dtype)
 
     def _axis(self, axis: int) -> int:
         if not isinstance(axis, int) or not -len(self.sizes) <= axis < len(self.sizes):

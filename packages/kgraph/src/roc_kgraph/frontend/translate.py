@@ -178,7 +178,7 @@ class Statement:
         return tile
 
     def _uses(self, root: TensorExpr, axes: Axes) -> list[_Use]:
-        """Return the elementwise operations under a node, and the loads, products and reductions that they start from."""
+        """Return the elementwise operations under a node, down to its loads, products and reductions."""
         uses: dict[tuple[TensorExpr, Axes], _Use] = {}
         work: list[_Use] = []
 

@@ -1,7 +1,7 @@
 """The transforms. `roc_kgraph.pipeline` has their standard order."""
 
 from roc_kgraph.transforms.barriers import AddBarriers
-from roc_kgraph.transforms.indices import AssignIndexExpressions, LoadPacked
+from roc_kgraph.transforms.indices import AssignIndexExpressions, LoadPacked, MaskEdges
 from roc_kgraph.transforms.lds import AddLDS, DirectToLDS, PadLDS, SwizzleLDS
 from roc_kgraph.transforms.loops import Prefetch, ScheduleLoads, UnrollLoops, WidenLoads
 from roc_kgraph.transforms.lower import LowerLinear, LowerTile
@@ -15,6 +15,7 @@ __all__ = [
     "LoadPacked",
     "LowerLinear",
     "LowerTile",
+    "MaskEdges",
     "PadLDS",
     "Prefetch",
     "ScheduleLoads",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 
 from roc_kgraph.expression import Expr
 from roc_kgraph.graph import control as ops
@@ -68,6 +70,27 @@ class LoadPacked(Transform):
             graph.control.update(
                 tag, runs=runs, dtype=dtype.packed if all(len(run) * dtype.bytes >= 4 for run in runs) else dtype
             )
+
+
+class MaskEdges(Transform):
+    """Where each work-item computes one element on its own, turns off those past the edges, once for all accesses."""
+
+    needs = ("AssignIndexExpressions",)
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        control = graph.control
+        for kernel in control.find(ops.Kernel):
+            body = control.body(kernel)
+            last = control[body[-1]] if body else None
+            if not (isinstance(last, ops.StoreTiled) and last.access and last.access.count == 1 and last.access.bounds):
+                continue
+            if all(isinstance(control[tag], ops.LoadTiled | ops.Assign) for tag in body[:-1]):
+                inside = graph.operation(
+                    ops.ConditionalOp(functools.reduce(operator.and_, last.access.bounds), name="edges")
+                )
+                control.chain(inside, graph.detach(body))
+                control.chain(kernel, [inside])
 
 
 def _runs(prover: Prover, accesses: list[tuple[ops.Access, bool]], widest: int) -> Runs:

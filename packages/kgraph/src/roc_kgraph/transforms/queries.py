@@ -45,7 +45,9 @@ class Prover:
         self.values = Simplifier()
 
     def simplify(self, expression: Expr) -> Value:
-        return self.values.evaluate(expression, self._symbol)[0]
+        return self.values.evaluate(expression, self._symbol, ("workitem", "workgroup", "element", "argument", "data"))[
+            0
+        ]
 
     def _symbol(self, leaf: Expr) -> list[Value]:
         high = leaf.detail - 1 if leaf.op == "element" else INDEX_LIMIT
