@@ -129,7 +129,7 @@ class Checker:
             if (step.reads | step.writes) & forbidden
         )
         beyond = (step.reads | step.writes) & forbidden
-        vgprs, agprs, sgprs = _allocation(kernel)
+        vgprs, agprs, sgprs = register_allocation(kernel)
         count = (
             f"{vgprs} VGPRs"
             if beyond & registers.VGPRS
@@ -147,7 +147,7 @@ def _touched(program: Program) -> int:
     return reduce(or_, [step.needs for step in steps], 0) & registers.REGISTERS
 
 
-def _allocation(kernel: KernelInfo) -> tuple[int, int, int]:
+def register_allocation(kernel: KernelInfo) -> tuple[int, int, int]:
     """Return how many VGPRs, AGPRs and SGPRs a wave has. With no count in the descriptor, it has every SGPR."""
     descriptor = kernel.descriptor
     sgprs = descriptor.next_free_sgpr or registers.SGPRS.bit_length()
@@ -158,5 +158,5 @@ def _allocation(kernel: KernelInfo) -> tuple[int, int, int]:
 
 
 def _beyond_allocation(kernel: KernelInfo) -> int:
-    vgprs, agprs, sgprs = _allocation(kernel)
+    vgprs, agprs, sgprs = register_allocation(kernel)
     return registers.vgprs_from(vgprs) | registers.agprs_from(agprs) | registers.sgprs_from(sgprs)
