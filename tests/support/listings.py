@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import roc_isa
 from roc_isa import Decoder, Instruction
+from roc_isa.amdgpu.objects import CodeObject
 from roc_isa.analysis import ControlFlowGraph, Finding, check_graph, insert_waits
 
 TARGETS = [
@@ -22,6 +23,13 @@ def graph_of(arch: str, text: str, wave_size: int | None = None) -> ControlFlowG
     """Assemble lines, which semicolons may part, and return their graph. `s_endpgm` is added at the end."""
     data = roc_isa.assemble(text.replace(";", "\n") + "\ns_endpgm", arch, wave_size)
     return ControlFlowGraph.decode(Decoder(arch, wave_size), data, 0)
+
+
+def function_graph(code_object: CodeObject, name: str) -> ControlFlowGraph:
+    symbol = code_object.symbols[name]
+    segment = code_object.segment_at(symbol.address)
+    decoder = Decoder(code_object.arch, next(iter(code_object.kernels.values())).wave_size)
+    return ControlFlowGraph.decode(decoder, segment.data, symbol.address, segment.address, symbol.address + symbol.size)
 
 
 def findings_in(arch: str, text: str, wave_size: int | None = None, **options: bool) -> list[Finding]:

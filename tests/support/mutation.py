@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from roc_isa import Decoder, Instruction
+from roc_isa import Instruction
 from roc_isa.amdgpu.objects import CodeObject
 from roc_isa.analysis import ControlFlowGraph, check_graph
-from support.listings import Code, code_of, edited, instruction
+from support.listings import Code, code_of, edited, function_graph, instruction
 
 _FIXES = {"s_nop": "nop", "v_nop": "nop", "s_waitcnt_depctr": "ALU wait"}
 
@@ -21,13 +21,10 @@ class Function(NamedTuple):
 
 
 def functions(code_object: CodeObject) -> Iterator[Function]:
-    wave_size = next(iter(code_object.kernels.values())).wave_size
     entries = {kernel.entry for kernel in code_object.kernels.values()}
     for symbol in code_object.symbols.values():
         if symbol.kind == "function":
-            segment = code_object.segment_at(symbol.address)
-            decoder, end = Decoder(code_object.arch, wave_size), symbol.address + symbol.size
-            graph = ControlFlowGraph.decode(decoder, segment.data, symbol.address, segment.address, end)
+            graph = function_graph(code_object, symbol.name)
             yield Function(
                 symbol.name, code_of(graph), symbol.address not in entries, "xnack-" not in code_object.target
             )
@@ -38,6 +35,22 @@ def kind_of(inst: Instruction) -> str | None:
     if inst.opcode in _FIXES:
         return _FIXES[inst.opcode]
     return "wait" if inst.opcode.startswith("s_wait") else None
+
+
+def protections(instructions: Sequence[Instruction]) -> list[tuple[int, str]]:
+    """Return the index and kind of each such instruction. Runs of `s_nop 0` that align a loop on RDNA are not any."""
+    pads_loops = instructions[0].arch.has("gfx10-insts")
+    return [
+        (index, kind)
+        for index, inst in enumerate(instructions)
+        if (kind := kind_of(inst)) and not (pads_loops and inst.opcode == "s_nop" and _pads(instructions, index))
+    ]
+
+
+def _pads(instructions: Sequence[Instruction], index: int) -> bool:
+    """On RDNA, a nop protects only a memory clause or the message that releases VGPRs."""
+    before, after = instructions[index - 1], instructions[index + 1]
+    return after.opcode != "s_sendmsg" and not ("SMEM" in before.flags and "SMEM" in after.flags)
 
 
 def is_caught(function: Function, index: int, strict: bool = False) -> bool:

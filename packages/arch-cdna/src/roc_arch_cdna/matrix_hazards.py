@@ -5,7 +5,7 @@ from __future__ import annotations
 from roc_isa import Architecture
 from roc_isa.analysis.access import Access
 from roc_isa.analysis.registers import AGPRS, EXEC, VECTORS, VGPRS
-from roc_isa.analysis.rules import Hazard, Match, Window, operands, sources, writes
+from roc_isa.analysis.rules import Hazard, Match, Window, operands, sources, touches, writes
 
 VALU_WROTE_EXEC = Window(Match("VALU", writes(EXEC)), 5)
 VALU_WROTE_VECTOR = Window(Match("VALU", writes(VECTORS)), 2)
@@ -136,7 +136,7 @@ class _UnifiedUnit:
                 Match(f"VALU {_MEMORY}", writes(VECTORS), but="MFMA"),
                 lambda first, _: self._passes(first) - 1,
             ),
-            Hazard(dot_too_soon, dot, Match(f"VALU {_MEMORY}", _touched, but="MFMA"), _until_dot_is_done),
+            Hazard(dot_too_soon, dot, Match(f"VALU {_MEMORY}", touches(VECTORS), but="MFMA"), _until_dot_is_done),
             Hazard(
                 "a 64-bit FMA comes too soon after a 64-bit MFMA",
                 Window(Match("DGEMM"), 2),
@@ -187,10 +187,6 @@ class _UnifiedUnit:
         if not self._cdna3:
             return passes + ("DGEMM" in then.tags)
         return passes + 1 + (self._cdna4 and (passes > 2 or self._is_xdl(then)))
-
-
-def _touched(access: Access) -> int:
-    return (access.sources | access.writes) & VECTORS
 
 
 def _until_dot_is_done(first: Access, then: Access) -> int:

@@ -20,11 +20,10 @@ _PERMLANES = " ".join(
     f"v_permlane{name}_b32"
     for name in ("16", "x16", "64", "16_var", "x16_var", "16_swap", "_bcast", "_up", "_down", "_xor", "_idx_gen")
 )
-_FLOAT_ATOMICS = " ".join(
-    f"{memory}_atomic_{operation}{width}"
-    for memory in ("buffer", "flat", "global", "image")
-    for operation in ("fmin", "fmax", "fcmpswap")
-    for width in ("", "_x2")
+_FLOAT_ATOMICS = "image_atomic_fmin image_atomic_fmax image_atomic_fcmpswap " + " ".join(
+    f"{memory}_atomic_{operation}"
+    for memory in ("buffer", "flat", "global")
+    for operation in ("fmin", "fmax", "fcmpswap", "min_f64", "max_f64", "fcmpswap_x2")
 )
 _COUNTER_WAITS = "s_waitcnt s_waitcnt_vscnt s_waitcnt_vmcnt s_waitcnt_expcnt s_waitcnt_lgkmcnt"
 _VALU_IS_IDLE = [Match("VMEM DS EXP"), Match("s_waitcnt_depctr", drains("va_vdst"))]

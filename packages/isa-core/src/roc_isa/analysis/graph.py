@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from roc_isa.decoder import Decoder
     from roc_isa.instruction import Instruction
 
+# A jump whose target is computed over several blocks takes a pass over the graph, and may lead to more such jumps.
+_MOST_ROUNDS = 16
+
 
 @dataclass(eq=False, slots=True)
 class Block:
@@ -66,7 +69,9 @@ class ControlFlowGraph:
         explorer = _Explorer(decoder, data, entry, base, None if end == entry else end)
         explorer.explore(entry)
         graph = explorer.graph()
-        while explorer.unresolved and explorer.resolve(computed_targets(graph)):
+        for _ in range(_MOST_ROUNDS):
+            if not (explorer.unresolved and explorer.resolve(computed_targets(graph))):
+                break
             graph = explorer.graph()
         return graph
 

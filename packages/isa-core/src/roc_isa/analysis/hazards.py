@@ -23,6 +23,7 @@ Open = tuple[tuple[int, ...], frozenset[tuple[int, Entry]]]
 """The mask of each window, and the entries with their window, timed from the edge of the block."""
 
 _LONGEST_NOP = 16
+_MANY_ENTRIES = 24
 
 
 class MissingFix(NamedTuple):
@@ -57,6 +58,16 @@ def _join(one: Open, other: Open) -> Open:
     return tuple(map(or_, one[0], other[0])), one[1] | other[1]
 
 
+def _merged(entries: list[Entry], by_instruction: bool) -> list[Entry]:
+    """Paths on which a clock stands still bring ever more entries together. Fold those that no rule can tell apart."""
+    merged: dict[object, Entry] = {}
+    for time, mask, step in entries:
+        key = (time, step.tags, step.writes, *step.inst.modifiers.values()) if by_instruction else time
+        _, others, first = merged.get(key, (time, 0, step))
+        merged[key] = time, mask | others, first
+    return list(merged.values())
+
+
 class _Tracker:
     """Steps through one block at a time."""
 
@@ -66,6 +77,11 @@ class _Tracker:
         self._reaches = [window.reach or 0 for window in windows]
         self._clocks = [int(window.clock) for window in windows]
         self._timed = [number for number, reach in enumerate(self._reaches) if reach]
+        self._asks_who = {
+            model.windows.get(hazard.window)
+            for hazard in model.rules.hazards
+            if hazard.confirm or callable(hazard.distance)
+        }
         self._masks: list[int] = []
         self._entries: list[list[Entry]] = [[] for _ in windows]
         self._now = [0] * len(Clock)
@@ -87,7 +103,10 @@ class _Tracker:
         for number in self._timed:
             if self._entries[number]:
                 now = self._now[self._clocks[number]]
-                taken += [(number, (time - now, mask, step)) for time, mask, step in self._weed(number)]
+                entries = self._weed(number)
+                if len(entries) > _MANY_ENTRIES:
+                    entries = _merged(entries, number in self._asks_who)
+                taken += [(number, (time - now, mask, step)) for time, mask, step in entries]
                 self._entries[number] = []
         return frozenset(taken)
 
@@ -95,16 +114,16 @@ class _Tracker:
         masks, entries, now, reaches, clocks = self._masks, self._entries, self._now, self._reaches, self._clocks
         missing: list[MissingFix] = []
         for position, step in enumerate(steps):
-            for number, mask, hazard in step.probes:
-                if mask & masks[number] and probe and self._shortfall(step, number, mask, hazard)[0] > 0:
-                    missing += self._fix(step, position)
-                    break
+            for mask, hazards in step.probes:
+                for number, hazard in hazards:
+                    if mask & masks[number] and probe and self._shortfall(step, number, mask, hazard)[0] > 0:
+                        missing += self._fix(step, position)
             inherited = self._inherit(step) if step.inherits else None
             for number, mask in step.closes:
                 if mask & masks[number]:
                     masks[number] &= ~mask
                     if reaches[number]:
-                        entries[number] = [(at, left, by) for at, held, by in entries[number] if (left := held & ~mask)]
+                        self._close(number, mask)
             now[0] += step.states
             now[1] += step.is_valu
             for number, mask in step.opens:
@@ -117,6 +136,13 @@ class _Tracker:
                     if reaches[number]:
                         entries[number].append((now[clocks[number]] if time is None else time, mask, step))
         return missing
+
+    def _close(self, number: int, mask: int) -> None:
+        expired = self._now[self._clocks[number]] - self._reaches[number]
+        kept = [
+            (time, left, by) for time, held, by in self._entries[number] if time > expired and (left := held & ~mask)
+        ]
+        self._entries[number] = kept
 
     def _inherit(self, step: Step) -> list[tuple[int, int | None, int]]:
         """Return what an instruction opens within other windows, with the times that are kept."""
@@ -159,10 +185,15 @@ class _Tracker:
         """Issue fixes until an instruction is safe. Nops go last, because every other fix adds to the distance."""
         fixes: list[MissingFix] = []
         while True:
-            found = [(*self._shortfall(step, *probe), probe[2]) for probe in step.probes]
-            ticks, registers, hazard = max(found, key=_urgency)
-            if ticks <= 0:
+            found = [
+                (*shortfall, hazard)
+                for mask, hazards in step.probes
+                for number, hazard in hazards
+                if mask & self._masks[number] and (shortfall := self._shortfall(step, number, mask, hazard))[0] > 0
+            ]
+            if not found:
                 return fixes
+            ticks, registers, hazard = max(found, key=_urgency)
             if sum(fix.hazard is hazard for fix in fixes) > 1:
                 raise PluginError(f"the fix for the hazard {hazard.name!r} doesn't remove it")
             lines = _lines(hazard, step, ticks)
@@ -170,9 +201,9 @@ class _Tracker:
             fixes.append(MissingFix(position, hazard, registers, lines))
 
 
-def _urgency(found: tuple[int, int, Hazard]) -> tuple[bool, bool, bool, int, int]:
+def _urgency(found: tuple[int, int, Hazard]) -> tuple[bool, bool, int, int]:
     ticks, _, hazard = found
-    return ticks > 0, isinstance(hazard.fix, str), hazard.fix is not None, hazard.window.clock, ticks
+    return isinstance(hazard.fix, str), hazard.fix is not None, hazard.window.clock, ticks
 
 
 def _lines(hazard: Hazard, step: Step, ticks: int) -> list[str]:

@@ -26,8 +26,10 @@ class Mode(NamedTuple):
     """The low byte of the operand of `s_set_vgpr_msb`: two high bits for each of src0, src1, src2 and vdst."""
     gpr_index: int | None = 0
     """The operands that M0 indexes, as `s_set_gpr_idx_on` has them. It is 0 while indexing is off."""
-    float_mode: int | None = None
-    """The low byte of the MODE register: rounding in bits 0 to 3, and denormals in bits 4 to 7."""
+    rounding: int | None = None
+    """As `s_round_mode` has it: two bits for 32-bit floats, and then two for 16 and 64 bits."""
+    denormals: int | None = None
+    """As `s_denorm_mode` has it, in the same order."""
     scheduling: int | None = 0
     """The low two bits of SCHED_MODE. They are 2 where the program, not the hardware, waits for ALU results."""
 
@@ -50,9 +52,10 @@ class Mode(NamedTuple):
             return self._replace(gpr_index=self.gpr_index and immediate & 0xF)
         if opcode == "s_set_vgpr_msb":
             return self._replace(vgpr_msb=immediate & 0xFF)
-        if opcode in ("s_round_mode", "s_denorm_mode"):
-            write = _Write(0 if opcode == "s_round_mode" else 4, 4, immediate)
-            return self._replace(float_mode=write.field(self.float_mode, 0, 8))
+        if opcode == "s_round_mode":
+            return self._replace(rounding=immediate & 0xF)
+        if opcode == "s_denorm_mode":
+            return self._replace(denormals=immediate & 0xF)
         return self._after_setreg(inst, immediate)
 
     def _after_setreg(self, inst: Instruction, selector: int) -> Mode:
@@ -62,7 +65,7 @@ class Mode(NamedTuple):
             return self._replace(scheduling=write.field(self.scheduling, 0, 2))
         if selector & 63 != _MODE:
             return self
-        mode = self._replace(float_mode=write.field(self.float_mode, 0, 8))
+        mode = self._replace(rounding=write.field(self.rounding, 0, 4), denormals=write.field(self.denormals, 4, 4))
         if not inst.arch.has("1024-addressable-vgprs"):
             return mode
         if write.value is not None and inst.arch.has("setreg-vgpr-msb-fixup"):

@@ -22,26 +22,31 @@ def anything(access: Access) -> int:
     return ANYTHING
 
 
+@functools.cache
 def reads(among: int = ANYTHING) -> Selector:
     """Select what an instruction reads, whether its text names it or not."""
     return lambda access: access.reads & among
 
 
+@functools.cache
 def sources(among: int = ANYTHING) -> Selector:
     """Select what an instruction reads through its operands."""
     return lambda access: access.sources & among
 
 
+@functools.cache
 def writes(among: int = ANYTHING) -> Selector:
     """Select what an instruction writes."""
     return lambda access: access.writes & among
 
 
+@functools.cache
 def touches(among: int = ANYTHING) -> Selector:
     """Select what an instruction reads or writes."""
     return lambda access: (access.reads | access.writes) & among
 
 
+@functools.cache
 def operands(*roles: str, among: int = ANYTHING) -> Selector:
     """Select the registers of the operands in some roles."""
     return lambda access: access.operands(*roles) & among
@@ -183,7 +188,7 @@ class Hazard:
     needs_xnack: bool = False
     """Whether it arises only where a memory access can be replayed after a page fault."""
     disputed: bool = False
-    """Whether AMD's manual, or a release of LLVM, does without it. A compiler heeds it, and a checker only if it is strict."""
+    """Whether AMD's manual, or a release of LLVM, does without it. A checker heeds it only if it is strict."""
     confirm: Callable[[Access, Access, int], bool] | None = None
     """A last test of the two instructions, and of the registers for which the first still has the window open."""
 

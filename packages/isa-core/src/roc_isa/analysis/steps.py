@@ -28,6 +28,10 @@ _RETURN_ADDRESS = registers.mask_named(["s30", "s31"])
 _EXPERT = 2
 
 
+Hazards = list[tuple[int, Hazard]]
+"""Hazards, each with the number of its window."""
+
+
 class Purpose(enum.Enum):
     """What the rules are applied for."""
 
@@ -50,7 +54,7 @@ class Form(NamedTuple):
     uncounted: int
     """A bit for each counter that does not count its completion. A queue that holds its sources keeps these with them,
     so that where paths meet, a bit stays clear only if that counter counts the operation on every path."""
-    probes: list[tuple[int, Selector, Hazard]]
+    probes: list[tuple[Selector, Hazards]]
     closes: list[tuple[int, Selector]]
     opens: list[tuple[int, Selector, int | None]]
     is_valu: bool
@@ -83,7 +87,7 @@ class Step(Access):
     counts: bool
     """Whether it changes any queue."""
     events: Sequence[tuple[int, int]]
-    probes: tuple[tuple[int, int, Hazard], ...]
+    probes: tuple[tuple[int, Hazards], ...]
     closes: tuple[tuple[int, int], ...]
     opens: tuple[tuple[int, int], ...]
     inherits: tuple[tuple[int, int, int], ...]
@@ -135,13 +139,13 @@ class Model:
         self._prepare([inst for form, inst in examples.items() if form not in self._seen])
         self._seen.update(examples)
         known, add = self._steps.get, self._add
-        program = {block: [known(inst.data) or add(inst) for inst in block.instructions] for block in blocks}
-        if any(form.opcode in MODE_SETTERS for form in examples):
-            for block, entering in block_modes(graph, Mode()).items():
-                for index, mode in enumerate(modes_in(block, entering)):
-                    if mode.vgpr_msb != 0 or mode.gpr_index != 0 or mode.scheduling:
-                        program[block][index] = self._in_mode(program[block][index], mode, block.addresses[index])
-        return program
+        if not any(form.opcode in MODE_SETTERS for form in examples):
+            return {block: [known(inst.data) or add(inst) for inst in block.instructions] for block in blocks}
+        entering = block_modes(graph, Mode())
+        return {
+            block: list(map(self._in_mode, block.instructions, modes_in(block, entering[block]), block.addresses))
+            for block in blocks
+        }
 
     def _prepare(self, novel: Iterable[Instruction]) -> None:
         """Most code opens few of the windows, so a hazard is left out until something that can set it up is seen."""
@@ -170,14 +174,16 @@ class Model:
         step = self._steps[inst.data] = self._step(inst)
         return step
 
-    def _in_mode(self, plain: Step, mode: Mode, address: int) -> Step:
-        key = plain.inst.data, mode
+    def _in_mode(self, inst: Instruction, mode: Mode, address: int) -> Step:
+        if mode.vgpr_msb == 0 and mode.gpr_index == 0 and not mode.scheduling:
+            return self._steps.get(inst.data) or self._add(inst)
+        key = inst.data, mode
         if key not in self._steps_in_mode:
-            if mode.vgpr_msb is None and (plain.reads | plain.writes) & registers.VECTORS:
+            moved = mode.apply(inst)
+            step = self._step(moved, mode.scheduling == _EXPERT, plain=moved is inst)
+            if mode.vgpr_msb is None and (step.reads | step.writes) & registers.VECTORS:
                 raise Unsupported(f"the high bits of vector register numbers at {address:#x} depend on the path taken")
-            self._steps_in_mode[key] = self._step(
-                inst := mode.apply(plain.inst), mode.scheduling == _EXPERT, inst is plain.inst
-            )
+            self._steps_in_mode[key] = step
         return self._steps_in_mode[key]
 
     def _step(self, inst: Instruction, expert: bool = False, plain: bool = True) -> Step:
@@ -195,9 +201,9 @@ class Model:
         step.events = [(number, _held(step, queue)) for number, queue in form.joins] if form.joins else ()
         step.counts = bool(form.joins or form.drains or step.waits)
         step.probes = step.closes = step.opens = step.inherits = ()
-        for window, select, hazard in form.probes:
+        for select, hazards in form.probes:
             if mask := select(step):
-                step.probes += ((window, mask, hazard),)
+                step.probes += ((mask, hazards),)
         for window, select in form.closes:
             if mask := select(step):
                 step.closes += ((window, mask),)
@@ -230,11 +236,7 @@ class Model:
             tokens=_tokens(tags),
             awaits=self._awaits(tags),
             uncounted=sum(bit for name, bit in self.counter_bits.items() if name not in counted_on),
-            probes=[
-                (self.windows[hazard.window], hazard.victim.select, hazard)
-                for hazard in self._hazards
-                if hazard.window in self._opened and hazard.victim.fits(tags)
-            ],
+            probes=self._probes(tags),
             closes=[
                 (number, match.select)
                 for window, number in self.windows.items()
@@ -251,6 +253,14 @@ class Model:
             widens="VALU" in tags and self.decoder.arch.has("true16") and not self.cautious,
         )
         return form
+
+    def _probes(self, tags: frozenset[str]) -> list[tuple[Selector, Hazards]]:
+        """Many hazards select the same registers, which are then worked out once."""
+        groups: dict[Selector, Hazards] = {}
+        for hazard in self._hazards:
+            if hazard.window in self._opened and hazard.victim.fits(tags):
+                groups.setdefault(hazard.victim.select, []).append((self.windows[hazard.window], hazard))
+        return list(groups.items())
 
     def _drains(self, tags: frozenset[str], queue: Queue) -> bool:
         """A callee waits for everything as it starts."""

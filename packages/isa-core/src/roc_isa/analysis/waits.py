@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
@@ -47,9 +47,8 @@ def missing_waits(
             extra[len(steps) - 1] = REGISTERS
         key = entering, *steps, *extra.items()
         outcome = model.outcomes.get(key) or model.outcomes.setdefault(key, tracker.run(steps, entering, extra))
-        leaving: InFlight
         missing[block], leaving = outcome
-        return leaving
+        return cast(InFlight, leaving)
 
     flow_forward(graph, tracker.at_entry(called), transfer, _join, repeat=None if model.strict else _forget_lds_stores)
     return {block: waits for block, waits in missing.items() if waits}
@@ -113,7 +112,7 @@ class _Tracker:
             if step.counts:
                 self._issue(step)
             results, sources = self._results, self._sources
-        return missing, tuple(map(tuple, self._queues))
+        return missing, tuple([_trimmed(queue) if queue else () for queue in self._queues])
 
     def _wait_for(self, step: Step, index: int, extra: int) -> MissingWait | None:
         wait = MissingWait(index, {}, [])
@@ -197,6 +196,15 @@ class _Tracker:
             else:
                 sources = reduce(or_, queue, sources)
         self._results, self._sources = results, sources
+
+
+def _trimmed(queue: list[int]) -> tuple[int, ...]:
+    """Drop the oldest operations while later ones hold all that they do, or a loop would fill the queue one by one."""
+    later = start = 0
+    for place in reversed(range(len(queue))):
+        if (merged := later | queue[place]) != later:
+            later, start = merged, place
+    return tuple(queue[start:]) if later else ()
 
 
 def _release_sources(queue: list[int], counter_bit: int, count: int) -> None:
