@@ -58,6 +58,15 @@ def test_hip_needs_only_clang(bare_clang):
 
 
 @needs_clang
+def test_hip_that_defines_the_runtimes_names_itself_compiles(tmp_path):
+    source = """
+        typedef char size_t;
+        extern "C" __attribute__((global)) void f(int *x) { x[__builtin_amdgcn_workitem_id_x()] = sizeof(size_t); }"""
+    (tmp_path / "f.hip").write_text(source)
+    assert output("run", tmp_path / "f.hip", "--block=2", "--arg=out:i32:3") == "x: i32[3] = [1 1 0]\n"
+
+
+@needs_clang
 def test_a_missing_built_in_says_what_to_install(bare_clang, tmp_path):
     (tmp_path / "ids.cl").write_text(IDS)
     assert "install libclc" in refusal("run", tmp_path / "ids.cl")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import json
 from collections.abc import Iterable, Iterator
@@ -35,7 +36,7 @@ def _records(region: Region, object_number: int) -> Iterator[str]:
         labels.setdefault(symbol.address, []).append(symbol.name)
     targets = listing.branches()
     source_line = code_object.source_line if code_object is not None and code_object.has_source_lines else None
-    for line, (offset, kind) in enumerate(zip(region.offsets, listing.kinds.tolist(), strict=False)):
+    for line, (offset, kind) in enumerate(zip(region.offsets, listing.line_kinds, strict=False)):
         address, optional = region.address + offset, ""
         if address in labels:
             optional += f', "symbols": {json.dumps(labels[address])}'
@@ -47,6 +48,8 @@ def _records(region: Region, object_number: int) -> Iterator[str]:
 
 
 def _members(encoding: bytes, text: str, opcode: str | None) -> str:
-    mnemonic = text.partition(" ")[0] if opcode else None
-    members = {"size": len(encoding), "bytes": encoding.hex(), "opcode": opcode, "mnemonic": mnemonic, "text": text}
-    return json.dumps(members)[1:-1]
+    names = f'{_quoted(opcode)}, "mnemonic": {_quoted(opcode and text.partition(" ")[0])}'
+    return f'"size": {len(encoding)}, "bytes": "{encoding.hex()}", "opcode": {names}, "text": {json.dumps(text)}'
+
+
+_quoted = functools.cache(json.dumps)

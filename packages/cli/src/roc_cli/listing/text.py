@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -56,16 +55,21 @@ class _Printer:
         labels = self._add_symbols(region, above)
         branch_heads = self._add_branch_labels(region, labels, above)
         self._add_source_lines(region, above)
-        digits = f"0{max(len(f'{region.address + len(region.data):x}'), 4)}x"
+        line_heads = [heads[kind] for kind in listing.line_kinds]
+        for line, head in branch_heads.items():
+            line_heads[line] = head
+        for line, text in above.items():
+            line_heads[line] = text + line_heads[line]
+        addresses = listing.offsets.astype(">u8") + region.address
+        address_bytes = max((int(addresses.max(initial=0)).bit_length() + 7) // 8, 2)
+        digits = addresses.astype(">u8").view("u1").reshape(-1, 8)[:, -address_bytes:]
         for start in range(0, len(listing), _LINES_AT_ONCE):
             chunk = slice(start, start + _LINES_AT_ONCE)
-            addresses, kinds = (listing.offsets[chunk] + region.address).tolist(), listing.kinds[chunk].tolist()
-            yield "".join(
-                [
-                    f"{above.get(line, '')}{branch_heads.get(line) or heads[kind]}{address:{digits}}{tails[kind]}"
-                    for line, address, kind in zip(range(start, chunk.stop), addresses, kinds, strict=False)
-                ]
-            )
+            pieces = [""] * (3 * len(digits[chunk]))
+            pieces[0::3] = line_heads[chunk]
+            pieces[1::3] = digits[chunk].tobytes().hex(" ", address_bytes).split()
+            pieces[2::3] = [tails[kind] for kind in listing.line_kinds[chunk]]
+            yield "".join(pieces)
 
     def _head(self, text: str) -> str:
         """Return a line up to its address."""
@@ -98,7 +102,7 @@ class _Printer:
             above[line] += self._paint(f"{names[line]}:", _YELLOW) + "\n"
         heads = {}
         for line, target in targets.items():
-            text = listing.texts[listing.kinds[line]]
+            text = listing.texts[listing.line_kinds[line]]
             if target is None:
                 continue
             if region.offsets[line + 1] - region.offsets[line] == 4:
@@ -121,7 +125,6 @@ class _Printer:
         return f"{colour}{text}{_RESET}" if self._colour else text
 
 
-@functools.lru_cache(maxsize=1 << 16)
 def _words(encoding: bytes) -> str:
     """Return bytes as `--hex` reads them."""
     if len(encoding) % 4:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.util
 import os
@@ -49,6 +50,10 @@ def compile_with_clang(
         try:
             return build.compile(["-nogpulib", *core, *library])
         except CompilationError as error:
+            if not core:
+                # HIP's headers need the host's C++ headers, and clash with a file that defines HIP's names itself.
+                with contextlib.suppress(CompilationError):
+                    return build.compile(["-nogpulib", *build.core_library()])
             if library or not _LACKS_NAME.search(str(error)):
                 raise
             raise CompilationError(f"{error} ({_COMPLETE_LIBRARY[language]})", error.diagnostics) from None
@@ -149,7 +154,7 @@ class _Build:
         if self._language == "cl":
             base = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self._target}", "-cl-std=CL2.0", "-cl-kernel-arg-info"]
         else:
-            base = [f"--offload-arch={self._target}", "--offload-device-only", "--no-gpu-bundle-output"]
+            base = [f"--offload-arch={self._target}", "-c", "--offload-device-only", "--no-gpu-bundle-output"]
             base += ["-fhip-kernel-arg-name", "-fuse-cuid=none"]
         if self._wave_size != self._arch.wave_sizes[0]:
             base.append("-mwavefrontsize64")
