@@ -75,7 +75,7 @@ class Flow:
         self._generate(self._control.body(tag, ops.Initialize))
         self._state.operation = tag
         first = self._condition(op.condition) if isinstance(op, ops.ForLoopOp) else None
-        with self._scope(masked, loop=True) as body:
+        with self._scope(masked, hoist=not getattr(op, "cold", False)) as body:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
             self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
@@ -105,10 +105,10 @@ class Flow:
         return self._state.single(as_condition(condition))
 
     @contextlib.contextmanager
-    def _scope(self, masked: bool, loop: bool = False) -> Iterator[list[Line]]:
+    def _scope(self, masked: bool, hoist: bool = False) -> Iterator[list[Line]]:
         self._state.forget_variables()
         self.divergent += masked
-        with self._selector.scope(loop=loop) as lines:
+        with self._selector.scope(hoist=hoist) as lines:
             yield lines
         self.divergent -= masked
         self._state.forget_variables()

@@ -29,7 +29,8 @@ Plan = tuple[int, Any, Sequence[Value]]
 class Scope:
     """The body of the kernel, of a loop or of a conditional. What is computed in it is forgotten at its end."""
 
-    loop: bool = False
+    hoist: bool = False
+    """Whether what it doesn't change is computed before it."""
     lines: list[Line] = field(default_factory=list)
     known: list[tuple[dict[Value, Any], Value]] = field(default_factory=list)
 
@@ -54,9 +55,9 @@ class Selector:
         self._inputs = 0
 
     @contextlib.contextmanager
-    def scope(self, *, loop: bool = False) -> Iterator[list[Line]]:
+    def scope(self, *, hoist: bool = False) -> Iterator[list[Line]]:
         """Collect lines apart. The caller emits them, after what was hoisted out of them."""
-        scope = Scope(loop)
+        scope = Scope(hoist)
         self.scopes.append(scope)
         yield scope.lines
         self.scopes.pop()
@@ -76,7 +77,7 @@ class Selector:
     def new(self, file: str, size: int = 1, scope: Scope | None = None) -> Register:
         """Return a register that is written once."""
         register = Register(file, size)
-        if size == 1 and file is VGPR:
+        if file is VGPR:
             self._fresh[register] = scope or self.scopes[-1]
         return register
 
@@ -160,23 +161,30 @@ class Selector:
         """Return a range of VGPRs that holds some values. Where it can, it makes their registers parts of it."""
         if len(words) == 1:
             return self.vgpr(words[0])
-        sources = [self.source(word) for word in words]
-        first = sources[0]
-        if (
-            isinstance(first, Register)
-            and first.file is VGPR
-            and first.parent
-            and first.offset % self.target.machine.tuple_alignment == 0
-        ):
-            places = [(each.parent, each.offset) for each in sources if isinstance(each, Register)]
-            if places == [(first.parent, first.offset + number) for number in range(len(words))]:
-                return first.parent.part(first.offset, len(words))
-        whole = Register(VGPR, len(words))
-        for number, source in enumerate(sources):
-            if isinstance(source, Register) and self._fresh.pop(source, None) is self.scopes[-1]:
-                source.parent, source.offset = whole, number
+        sources, alignment = [self.source(word) for word in words], self.target.machine.tuple_alignment
+        if (there := _range_of(sources)) and there.file is VGPR and there.offset % alignment == 0:
+            if there.parent:
+                self._fresh.pop(there.parent, None)
+            return there
+        whole, number = Register(VGPR, len(words)), 0
+        while number < len(words):
+            source = sources[number]
+            root = (source.parent or source) if isinstance(source, Register) else None
+            parts = sources[number : number + root.size] if root else []
+            if (
+                root
+                and self._fresh.get(root) is self.scopes[-1]
+                and _range_of(parts) is root
+                and number % min(root.size, alignment) == 0
+            ):
+                del self._fresh[root]
+                for part in dict.fromkeys([root, *parts]):
+                    assert isinstance(part, Register)
+                    part.parent, part.offset = whole, number + part.offset
+                number += root.size
             else:
                 self.emit(self.move(whole.part(number), source))
+                number += 1
         return whole
 
     def move(self, register: Register, source: Source, kind: Kind = Kind.PURE) -> Line:
@@ -210,7 +218,7 @@ class Selector:
         scopes = self.scopes
         if not self.frugal:
             for depth in range(value.depth + 1, len(scopes)):
-                if scopes[depth].loop:
+                if scopes[depth].hoist:
                     return scopes[depth - 1]
         return scopes[-1]
 
@@ -322,6 +330,17 @@ class Selector:
         if value.op != "sum":
             return value
         return self.values.node("opaque", index, (value,), None, value.high)
+
+
+def _range_of(sources: Sequence[Source]) -> Register | None:
+    """Return the range that some registers make up, if they are neighbours in one."""
+    first = sources[0]
+    if not isinstance(first, Register):
+        return None
+    root = first.parent or first
+    places = [(each.parent or each, each.offset) for each in sources if isinstance(each, Register)]
+    in_line = places == [(root, first.offset + number) for number in range(len(sources))]
+    return root.part(first.offset, len(sources)) if in_line else None
 
 
 def _is_literal(source: Source) -> bool:

@@ -109,6 +109,8 @@ class ForLoopOp(Operation):
     name: str = ""
     bounds: tuple[Expr, Expr] | None = None
     """Where a counted loop's ForLoop coordinate starts and stops."""
+    cold: bool = False
+    """Whether it seldom repeats, so that hoisting out of it isn't worth registers."""
 
 
 @element

@@ -85,7 +85,7 @@ class SwizzleLDS(Transform):
             slots = line_bytes // slot_bytes
             # The lanes that are served together are this far apart; a longer period would cost address registers.
             lines = slots * writer.run(1 - lds.inner) * row_bytes // line_bytes
-            if slot_bytes >= 4 and lines > 1:
+            if slot_bytes >= 4 and lines > 1 and row_bytes.bit_count() == 1:
                 graph.coordinates.update(
                     tag, swizzle=Swizzle(slot_bytes // lds.dtype.bytes, slots, 1 << (lines - 1).bit_length())
                 )

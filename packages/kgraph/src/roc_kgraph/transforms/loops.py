@@ -15,7 +15,7 @@ from roc_kgraph.graph.coordinates import LDS, VGPR, Axis, ForLoop, MacroTile, Sp
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
 from roc_kgraph.layout import WIDEST_ACCESS
-from roc_kgraph.transforms.queries import REMAINDER, axes_of, main_loops
+from roc_kgraph.transforms.queries import axes_of, main_loops
 
 _ZERO = literal(0, index)
 
@@ -54,9 +54,9 @@ class WidenLoads(Transform):
             middle = data_flow_tag(whole, RegisterType.SCALAR, index)
             assign = graph.operation(ops.Assign(RegisterType.SCALAR, count), {Role.DEST: whole})
             main = graph.counted_loop(counter, start, middle, wide, "main")
-            _replace(
-                graph, loop, [assign, main, graph.counted_loop(counter, middle, stop, graph.detach(general), REMAINDER)]
-            )
+            remainder = graph.counted_loop(counter, middle, stop, graph.detach(general), "remainder")
+            control.update(remainder, cold=True)
+            _replace(graph, loop, [assign, main, remainder])
 
     def _assume(self, graph: KernelGraph, load: int, conditions: list[Expr], limits: list[Expr]) -> None:
         """Give a load axes that state what the main loop may assume, and collect the conditions for that."""
@@ -152,7 +152,10 @@ class Prefetch(Transform):
 
 
 class ScheduleLoads(Transform):
-    """Cuts a product into its steps along K, and reads each step's operands while the one before is multiplied."""
+    """Cuts a product into its steps along K, with the reads of each step's operands between them.
+
+    Where registers allow, the reads run one step ahead of the matrix instructions.
+    """
 
     needs = ("AssignIndexExpressions",)
     precedes = ("AddBarriers", "UnrollLoops")
@@ -176,7 +179,8 @@ class ScheduleLoads(Transform):
             if any(isinstance(control[each], ops.LoadTileDirect2LDS) for each in control.walk([tag]))
         ]
         order = [tag for tag in before if tag not in reads]
-        for step in range(steps + 1):
+        ahead = int(_has_room(graph, product, reads))
+        for step in range(steps + ahead):
             for tag in reads if step < steps else ():
                 op = control[tag]
                 runs = op.runs or [(number,) for number in range(op.access.count)]
@@ -184,13 +188,22 @@ class ScheduleLoads(Transform):
                     order.append(graph.operation(dataclasses.replace(op, runs=own), graph.mapper.connections(tag)))
             if step == steps - 1:
                 order += direct  # Not sooner: a read of LDS waits for every load that writes there.
-            if step:
+            if step >= ahead:
                 order.append(
-                    graph.operation(dataclasses.replace(control[product], steps=range(step - 1, step)), operands)
+                    graph.operation(
+                        dataclasses.replace(control[product], steps=range(step - ahead, step - ahead + 1)), operands
+                    )
                 )
         graph.detach(body)
         graph.discard([*reads, product])
         control.chain(parent, order + [tag for tag in after if tag not in direct])
+
+
+def _has_room(graph: KernelGraph, product: int, reads: list[int]) -> bool:
+    """Tell whether the operands of two steps leave registers enough for addresses and for the tiles on their way."""
+    plan = graph.control[product].plan
+    operands = sum(graph.control[tag].access.count * graph.element_type(tag).bytes for tag in reads) // 4
+    return bool(plan.accumulator.count + 2 * operands // plan.steps < graph.target.machine.vgprs * 5 // 8)
 
 
 class UnrollLoops(Transform):

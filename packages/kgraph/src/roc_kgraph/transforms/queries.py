@@ -8,9 +8,6 @@ from roc_kgraph.graph.coordinates import MacroTile, Split, SubDimension, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.simplify import INDEX_LIMIT, Simplifier, Value
 
-REMAINDER = "remainder"
-"""The name of the loop that takes the tiles which a product's main loop leaves."""
-
 
 def axes_of(graph: KernelGraph, tag: int) -> dict[int, SubDimension]:
     """Return the axes of the tensor that a tiled load or store works on, by tag."""
@@ -31,9 +28,7 @@ def main_loops(graph: KernelGraph) -> list[int]:
     return [
         tag
         for tag, loop in control.find(ops.ForLoopOp).items()
-        if loop.bounds
-        and loop.name != REMAINDER
-        and any(isinstance(control[each], ops.Multiply) for each in control.body(tag))
+        if loop.bounds and not loop.cold and any(isinstance(control[each], ops.Multiply) for each in control.body(tag))
     ]
 
 
