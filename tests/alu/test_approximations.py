@@ -121,6 +121,14 @@ def test_compiled_division_is_correctly_rounded(arch, rng):
         assert_same_floats(quotients, a / b, a, b)
 
 
+@pytest.mark.parametrize("suffix", ["f16", "legacy_f16", "f32", "f64"])
+def test_fixup_supplies_the_sign_and_the_special_quotients(suffix):
+    values = np.array([0.0, -0.0, 3, -2, np.inf, -np.inf, np.nan], TYPES[suffix[-3:]])
+    a, b = (each.ravel() for each in np.meshgrid(values, values))
+    estimate = np.where(np.isfinite(a * b) & (a * b != 0), -abs(a / b), 7).astype(a.dtype)
+    assert_same_floats(on_floats(plain("gfx942", f"v_div_fixup_{suffix}"), a.dtype, estimate, b, a), a / b, a, b)
+
+
 def test_trig_preop_reduces_huge_angles(rng):
     """Three segments, times the angle, must give the angle's place among the quarter turns."""
     angles = np.ldexp(rng.uniform(1, 2, 64), rng.integers(0, 1023, 64))

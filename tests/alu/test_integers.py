@@ -296,11 +296,22 @@ def test_comparisons(arch, rng):
         assert compute(inst, {"src0": a, "src1": b})[1] == expected, inst
 
 
-@pytest.mark.parametrize("table", range(0, 256, 7))
-def test_bitop3_reads_its_truth_table(table, rng):
-    a, b, c = (integers(rng, 32, 16) for _ in range(3))
-    inst = parse("gfx950", f"v_bitop3_b32 v0, v1, v2, v3 bitop3:{table}")
-    rows = [zip(*(fields(value, 1, 32) for value in values), strict=True) for values in zip(a, b, c, strict=True)]
+@pytest.mark.parametrize("relation", ["eq", "lg", "lt", "le", "gt", "ge"])
+@pytest.mark.parametrize(("suffix", "immediate"), [("i32", -3), ("u32", 0xFFFD)])
+def test_comparisons_with_an_immediate(relation, suffix, immediate):
+    inst = parse("gfx942", f"s_cmpk_{relation}_{suffix} s0, {immediate}")
+    values = [value % 2**32 for value in (-4, -3, -2, 0xFFFC, 0xFFFD, 0xFFFE)]
+    holds = getattr(operator, relation.replace("lg", "ne"))
+    expected = [holds(short(value, 32, Type(inst.opcode)), immediate) for value in values]
+    assert compute(inst, {"src0": values})[1] == expected
+
+
+@pytest.mark.parametrize("width", [16, 32])
+@pytest.mark.parametrize("table", range(0, 256, 15))
+def test_bitop3_reads_its_truth_table(table, width, rng):
+    a, b, c = (integers(rng, width, 16) for _ in range(3))
+    inst = parse("gfx950", f"v_bitop3_b{width} v0, v1, v2, v3 bitop3:{table}")
+    rows = [zip(*(fields(value, 1, width) for value in values), strict=True) for values in zip(a, b, c, strict=True)]
     expected = [packed([table >> 4 * x + 2 * y + z for x, y, z in row], 1) for row in rows]
     assert compute(inst, {"src0": a, "src1": b, "src2": c})[0] == expected
 

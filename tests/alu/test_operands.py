@@ -230,6 +230,14 @@ def test_relative_scalar_moves(arch):
         assert bench.s[35] == 9
 
 
+@pytest.mark.parametrize("text", ["v_nop", "v_clrexcp", "v_pipeflush"])
+def test_instructions_that_do_nothing(text):
+    bench = filled("gfx1030")
+    before = bench.v.copy(), bench.s.copy()
+    bench.run(text)
+    np.testing.assert_equal((bench.v, bench.s), before)
+
+
 def test_vskip_skips_only_vector_instructions():
     bench = filled("gfx942")
     bench.run("s_setvskip 1, 0", "v_mov_b32 v0, 1", "s_mov_b32 s0, 1", "s_setvskip 0, 0", "v_mov_b32 v1, 1")

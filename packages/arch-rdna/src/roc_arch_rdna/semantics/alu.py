@@ -6,6 +6,8 @@ from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES, FLUSHES_IT
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.instruction import Instruction
 from roc_isa.semantics import F16, F32, I16, I32, U16, U32, U64, fma, maximum, minimum, select, split
 from roc_isa.semantics.functions import N
 from roc_isa.semantics.values import F
@@ -51,6 +53,12 @@ valu(*FLUSHES_ITSELF, v_s_log_f32=F32)(transcendental.logarithm)
 
 DEFINITIONS.exclude("graphics", "v_interp_p10_f32", "v_interp_p10_f16_f32", "v_interp_p10_rtz_f16_f32")
 DEFINITIONS.exclude("graphics", "v_interp_p2_f16_f32", "v_interp_p2_rtz_f16_f32")
+
+
+@DEFINITIONS.define("v_illegal")
+def refuse(wave: Wave, inst: Instruction) -> None:
+    """Its encoding is all zeros, so a wave that runs into data or padding stops."""
+    wave.fault("v_illegal is an illegal instruction")
 
 
 @salu("s_cvt_hi_f32_f16")

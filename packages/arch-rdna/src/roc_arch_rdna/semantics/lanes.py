@@ -12,12 +12,6 @@ DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define
 
 
-@define("v_illegal")
-def refuse(wave: Wave, inst: Instruction) -> None:
-    """Its encoding is all zeros, so a wave that runs into data or padding stops."""
-    wave.fault("v_illegal is an illegal instruction")
-
-
 def _gather_from_row(alu: VectorAlu, column: U32, other_row: int) -> None:
     """Here the first two bits of `op_sel` mean what `fi` and `bound_ctrl` do in DPP."""
     source = (lane_id() & ~15 ^ other_row) | column & 15

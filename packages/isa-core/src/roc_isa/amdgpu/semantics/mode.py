@@ -71,8 +71,8 @@ class FloatMode:
         kind = type(result)
         if self._has_legacy_bits and (self.ieee or not self.flushes_results(kind)):
             return result
-        scaled = (result * (1.0, 2.0, 4.0, 0.5)[omod]).flushed()
-        return select(scaled == 0.0, 0.0, scaled)
+        scaled = result * (1.0, 2.0, 4.0, 0.5)[omod]
+        return select(scaled.bits & kind.exponent_mask == 0, 0.0, scaled)  # Subnormals and -0 become +0.
 
     def clamp(self, result: F) -> F:
         """Hold a result to the range from +0 to 1."""

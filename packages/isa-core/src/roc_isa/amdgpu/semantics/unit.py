@@ -30,7 +30,7 @@ class Alu:
     def operand(self, role: str) -> Operand:
         """Return the operand that has a role."""
         if role == "dst":
-            return self.operands.get("vdst") or self.operands.get("sdst") or self.operands["src0"]
+            role = "vdst" if "vdst" in self.operands else "sdst"
         return self.operands[role]
 
     def source(self, role: str, kind: type[V], *, flush: bool = True) -> V:
@@ -87,7 +87,8 @@ class ScalarAlu(Alu):
     def source(self, role: str, kind: type[V], *, flush: bool = True) -> V:
         if kind is Bool:
             return kind(self.wave.scc.node)
-        operand = self.operand(role)
+        # A compare with an immediate has a source in its destination field.
+        operand = self.operand("src0" if role == "dst" and "sdst" not in self.operands else role)
         if role == "simm16":
             extends = issubclass(kind, Int) and kind.signed and operand.value & 0x8000
             return kind.from_bits(operand.value | -0x8000 if extends else operand.value & 0xFFFF)
