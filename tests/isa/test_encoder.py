@@ -90,6 +90,7 @@ def test_letter_case_does_not_matter():
         ("gfx942", "v_cndmask_b32 v0, s1, v2, vcc", "vcc", "constant bus"),
         ("gfx1100", "v_fma_f32 v0, s1, s2, s3", "s3", "constant bus"),
         ("gfx1100", "v_lshlrev_b64 v[0:1], s1, s[2:3]", "s[2", "constant bus"),
+        ("gfx1030", "v_lshlrev_b64 v[0:1], 0x123, 0x123", "0x", "constant bus"),
         ("gfx942", "v_fma_f32 v0, v1, v2, 0.3", "0.3", "or an inline constant"),
         ("gfx1100", "v_fma_f32 v0, 0.3, v2, 0.4", "0.4", "only one literal"),
         ("gfx942", "v_add_f16 v0, 1e9, v1", "1e9", "too large for f16"),

@@ -160,7 +160,10 @@ def _sized(real: Real, slot: Slot) -> Slot:
     for name, (role, full) in _FORMAT_WIDTHS.items():
         if "f8f6f4" in real.mnemonic and name in real.fields and slot.role == role:
             widths = "/".join(str(full * bits // 8) for bits in (8, 8, 6, 6, 4, 8, 8, 8))
-            return slot.but(role, by=field_text(real.fields[name]), widths=widths, because=name)
+            slot = slot.but(role, by=field_text(real.fields[name]), widths=widths, because=name)
+            if name.startswith("matrix"):  # with a reserved format for one matrix, both are shown whole
+                other = real.fields["matrix_b_fmt" if role == "src0" else "matrix_a_fmt"]
+                slot.settings |= {"unless": field_text(other), "is_in": "e0", "then": full}
     return slot
 
 

@@ -112,6 +112,8 @@ def _shadows(earlier: Form, later: Form) -> bool:
         return True
     if "fake16" in later.real.name and "fake16" not in earlier.real.name:
         return True
+    if "_alt" in later.real.name:  # a second place for the offset register, which one bit chooses
+        return False
     same_variant = (earlier.size, earlier.real.syntax) == (later.size, later.real.syntax)
     replaced = earlier.real.record["DecoderNamespace"] != later.real.record["DecoderNamespace"]
     if replaced and earlier.format.name.startswith("VOP") and earlier.size < 16 > later.size:

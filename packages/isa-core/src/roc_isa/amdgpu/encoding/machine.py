@@ -52,7 +52,7 @@ class Machine:
             return OperandKind.SPECIAL, code, "null"
         elif code < self.sgprs:
             first = code & -scalar_alignment(width)
-            if first + width <= 106 and width <= 16:
+            if first + width <= 106 and width in (1, 2, 3, 4, 8, 16):
                 return OperandKind.SGPR, first, run_name("s", first, width)
         elif TTMP <= code < TTMP + 16:
             first = code - TTMP & -scalar_alignment(width)

@@ -52,7 +52,7 @@ class Widths:
         return [int(width) for width in choice.lstrip("!").split(".")]
 
     def is_settled(self, word: int) -> bool:
-        """Tell whether the modifiers that size an image's other operand are legal, so that `of` can be trusted."""
+        """Tell whether the modifiers that size the instruction's other such operand are legal, so that `of` can be trusted."""
         return not self._spoilers >> self._other.get(word) & 1
 
     def is_legal(self, word: int) -> bool:
@@ -95,7 +95,9 @@ class Register(Slot, kind="register"):
         if is_sdwa or self._flip & VGPR or self.field.values & LITERAL != LITERAL or self.hidden:
             return []
         mask = self.field.put(511)
-        marks = [(mask, self.field.put(LITERAL), 4), *[(mask, self.field.put(LITERAL64), 8)] * self._has_literal64]
+        marks = [(mask, self.field.put(LITERAL), 4)]
+        if self._has_literal64 and self.size <= 8:
+            marks.append((mask, self.field.put(LITERAL64), 8))
         return [mark for mark in marks if self.size + mark[2] <= self.machine.longest]
 
     def code(self, word: int) -> int:
@@ -212,12 +214,12 @@ class Register(Slot, kind="register"):
                 value = value._replace(neg=False, abs=False)
             inline = None if value.forced else constants.inline_code(bits)
             if inline is not None:
-                return Value(inline, 0, None, 0, *value[4:7])
+                return Value(inline, 0, neg=value.neg, abs=value.abs, sext=value.sext)
             code, literal = self._literal(constants, bits, "lit64" if statement.has_literal64 else value.forced)
         if "l" not in self.accepts or (code == LITERAL64 and self.size > 4):
             raise _Refused(self._expected())
         set_literal(statement, literal, 8 if code == LITERAL64 else 4, self.size, position)
-        return Value(code, 0, None, 0, *value[4:7], forced="lit")
+        return value._replace(code=code, width=1 + constants.width // 64, number=0, forced="lit")
 
     def _literal(self, constants: ConstantType, bits: int, forced: str) -> tuple[int, int]:
         allow64 = self._has_literal64 and self.size == 4 and constants.width == 64

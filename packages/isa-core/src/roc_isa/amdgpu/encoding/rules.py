@@ -21,7 +21,7 @@ def rules_for(form: Form) -> list[Rule]:
     roles = {slot.role for slot in form.slots}
     applicable = {
         _constant_bus: "VALU" in flags and form.encoding != "VOPD",
-        _matrix_operands: "MFMA" in flags and "src2" in roles,
+        _matrix_operands: "MFMA" in flags and "src2" in roles and "widths" not in form.slots[1].settings,
         _dpp_second_source: "DPP" in flags and not machine.has("dpp-src1-sgpr"),
         _indexed_source: "SDWA" in flags and "src0" in form.indexed,
         _accumulator_source: "writes_accumulator" in flags and not machine.has("gfx90a-insts"),
@@ -74,14 +74,20 @@ def _constant_bus(statement: Statement, form: Form, word: int) -> None:
     scalars = _scalars_read(statement, form, statement.values)
     is_narrow = "one_scalar" in form.flags and not statement.machine.has("gfx1250-insts")
     limit = 1 if statement.machine.major < 10 or is_narrow else 2
-    count = len(scalars) + bool(statement.literal_size)
+    count = len(scalars)
+    if statement.literal_size:  # one that is read at two widths counts twice
+        count += len({value.width for value in statement.values.values() if value.forced}) or 1
     if count > limit and not ("writes_lane" in form.flags and (statement.machine.m0, 1) in scalars):
         raise _bus_error(statement, [*scalars.values()], limit)
 
 
 def _bus_error(statement: Statement, roles: list[str], limit: int) -> Mismatch:
     amount = "one scalar register or literal" if limit == 1 else "two scalar registers or literals"
-    return _refuse(statement, roles[-1] or "src0", f"the constant bus carries only {amount} for this instruction")
+    return _refuse(
+        statement,
+        next(filter(None, reversed(roles)), "src0"),
+        f"the constant bus carries only {amount} for this instruction",
+    )
 
 
 def _lds_direct(statement: Statement, form: Form, role: str) -> None:

@@ -161,7 +161,7 @@ class Message(Immediate, kind="sendmsg"):
         self._has_operations = self.machine.major < 11
 
     def _operations(self, message: int) -> dict[int, str]:
-        return names.MESSAGE_OPERATIONS.get(message, {}) if self._has_operations else {}
+        return names.MESSAGE_OPERATIONS.get(message, {}) if self._has_operations or message == 15 else {}
 
     def _symbolic(self, message: int, operation: int, stream: int) -> str | None:
         operations = self._operations(message)
