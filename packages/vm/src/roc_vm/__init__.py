@@ -7,16 +7,26 @@ from roc_vm.errors import KernelFault, KernelTimeout, LaunchError
 
 if TYPE_CHECKING:
     from roc_vm.compute_unit import ComputeUnit, Wave
+    from roc_vm.debugging.debugger import Debugger
+    from roc_vm.debugging.engine import Watcher
+    from roc_vm.debugging.selection import Selection
+    from roc_vm.debugging.trace import Trace
     from roc_vm.kernel import Kernel, launch_abi
     from roc_vm.module import Module, load
+    from roc_vm.profiling.profile import Profile
 
 __all__ = [
     "ComputeUnit",
+    "Debugger",
     "Kernel",
     "KernelFault",
     "KernelTimeout",
     "LaunchError",
     "Module",
+    "Profile",
+    "Selection",
+    "Trace",
+    "Watcher",
     "Wave",
     "launch_abi",
     "load",
@@ -26,6 +36,11 @@ __all__ = [
 _MODULE_OF = {
     "ComputeUnit": "compute_unit",
     "Wave": "compute_unit",
+    "Debugger": "debugging.debugger",
+    "Selection": "debugging.selection",
+    "Trace": "debugging.trace",
+    "Watcher": "debugging.engine",
+    "Profile": "profiling.profile",
     "Kernel": "kernel",
     "launch_abi": "kernel",
     "Module": "module",
