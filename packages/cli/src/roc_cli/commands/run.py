@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from roc_cli import tools
 from roc_cli.inputs import input_path
 from roc_cli.options import Arch, Engine, Flags, Timeout, UsageError, WaveSize
 from roc_cli.output import progress
@@ -41,6 +42,15 @@ def run(
     engine: Engine = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many CPU threads; all by default.")] = None,
     timeout: Timeout = None,
+    check: tools.Check = False,
+    shuffle: tools.Shuffle = None,
+    trace: tools.Trace = False,
+    workgroups: tools.Workgroups = None,
+    waves: tools.Waves = None,
+    lanes: tools.Lanes = None,
+    profile: tools.Profiling = False,
+    as_json: tools.ProfileJson = False,
+    html: tools.Html = None,
 ) -> None:
     """Run a kernel on the CPU, and print, save or compare its buffers.
 
@@ -67,6 +77,7 @@ def run(
     from roc_vm.jobs import Launch, parse_arguments
     from roc_vm.jobs.types import parse_shape
 
+    tool = tools.Tools(check, trace, workgroups, waves, lanes, profile, as_json, html)
     job = _open_job(file, arch, flags or [], wave_size)
     job.kernel = kernel or job.kernel
     job.grid = job.grid if grid is None else parse_shape(grid, "--grid")
@@ -78,10 +89,15 @@ def run(
 
     launch = Launch(job)
     results = Results(launch, show or [], save or [])
-    options: dict[str, Any] = {"engine": engine, "threads": threads, "timeout": timeout}
-    with progress(launch.kernel.info.name) as options["progress"]:
-        launch.run(**{name: value for name, value in options.items() if value is not None})
-    if not results.report():
+    options: dict[str, Any] = {"engine": engine, "threads": threads, "timeout": timeout, "shuffle": shuffle}
+    with tool.watching():
+        with progress(launch.kernel.info.name) as options["progress"]:
+            options |= tool.launch_options()
+            counts = launch.run(**{name: value for name, value in options.items() if value is not None})
+        is_as_expected = results.report()
+    if counts is not None:
+        tool.report(counts)
+    if not is_as_expected:
         raise typer.Exit(1)
 
 

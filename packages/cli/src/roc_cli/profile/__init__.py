@@ -1,0 +1,1 @@
+"""A profile as tables, and as a page."""
