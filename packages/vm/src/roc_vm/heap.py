@@ -6,7 +6,7 @@ import bisect
 import functools
 import threading
 
-import numpy as np
+from roc_vm.memory import allocate
 
 HEAP_BYTES = 256 << 20
 _TABLE_BYTES = 128 << 10
@@ -17,8 +17,8 @@ class Heap:
     """Hands out blocks. The device library cuts small objects from slabs by itself, and keeps its books in `table`."""
 
     def __init__(self, size: int = HEAP_BYTES) -> None:
-        self.table = np.zeros(_TABLE_BYTES, np.uint8)
-        self.memory = np.zeros(size, np.uint8)
+        self.table = allocate(_TABLE_BYTES)
+        self.memory = allocate(size)
         start = self.memory.ctypes.data
         self._gaps = [(start, start + size)]
         self._ends: dict[int, int] = {}

@@ -12,7 +12,7 @@ import numpy as np
 from roc_vm import printf
 from roc_vm.errors import KernelFault
 from roc_vm.heap import device_heap
-from roc_vm.memory import Array
+from roc_vm.memory import Array, allocate
 
 PRINTF_BUFFER_BYTES = 256 << 20
 MAX_PENDING_BYTES = 256 << 20
@@ -38,7 +38,7 @@ class _Packets:
     def __init__(self, waves: int) -> None:
         count = 1 << max(waves - 1, 1).bit_length()  # The device library never checks that one is left.
         self.headers = np.zeros(count, _HEADER)
-        self.payloads = np.zeros((count, 64, 8), np.uint64)
+        self.payloads = allocate(count * 64 * 64).view(np.uint64).reshape(count, 64, 8)
         self.signal = np.zeros(8, np.uint64)
         # A stack's link is an index under a tag, which changes with each use. The link 0 ends the stack.
         self.headers["next"][:-1] = np.arange(1, count)
@@ -93,7 +93,7 @@ class Services:
             packets = self._packets = _Packets(waves)
             self._offer("hidden_hostcall_buffer", packets.control, packets.headers, packets.payloads, packets.signal)
         if "hidden_printf_buffer" in wanted:
-            self._records = np.zeros(PRINTF_BUFFER_BYTES // 4, np.uint32)
+            self._records = allocate(PRINTF_BUFFER_BYTES).view(np.uint32)
             self._records[1] = PRINTF_BUFFER_BYTES  # After the count of the bytes that are used.
             self._offer("hidden_printf_buffer", self._records)
         if "hidden_heap_v1" in wanted:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Register = tuple[File, int]
 UNLIMITED = 0xFFFF_FFFF
-_SCALAR, _VECTOR = File.SCALAR, File.VECTOR  # Looking a member up in its enumeration is slow.
+_SCALAR, _VECTOR, _MODE = File.SCALAR, File.VECTOR, Slot.MODE  # Looking a member up in its enumeration is slow.
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Machine(Scope):
     @property
     def is_open(self) -> bool:
         """Whether the next instruction may join this trace."""
-        return self.exit is None and not self.indexes_registers and self.scalar(Slot.MODE).known is not None
+        return self.exit is None and not self.indexes_registers and self._get(_SCALAR, _MODE).op == "const"
 
     def roots(self) -> list[Node]:
         """Return the nodes that matter whichever registers are live afterwards."""

@@ -60,7 +60,7 @@ class Shadows:
     def any(self, node: Node) -> Bool:
         """Tell whether any bit of a value is uninitialised."""
         shadow = _word(self._shadow(node))
-        return shadow if isinstance(shadow, Bool) else shadow != 0  # type: ignore[no-any-return]
+        return shadow if isinstance(shadow, Bool) else shadow != 0
 
     def bits(self, node: Node) -> Any:
         """Return the uninitialised bits of a value, as an unsigned integer or a condition."""

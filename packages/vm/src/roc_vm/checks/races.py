@@ -15,7 +15,8 @@ from roc_isa.semantics import GroupSlot, Slot, Space
 from roc_vm.checks.records import MAX_QUEUES, MAX_TRANSFERS, GroupChecks, Problem, Watched, report, wave_checks
 from roc_vm.checks.stamps import BYTES, EPOCH_SHIFT, MARK_SHIFT, WAVE_SHIFT, Clock, Mark, mark_of, site_of
 from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
-from roc_vm.jit.probe import addresses_of, lanes_with_room, tool_record
+from roc_vm.jit.operands import addresses_of, lanes_with_room
+from roc_vm.jit.probe import tool_record
 from roc_vm.jit.ranges import search_table
 from roc_vm.state import LDS_MIRROR, RANGE_HINTS, SCRATCH_MIRROR, GroupState, LaunchState, WaveState
 
@@ -336,7 +337,8 @@ def _begin_wave(builder: Builder, group: Var) -> None:
 
 def _fill_with_ones(pointer: Var, size: Var) -> None:
     builder = pointer.builder
-    builder.intrinsic("void", "memset.p0.i64", pointer, builder.constant("i8", -1), size, builder.constant("i1", 0))
+    with builder.when(size != 0):
+        builder.intrinsic("void", "memset.p0.i64", pointer, builder.constant("i8", -1), size, builder.constant("i1", 0))
 
 
 BEGIN_WAVE = Routine("check.begin_wave", "void", ("ptr",), _begin_wave)

@@ -54,15 +54,15 @@ class Clock:
             signals,
             waits,
         )
-        self.group_shift = self.checks.epoch_bits.get() + EPOCH_SHIFT
-        self._identity = self.wave.identity.get()
-        self._barrier = self.checks.identity.get() | waits.resize("i64") << EPOCH_SHIFT
+        self.group_shift: Var = self.checks.epoch_bits.get() + EPOCH_SHIFT
+        self._identity: Var = self.wave.identity.get()
+        self._barrier: Var = self.checks.identity.get() | waits.resize("i64") << EPOCH_SHIFT
         place = (site >> 2 & (1 << SITE_BITS) - 1).resize("i64") << SITE_SHIFT
         self.now = self._identity | signals.resize("i64") << EPOCH_SHIFT | place
         """The stamp of an access by this instruction, with no bytes."""
 
     def is_of_group(self, stamp: Var) -> Var:
-        return (stamp ^ self._identity) >> self.group_shift == 0
+        return (stamp ^ self._identity) >> self.group_shift: Var == 0
 
     def is_of_wave(self, stamp: Var) -> Var:
         return self.is_of_group(stamp) & ((stamp ^ self._identity) & WAVE_BITS == 0)
@@ -87,7 +87,7 @@ class Clock:
         """Tell whether an access was released, and this wave has since acquired. Through which flag is not kept."""
         from_afar = (self.wave.acquired.get() == 2) | (self.checks.acquired.get() < self.waits)
         acquired = self.is_of_group(stamp).select(self.wave.synchronised.get() == self.waits + 1, from_afar)
-        return acquired & (self._releases_of(stamp).load("i32") > self.epoch_of(stamp))  # type: ignore[no-any-return]
+        return acquired & (self._releases_of(stamp).load("i32") > self.epoch_of(stamp))
 
     def _releases_of(self, stamp: Var) -> Var:
         pointer: Var = self.checks.releases.get() + (stamp >> self.group_shift) * 4

@@ -6,6 +6,8 @@ Tracing turns each stretch of instructions into a script of uses, loads and wait
 from __future__ import annotations
 
 import enum
+import functools
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
@@ -56,6 +58,8 @@ class Script:
     def __init__(self, trace: Machine) -> None:
         self._trace, self._counters = trace, wait_counters(trace.arch)
         self._rows: list[tuple[int, int, int, int]] = []
+        self._flushed: list[tuple[int, int, int, int]] = []
+        self._fills_lds = False
         self._settled: set[int] = set()
         self.affects_lds = False
         """Whether the rows must be played before the next access to LDS."""
@@ -76,6 +80,7 @@ class Script:
             self._rows += [(_Step.FILL, register, site, number) for register in sorted(written)]
             self._settled -= written
             self.affects_lds |= fills_lds
+            self._fills_lds |= fills_lds
         for counter, outstanding in self._counters.waited(inst).items():
             self._wait(self._counters.counters[counter].name, outstanding)
         for number, queue in enumerate(self._counters.queues):
@@ -92,16 +97,30 @@ class Script:
         for counter in self._counters.counters:
             self._wait(counter.name, 0)
 
+    @functools.cached_property
+    def _is_self_contained(self) -> bool:
+        """Whether the whole trace waits for each of its own loads, and does so before it uses it."""
+        queues: defaultdict[int, list[set[int]]] = defaultdict(list)
+        for step, subject, second, third in self._flushed:
+            if step == _Step.ISSUE:
+                queues[subject].append(filled := set())
+            elif step == _Step.FILL:
+                filled.add(subject)
+            elif step == _Step.WAIT:
+                del queues[subject][: max(len(queues[subject]) - second, 0)]
+            elif any(subject in event for queue, events in queues.items() if queue != third for event in events):
+                return False
+        return not self._fills_lds and not any(map(any, queues.values()))
+
     def flush(self) -> None:
-        """Have the rows so far played. If they start nothing, they matter only while something is awaited."""
+        """Have the rows so far played. Most traces' rows matter only while an earlier load is awaited."""
         rows, self._rows, self.affects_lds = self._rows, [], False
+        self._flushed += rows
 
         def emit(builder: Builder, group: Var, epoch: Var) -> None:
-            starts = builder.constant("i1", any(row[0] != _Step.USE for row in rows))
-            with builder.when(starts | (wave_checks(group).awaited.get() != 0)):
-                builder.call(
-                    _PLAY, group, builder.table("i32", [int(x) for row in rows for x in row]), 16 * len(rows), epoch
-                )
+            with builder.when((wave_checks(group).awaited.get() != 0) | (not self._is_self_contained)):
+                table = builder.table("i32", [number for row in rows for number in row])
+                builder.call(_PLAY, group, table, 16 * len(rows), epoch)
 
         if rows:
             add_probe(self._trace, emit, self._trace.scalar(Slot.SIGNALS).node)

@@ -7,45 +7,21 @@ quickest pattern that fits each chunk. The rest, which are rare, go one at a tim
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
 
-from roc_isa.semantics.ir import Access, Fault, Space, Subroutine
-from roc_vm.errors import Cause
+from roc_isa.semantics.ir import Access, Space
 from roc_vm.jit import patterns
-from roc_vm.jit.builder import Builder, Cell, Record, Routine, Var, vector
-from roc_vm.jit.lower import TYPES, lower
-from roc_vm.jit.ranges import MAPPED_BITS, cause_of, find_range, record_fault
-from roc_vm.state import RANGE_HINTS, GroupState
-
-_COMMON = ("ptr", "i64", "ptr", "ptr", "i64", "i32", "ptr", "i32")
-
-
-class _Operands(NamedTuple):
-    """The parameters that all accesses have; see `Access`. `high` and `room` may be null."""
-
-    group_pointer: Var
-    base: Var
-    low: Var
-    high: Var
-    mask: Var
-    pitch: Var
-    room: Var
-    site: Var
-
-    @property
-    def group(self) -> Record:
-        return Record(self.group_pointer, GroupState)
-
-    def address(self, lane: Var) -> Var:
-        return (
-            self.base
-            + (_optional(self.high, lane, 0).resize("i64") << 32)
-            + (self.low + lane * 4).load("i32").resize("i64")
-        )
-
-
-def _optional(array: Var, lane: Var, default: int) -> Var:
-    return (array != 0).select(array + lane * 4, array.builder.table("i32", [default])).load("i32")
+from roc_vm.jit.atomics import atomic
+from roc_vm.jit.builder import Builder, Cell, Routine, Var, vector
+from roc_vm.jit.operands import (
+    COMMON,
+    Operands,
+    fault_lane_if,
+    is_outside,
+    optional,
+    return_if_faulted,
+)
+from roc_vm.jit.ranges import MAPPED_BITS, cause_of, find_range
+from roc_vm.state import RANGE_HINTS
 
 
 def routine(op: str, access: Access, lanes: int) -> Routine:
@@ -55,15 +31,10 @@ def routine(op: str, access: Access, lanes: int) -> Routine:
     """
     name = f"{op}.{access.space.name.lower()}.{access.size}.{lanes}"
     if access.update:
-        body = functools.partial(_atomic, access.space, access.size, lanes, access.update)
-        return Routine(f"{name}.{access.update!r}", "void", (*_COMMON, "ptr", "ptr"), body)
+        body = functools.partial(atomic, access.space, access.size, lanes, access.update)
+        return Routine(f"{name}.{access.update!r}", "void", (*COMMON, "ptr", "ptr"), body)
     body = functools.partial(_move, access.space, access.size, lanes)
-    return Routine(name, "void", (*_COMMON, "ptr noalias", *(["ptr"] if op == "load" else [])), body)
-
-
-def _return_if_faulted(builder: Builder, group: Record) -> None:
-    with builder.when(group.fault.cause.get() != 0, rare=True):
-        builder.ret()
+    return Routine(name, "void", (*COMMON, "ptr noalias", *(["ptr"] if op == "load" else [])), body)
 
 
 def run_first(general: Routine, access: Access, lanes: int, unused: tuple[str, ...]) -> Routine:
@@ -73,8 +44,8 @@ def run_first(general: Routine, access: Access, lanes: int, unused: tuple[str, .
     """
 
     def body(builder: Builder, *params: Var) -> None:
-        operands = _Operands(*params[: len(_COMMON)])._replace(**dict.fromkeys(unused, builder.constant("ptr", 0)))
-        members, writing = patterns.Members(None, params[len(_COMMON)], 0), len(params) == len(_COMMON) + 1
+        operands = Operands(*params[: len(COMMON)])._replace(**dict.fromkeys(unused, builder.constant("ptr", 0)))
+        members, writing = patterns.Members(None, params[len(COMMON)], 0), len(params) == len(COMMON) + 1
         mask, awkward = _wanted_lanes(operands, access.size, lanes)
         with builder.when((mask != 0) & (operands.group.fault.cause.get() == 0) if writing else mask != 0):
             leader = mask.lowest_bit()
@@ -86,7 +57,7 @@ def run_first(general: Routine, access: Access, lanes: int, unused: tuple[str, .
     return Routine(".".join([general.name, "run", *(f"no_{name}" for name in unused)]), "void", general.params, body)
 
 
-def _wanted_lanes(operands: _Operands, size: int, lanes: int) -> tuple[Var, Cell]:
+def _wanted_lanes(operands: Operands, size: int, lanes: int) -> tuple[Var, Cell]:
     """Return the lanes that move anything, and a variable for the mask of those that must go one at a time."""
     builder = operands.mask.builder
     wanted, awkward = builder.variable(operands.mask), builder.variable(builder.constant("i64", 0))
@@ -99,10 +70,10 @@ def _wanted_lanes(operands: _Operands, size: int, lanes: int) -> tuple[Var, Cell
 
 
 def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -> None:
-    operands, (data, *table) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
+    operands, (data, *table) = Operands(*params[: len(COMMON)]), params[len(COMMON) :]
     members, writing = patterns.Members(table[0] if table else None, data, 4 * lanes * -(-size // 4)), not table
     if writing:
-        _return_if_faulted(builder, operands.group)
+        return_if_faulted(builder, operands.group)
     mask, awkward = _wanted_lanes(operands, size, lanes)
     with builder.when(mask == 0, rare=True):
         if not writing:
@@ -121,7 +92,7 @@ def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -
 
 def _window(
     space: Space,
-    operands: _Operands,
+    operands: Operands,
     leader: Var,
     awkward: Cell,
     size: int,
@@ -154,7 +125,7 @@ def _window(
     return patterns.Window(base.cast("inttoptr", "ptr"), builder.constant("i32", 0), first, end, operands.pitch, ahead)
 
 
-def _stride_ahead(operands: _Operands, address: Var, writing: bool, quick: bool) -> Var:
+def _stride_ahead(operands: Operands, address: Var, writing: bool, quick: bool) -> Var:
     """Return how far away this instruction will be some waves from now, if it keeps its stride.
 
     With so many instructions between two of its accesses, the CPU has too few under way to hide their latency.
@@ -167,10 +138,10 @@ def _stride_ahead(operands: _Operands, address: Var, writing: bool, quick: bool)
 
 def _each_lane(builder: Builder, *params: Var) -> None:
     """Move lanes one at a time, and each a dword at a time; or a byte at a time where its dwords are split."""
-    operands, (data, space, writing, size, lanes) = _Operands(*params[: len(_COMMON)]), params[len(_COMMON) :]
+    operands, (data, space, writing, size, lanes) = Operands(*params[: len(COMMON)]), params[len(COMMON) :]
     group, dword = operands.group, size.min(4)
     with builder.each_bit(operands.mask) as (lane, next_lane):
-        address, room = operands.address(lane), _optional(operands.room, lane, -1).resize("i64")
+        address, room = operands.address(lane), optional(operands.room, lane, -1).resize("i64")
         piece = ((operands.pitch == 4) | (address & 3 == 0)).select(dword, 1)
         with builder.count(size, piece) as (byte, next_piece):
             builder.goto_if(((byte | 3) + 1).min(size) > room, next_lane)
@@ -184,10 +155,10 @@ def _each_lane(builder: Builder, *params: Var) -> None:
             register = data + ((byte >> 2) * lanes + lane) * 4 + (byte & 3)
             with (
                 builder.when(space == Space.GLOBAL),
-                builder.when(_is_outside(operands, target, piece, writing), rare=True),
+                builder.when(is_outside(operands, target, piece, writing), rare=True),
             ):
                 bits = builder.call(MAPPED_BITS, operands.group_pointer, address, 0)
-                _fault_if((bits == 0) | (size != 4) | (writing != 0), operands, cause_of(writing), lane, size)
+                fault_lane_if((bits == 0) | (size != 4) | (writing != 0), operands, cause_of(writing), lane, size)
                 register.store(pointer.get().load("i32") & bits)
                 builder.goto(next_lane)
             source, destination = ((writing == flag).select(register, pointer.get()) for flag in (1, 0))
@@ -196,116 +167,4 @@ def _each_lane(builder: Builder, *params: Var) -> None:
                     destination.store(source.load(f"i{8 * count}"))
 
 
-_EACH_LANE = Routine("each_lane", "void", (*_COMMON, "ptr", "i32", "i32", "i64", "i64"), _each_lane)
-
-
-def _is_outside(operands: _Operands, address: Var, size: Var | int, writing: Var | int) -> Var:
-    start, length = find_range(address.builder, operands.group, address, writing, operands.site)
-    return (length == 0) | (start + length - address < size)
-
-
-def _fault_if(condition: Var, operands: _Operands, cause: Var | int, lane: Var, size: Var) -> None:
-    builder = condition.builder
-    with builder.when(condition, rare=True):
-        details = {"lane": lane.resize("i32"), "address": operands.address(lane), "size": size.resize("i32")}
-        record_fault(builder, operands.group, cause, offset=operands.site, **details)
-        builder.ret()
-
-
-def _atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Builder, *params: Var) -> None:
-    operands, (data, result) = _Operands(*params[:-2]), params[-2:]
-    group, word = operands.group, f"i{8 * size}"
-    result.store(builder.constant(vector(lanes, word), 0))
-    _return_if_faulted(builder, group)
-    lds, capacity = group.lds.get(), group.lds_bytes.get().resize("i64")
-    with builder.each_bit(operands.mask) as (lane, next_lane):
-        builder.goto_if(_optional(operands.room, lane, -1) < size, next_lane, rare=True)
-        address = operands.address(lane)
-        inputs = [(data + (lane + index * lanes) * size).load(word) for index in range(len(update.params) - 1)]
-        if space is Space.LOCAL:  # A workgroup's waves take turns on one thread.
-            address &= 0xFFFF_FFFF
-            builder.goto_if(address + size > capacity, next_lane, rare=True)
-            _fault_if(address & size - 1 != 0, operands, Cause.MISALIGNED, lane, lane.like(size))
-            old = (lds + address).load(word)
-            (lds + address).store(_updated(update, [old, *inputs]))
-        else:
-            old = _exchange(operands, lane, address, update, inputs)
-        (result + lane * size).store(old)
-
-
-def _exchange(operands: _Operands, lane: Var, address: Var, update: Subroutine, inputs: list[Var]) -> Var:
-    builder, word, pointer = lane.builder, inputs[0].type, address.cast("inttoptr", "ptr")
-    size = int(word[1:]) // 8
-    mapped = builder.variable(builder.constant(word, -1))
-    with builder.when(_is_outside(operands, address, size, 1), rare=True):
-        mapped.set(builder.call(MAPPED_BITS, operands.group_pointer, address, 1) if size == 4 else 0)
-        _fault_if(mapped.get() == 0, operands, Cause.STORE, lane, lane.like(size))
-    _fault_if(address & size - 1 != 0, operands, Cause.MISALIGNED, lane, lane.like(size))
-    with builder.loop() as loop:
-        found = builder.value(word, f"load atomic {word}, {pointer} acquire, align {size}")
-        old = found & mapped.get()
-        new = _updated(update, [old, *inputs])
-        _fault_if(new & ~mapped.get() != 0, operands, Cause.STORE, lane, lane.like(size))
-        outcome = builder.value(f"{{{word}, i1}}", f"cmpxchg {pointer}, {found}, {found ^ old | new} seq_cst monotonic")
-        builder.goto_if(builder.value("i1", f"extractvalue {outcome}, 1"), loop.done)
-    return old
-
-
-def _updated(update: Subroutine, words: list[Var]) -> Var:
-    """Apply an atomic's function to one lane."""
-    values = {param: word.view(TYPES[param.type]) for (param,), word in zip(update.params, words, strict=True)}
-    for node in update.operations:
-        if node.op == "const":
-            values[node] = words[0].builder.constant(TYPES[node.type], node.attr)
-        elif node.op != "param":
-            values[node] = lower(node, [values[arg] for arg in node.args])
-    return values[update.results[0]].view(words[0].type)
-
-
-def load_scalar(builder: Builder, group: Var, access: Access, address: Var, room: Var) -> list[Var]:
-    """Write a scalar load, and return its dwords."""
-    pointer = builder.call(_LOCATE, group, address, access.size, room.resize("i64"), access.offset)
-    element = f"i{8 * min(access.size, 4)}"
-    return [(pointer + offset).load(element).resize("i32") for offset in range(0, access.size, 4)]
-
-
-def _locate(builder: Builder, group_pointer: Var, address: Var, size: Var, room: Var, site: Var) -> None:
-    """Return a pointer to a scalar load's bytes; to a copy, padded with zeros, if only some of them are there."""
-    group, pointer = Record(group_pointer, GroupState), address.cast("inttoptr", "ptr")
-    start, length = find_range(builder, group, address, 0, site)
-    available = (length != 0).select(start + length - address, 0)
-    with builder.when(available.min(room) < size, rare=True):
-        spare, wanted = group.spare.pointer, (room >= size).select(size, room & ~3)
-        spare.store(builder.constant(vector(8, "i64"), 0))
-        with builder.when(wanted == 4):
-            bits = builder.call(MAPPED_BITS, group_pointer, address, 0)
-            with builder.when(bits != 0):
-                spare.store(pointer.load("i32") & bits)
-                builder.ret(spare)
-        harmless = (wanted > 4) & (address & wanted - 1 == 0) & (available > wanted >> 1)
-        with builder.when((available < wanted) & ~harmless):  # See `Frame.load_scalar`.
-            record_fault(builder, group, Cause.LOAD, offset=site, lane=-1, address=address, size=wanted.resize("i32"))
-            builder.ret(spare)
-        with builder.when(wanted != 0), builder.count(available.min(wanted)) as (byte, _):
-            (spare + byte).store((pointer + byte).load("i8"))
-        builder.ret(spare)
-    builder.ret(pointer)
-
-
-_LOCATE = Routine("locate", "ptr", ("ptr", "i64", "i64", "i64", "i32"), _locate)
-
-
-def fault_if(builder: Builder, group: Var, fault: Fault, lanes: Var) -> None:
-    """Write a `fault` operation. Its text goes into the module as numbers, so no text can break the IR."""
-    with builder.when(lanes != 0, rare=True):
-        builder.call(
-            _FAULT, group, lanes, builder.table("i8", [*fault.reason.encode(errors="replace"), 0]), fault.offset
-        )
-
-
-def _fault(builder: Builder, group: Var, lanes: Var, reason: Var, site: Var) -> None:
-    lane = (lanes == -1).select(-1, lanes.lowest_bit().resize("i32"))
-    record_fault(builder, Record(group, GroupState), Cause.INSTRUCTION, offset=site, lane=lane, reason=reason)
-
-
-_FAULT = Routine("fault", "void", ("ptr", "i64", "ptr", "i32"), _fault)
+_EACH_LANE = Routine("each_lane", "void", (*COMMON, "ptr", "i32", "i32", "i64", "i64"), _each_lane)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 
@@ -13,6 +12,7 @@ from roc_vm.jit.contract import emit_contraction
 from roc_vm.jit.lower import TYPES, lower
 from roc_vm.jit.patterns import members_table
 from roc_vm.jit.stages import Loop, Place, Schedule, Temporary, lane_bytes, split_base
+from roc_vm.jit.uniform import fault_if, load_scalar
 
 
 class BlockWriter:
@@ -33,6 +33,9 @@ class BlockWriter:
         self.builder, self.schedule, self.lanes = builder, schedule, schedule.lanes
         self._areas, self._source, self._unroll = areas, source, unroll
         self._uniform: dict[Node, Var] = {}
+        self._loaded: dict[Node, list[Var]] = {}
+        self.indexed_writes: list[tuple[Var, Var]] = []
+        """The pointers and values that the caller stores, once it has read every register that it needs."""
 
     def write(self) -> None:
         for step in self.schedule.steps:
@@ -46,6 +49,8 @@ class BlockWriter:
         values, pending = self._uniform, [root]
         while pending:
             node = pending[-1]
+            if node.op == "result":
+                values[node] = self._loaded[node.args[0]][node.attr]
             missing = [] if node in values else [arg for arg in node.args if arg not in values]
             if missing:
                 pending += missing
@@ -56,14 +61,13 @@ class BlockWriter:
     def _scalar(self, node: Node, operands: list[Var]) -> Var:
         if node.op == "const":
             return self.builder.constant(TYPES[node.type], node.attr)
-        if node.op == "result":  # Of a scalar load, whose value is a list.
-            return operands[0][node.attr]  # type: ignore[index,no-any-return]
         if operands:
             return lower(node, operands)
         assert self._source is not None
         return self._source(node)
 
-    def _area(self, place: Place) -> tuple[Var, int]:
+    def area(self, place: Place) -> tuple[Var, int]:
+        """Return a pointer, and how far from it a place is."""
         area = place.area
         if isinstance(area, Temporary):
             return self._areas[Temporary], area.offset + place.offset
@@ -74,14 +78,14 @@ class BlockWriter:
     def _pointer(self, place: Place | None) -> Var:
         if place is None:
             return self.builder.constant("ptr", 0)
-        base, offset = self._area(place)
+        base, offset = self.area(place)
         return base + offset
 
     # Loops
 
     def _loop(self, loop: Loop) -> None:
         builder, width = self.builder, min(self.builder.host.chunk, self.lanes)
-        computed = [node for node in loop.nodes if self._computes(loop, node)]
+        computed = [node for node in loop.nodes if self.schedule.computes(loop, node)]
         spread = [arg for node in computed if node.op != "lane_bit" for arg in node.args] + [
             node for node, _ in loop.stores
         ]
@@ -105,9 +109,6 @@ class BlockWriter:
         for node, mask in zip(loop.ballots, masks, strict=True):
             self._uniform[node] = mask.resize(node.type)
 
-    def _computes(self, loop: Loop, node: Node) -> bool:
-        return node not in self.schedule.homes or self.schedule.computed_in.get(node) is loop
-
     # Whole-wave operations
 
     def _operation(self, node: Node) -> None:
@@ -119,10 +120,9 @@ class BlockWriter:
             case "load" | "store" | "atomic":
                 self._access(node, operands, result)
             case "load_scalar":
-                dwords = access.load_scalar(builder, self._areas["group"], node.attr, *map(self.uniform, args))
-                self._uniform[node] = dwords  # type: ignore[assignment]
+                self._loaded[node] = load_scalar(builder, self._areas["group"], node.attr, *map(self.uniform, args))
             case "fault":
-                access.fault_if(builder, self._areas["group"], node.attr, self.uniform(args[0]))
+                fault_if(builder, self._areas["group"], node.attr, self.uniform(args[0]))
             case "probe":
                 uniforms = map(self.uniform, args[sum(node.attr.lists) :])
                 node.attr.emit(builder, self._areas["group"], *operands, *uniforms)
@@ -171,11 +171,6 @@ class BlockWriter:
         else:
             self._uniform[node] = register.load("i32")
 
-    @functools.cached_property
-    def indexed_writes(self) -> list[tuple[Var, Var]]:
-        """The pointers and values that the caller stores, once it has read every register that it needs."""
-        return []
-
 
 class _Chunk:
     """One turn of a loop: the lanes from `first` on."""
@@ -183,6 +178,7 @@ class _Chunk:
     def __init__(self, block: BlockWriter, loop: Loop, values: dict[Node, Var], first: Var | int, width: int) -> None:
         self._block, self._loop, self._values, self._first, self._width = block, loop, values, first, width
         self._bases: dict[tuple[str, int], Var] = {}
+        self._addresses: dict[Place, Var] = {}
 
     def write(self) -> list[Var]:
         """Write the body. Return the chunk's bits of each ballot."""
@@ -193,12 +189,12 @@ class _Chunk:
             stores[node].append(place)
         readers = defaultdict(list)
         for node in loop.nodes:
-            if not block._computes(loop, node):
+            if not block.schedule.computes(loop, node):
                 readers[homes[node]].append(node)
         for node in [*loop.nodes, *(node for node in stores if not node.varying)]:
             if node.op == "lane_bit":
                 values[node] = (block.uniform(node.args[0]).resize("i64") >> self._first).lanes(self._width)
-            elif node.varying and block._computes(loop, node):
+            elif node.varying and block.schedule.computes(loop, node):
                 values[node] = lower(node, [self._value(arg) for arg in node.args])
             for place in stores.get(node, ()):
                 value = self._value(node)
@@ -218,13 +214,16 @@ class _Chunk:
         return self._values[node]
 
     def _address(self, place: Place, node: Node) -> Var:
-        base, offset = self._block._area(place)
-        size = lane_bytes(node)
-        if isinstance(self._first, int):
-            return base + (offset + self._first * size)
-        if (base.ref, size) not in self._bases:
-            self._bases[base.ref, size] = base + self._first * size
-        return self._bases[base.ref, size] + offset
+        if place not in self._addresses:
+            (base, offset), size = self._block.area(place), lane_bytes(node)
+            if isinstance(self._first, int):
+                offset += self._first * size
+            else:
+                base = self._bases.get((base.ref, size)) or self._bases.setdefault(
+                    (base.ref, size), base + self._first * size
+                )
+            self._addresses[place] = base + offset
+        return self._addresses[place]
 
 
 def subroutine(callee: Subroutine, lanes: int) -> Routine:

@@ -243,6 +243,8 @@ class Routine:
     """Given a builder and the parameters, this writes the function."""
 
     convention: str = INTERNAL
+    seldom: bool = False
+    """Whether it runs so seldom that optimising it would cost more time than it saves."""
 
     def build(self, host: Host) -> Builder:
         builder = Builder(host, self.name, self.result, self.params, self.convention)

@@ -28,7 +28,9 @@ class Library:
         """Return where a routine is, compiling it if need be."""
         with compiling:
             if not self._load_routines([routine.name]):
-                self._routines[routine.name] = self.compile(routine.build(self.host), 2, _ROUTINE_PASSES)
+                self._routines[routine.name] = self.compile(
+                    routine.build(self.host), 0 if routine.seldom else 2, _ROUTINE_PASSES
+                )
             return self._routines[routine.name].address
 
     def load(self, name: str) -> tuple[Linked, Any] | None:

@@ -114,6 +114,11 @@ def _directed_fma(node: Node, *operands: Var) -> Var:
     return _with_nan_rule(places[0].load(type), operands)
 
 
+def _narrow(value: Var, element: str) -> Var:
+    """Without the fence, LLVM cancels this against a widening, and a signalling NaN comes through."""
+    return value.intrinsic("arithmetic.fence").cast("fptrunc", element)
+
+
 def _converts_halves(builder: Builder) -> bool:
     return "f16c" in builder.host.features or not builder.host.is_x86
 
@@ -130,7 +135,7 @@ def _from_half(_: Node, bits: Var) -> Var:
 
 def _to_half(_: Node, value: Var) -> Var:
     if _converts_halves(value.builder):
-        return value.cast("fptrunc", "half").cast("bitcast", "i16")
+        return _narrow(value, "half").cast("bitcast", "i16")
     bits, one_half = value.cast("bitcast", "i32"), 126 << 23
     magnitude = bits & 0x7FFF_FFFF
     normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1) >> 13).min(0x7C00)
@@ -142,7 +147,7 @@ def _to_half(_: Node, value: Var) -> Var:
 
 
 _FLOAT_PREDICATES = {"feq": "oeq", "flt": "olt", "fle": "ole", "funord": "uno"}
-_CASTS = ("zext", "sext", "bitcast", "fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui")
+_CASTS = ("zext", "sext", "bitcast", "fpext", "sitofp", "uitofp", "fptosi", "fptoui")
 
 _FAMILIES: list[tuple[Sequence[str], Lowering]] = [
     (("add", "sub", "mul", "and", "or", "xor"), lambda node, a, b: a.binary(node.op, b)),
@@ -155,6 +160,7 @@ _FAMILIES: list[tuple[Sequence[str], Lowering]] = [
     (("select",), lambda _, condition, a, b: condition.select(a, b)),
     (_CASTS, lambda node, a: a.cast(node.op, TYPES[node.type])),
     (("trunc", "high"), _half),
+    (("fptrunc",), lambda _, a: _narrow(a, "float")),
     (("pack",), _pack),
     (("mul_high",), lambda _, a, b: (a.resize("i64") * b.resize("i64") >> 32).resize("i32")),
     (("lookup",), _lookup),

@@ -9,7 +9,7 @@ from roc_isa.semantics import Machine
 from roc_isa.semantics.build import FALSE, TRUE, const
 from roc_isa.semantics.ir import Node
 from roc_isa.semantics.machine import UNLIMITED
-from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
+from roc_vm.jit.builder import Builder, Record, Routine, Var
 from roc_vm.state import GroupState
 
 
@@ -57,19 +57,6 @@ def lanes_of_access(args: Sequence[Node]) -> list[Sequence[Node]]:
     """Return the lists `low`, `high` and `room` for a probe that is given an access's operands."""
     _, low, high, _, _, room = args[:6]
     return [[low], [] if high is const("i32", 0) else [high], [] if room is const("i32", UNLIMITED) else [room]]
-
-
-def addresses_of(base: Var, low: Var, high: Var, lanes: int) -> Var:
-    """Return each lane's address, in a routine that is given those lists."""
-    builder, whole = base.builder, vector(lanes, "i32")
-    upper = (high != 0).select(high, builder.table("i32", [0] * lanes)).load(whole)
-    return (upper.resize("i64") << 32 | low.load(whole).resize("i64")) + base
-
-
-def lanes_with_room(mask: Var, room: Var, size: int, lanes: int) -> Var:
-    """Return those lanes of a mask that move at least so many bytes."""
-    unlimited = mask.builder.table("i32", [UNLIMITED] * lanes)
-    return mask & ((room != 0).select(room, unlimited).load(vector(lanes, "i32")) >= size).bits()
 
 
 def tool_record(group: Var, layout: object) -> Record:

@@ -88,7 +88,7 @@ def _mapped_bits(builder: Builder, group: Var, address: Var, writing: Var) -> No
     builder.ret((address & 3 == 0).select(bits.get(), 0))
 
 
-MAPPED_BITS = Routine("mapped_bits", "i32", ("ptr", "i64", "i32"), _mapped_bits)
+MAPPED_BITS = Routine("mapped_bits", "i32", ("ptr", "i64", "i32"), _mapped_bits, seldom=True)
 """Returns the bits of an aligned dword that lie in any range, and 0 for any other address.
 
 Compilers load and update bytes and shorts through the dword around them, which may overhang their array. Its other

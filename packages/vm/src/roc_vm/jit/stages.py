@@ -107,7 +107,7 @@ class Schedule:
         self.homes: dict[Node, Place] = {}
         """Where a varying value can be read, in any loop after the one that computes it."""
         self.operands: dict[Node, list[Place | None]] = {}
-        self.computed_in: dict[Node, Loop] = {}
+        self._computed_in: dict[Node, Loop] = {}
         self.batches: dict[Node, list[Node]] = {}
         """For each load among the steps, the loads that it stands for."""
         self._open_batches: dict[tuple[object, ...], Node] = {}
@@ -131,6 +131,10 @@ class Schedule:
             self.steps += [self._loops[stage]] if stage in self._loops else []
             self.steps += self._operations[stage]
         self.temporary_bytes = self._share_temporaries()
+
+    def computes(self, loop: Loop, node: Node) -> bool:
+        """Tell whether a loop computes one of its values, rather than reading it from memory."""
+        return node not in self.homes or self._computed_in.get(node) is loop
 
     def _find_stages(self, nodes: list[Node]) -> None:
         """Stage `s` is a loop and then some operations. A value is *ready* for the first loop that can use it."""
@@ -246,7 +250,7 @@ class Schedule:
                 continue
             if node.op not in _REMADE:
                 first = min(stages)
-                self.computed_in[node] = self._loops[first]
+                self._computed_in[node] = self._loops[first]
                 if len(stages) > 1:
                     place, copied_in = copies.get(node, (None, None))
                     if place is None or copied_in != first:
