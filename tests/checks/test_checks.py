@@ -134,7 +134,8 @@ def test_message_through_lds(arch):
     source = """kernel void k(global int *out) {
         local int flag, data; if (!ITEM) flag = 0; SYNC;
         if (ITEM == 64) { data = 5; __scoped_atomic_store_n(&flag, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_WRKGRP); }
-        if (ITEM == 0) { while (!__scoped_atomic_load_n(&flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_WRKGRP)); *out = data; } }"""
+        if (ITEM == 0) { while (!__scoped_atomic_load_n(&flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_WRKGRP));
+                         *out = data; } }"""
     assert not found(kernel(source, arch), 1, 128, np.zeros(1, np.int32))
 
 

@@ -36,7 +36,8 @@ def test_loads_and_stores(arch, size, space):
     first, second, data = (f"v[{start}:{start + dwords - 1}]" for start in (4, 8, 12))
     body = {
         "global": f"""global_load_{load} {first}, v0, s[0:1] offset:32\nglobal_load_{load} {second}, v0, s[0:1]
-                      global_store_{store} v0, {data}, s[0:1]\nglobal_load_{load} v[16:{15 + dwords}], v0, s[0:1] offset:1""",
+                      global_store_{store} v0, {data}, s[0:1]
+                      global_load_{load} v[16:{15 + dwords}], v0, s[0:1] offset:1""",
         "lds": f"""ds_read_{ds_load} {first}, v0 offset:32\nds_read_{ds_load} {second}, v0
                    ds_write_{ds_store} v0, {data}\nds_read_{ds_load} v[16:{15 + dwords}], v0 offset:1""",
     }[space]

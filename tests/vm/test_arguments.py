@@ -10,7 +10,8 @@ import pytest
 import roc_vm
 from support.opencl import code_object, kernel
 
-SAXPY = "kernel void k(float a, global const float *x, global float *y, uint n) { if (INDEX < n) y[INDEX] += a * x[INDEX]; }"
+SAXPY = """kernel void k(float a, global const float *x, global float *y, uint n) {
+    if (INDEX < n) y[INDEX] += a * x[INDEX]; }"""
 COPY = "kernel void k(global ushort *to, global const ushort *from, int step) { to[ITEM] = from[(int)ITEM * step]; }"
 
 

@@ -85,7 +85,8 @@ def test_wild_code(body, message, engine):
 
 def test_bad_instruction_is_harmless_until_reached(engine):
     out = np.zeros(1, np.int32)
-    body = "s_cmp_eq_u32 s89, 0\ns_cbranch_scc1 over\n.long 0xffffffff\nover: v_mov_b32 v1, 9\nglobal_store_dword v60, v1, s[90:91]"
+    body = "s_cmp_eq_u32 s89, 0\ns_cbranch_scc1 over\n.long 0xffffffff\nover: v_mov_b32 v1, 9"
+    body += "\nglobal_store_dword v60, v1, s[90:91]"
     waves.kernel("gfx942", body).launch(1, 1, [out], engine=engine)
     assert out[0] == 9
 

@@ -63,7 +63,8 @@ def test_older_processors(level, monkeypatch):
         pytest.skip(f"this CPU can't run {level}")
     check_mixed()
     source = """#pragma OPENCL EXTENSION cl_khr_fp16 : enable
-        kernel void k(global float *wide, global half *narrow) { float x = wide[INDEX]; wide[INDEX] = narrow[INDEX]; narrow[INDEX] = x; }"""
+        kernel void k(global float *wide, global half *narrow) {
+            float x = wide[INDEX]; wide[INDEX] = narrow[INDEX]; narrow[INDEX] = x; }"""
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     singles = (halves.view(ml_dtypes.bfloat16).astype(np.float32).view(np.uint32) | np.uint32(0x1000)).view(np.float32)
     wide, narrow = singles.copy(), halves.copy()

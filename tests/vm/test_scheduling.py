@@ -48,7 +48,8 @@ def test_long_loop_that_rereads_a_flag_is_no_deadlock(monkeypatch):
 @pytest.mark.parametrize("neighbour", [-1, 1])
 def test_chain_of_workgroups(threads, neighbour):
     source = """kernel void k(global uint *sums, int neighbour) {
-        uint before; while (!(before = LOAD(sums + 1 + (int)GROUP + neighbour))); STORE(sums + 1 + GROUP, before + 1); }"""
+        uint before; while (!(before = LOAD(sums + 1 + (int)GROUP + neighbour)));
+        STORE(sums + 1 + GROUP, before + 1); }"""
     groups = 2000 if neighbour < 0 else 40
     sums = np.array([1, *[0] * groups, 1], np.uint32)
     kernel(source).launch(groups, 1, [sums, neighbour], threads=threads, timeout=60)
@@ -66,7 +67,8 @@ def test_wave_spins_on_a_later_wave(engine):
 
 
 def test_ended_waves_leave_the_barrier(engine):
-    source = "kernel void k(global int *out) { if (ITEM >= 128) return; out[ITEM] = ITEM; SYNC; out[128 + ITEM] = out[127 - ITEM]; }"
+    source = """kernel void k(global int *out) {
+        if (ITEM >= 128) return; out[ITEM] = ITEM; SYNC; out[128 + ITEM] = out[127 - ITEM]; }"""
     out = np.zeros(256, np.int32)
     kernel(source).launch(1, 256, [out], engine=engine)
     np.testing.assert_array_equal(out[128:], np.arange(128)[::-1])
@@ -93,7 +95,8 @@ def test_one_thread_is_deterministic_even_beside_other_launches():
 
 
 def test_launch_sees_nothing_of_the_last():
-    source = "kernel void k(global int *out) { local volatile int kept; volatile int own[2]; *out = kept + own[*out]; kept = own[0] = 5; }"
+    source = """kernel void k(global int *out) {
+        local volatile int kept; volatile int own[2]; *out = kept + own[*out]; kept = own[0] = 5; }"""
     leaky, out = kernel(source), np.zeros(1, np.int32)
     for _ in range(2):
         leaky.launch(1, 1, [out])
@@ -102,7 +105,8 @@ def test_launch_sees_nothing_of_the_last():
 
 def test_progress_rises_to_the_total():
     calls = []
-    source = "kernel void k(global uint *out) { uint h = INDEX; for (int i = 0; i < 2000; i++) h = h * h + i; out[INDEX] = h; }"
+    source = """kernel void k(global uint *out) {
+        uint h = INDEX; for (int i = 0; i < 2000; i++) h = h * h + i; out[INDEX] = h; }"""
     kernel(source).launch(2000, 64, [np.zeros(128000, np.uint32)], progress=lambda *call: calls.append(call), threads=1)
     assert len(calls) > 2
     assert calls == sorted(calls)

@@ -76,7 +76,7 @@ class Registry:
         name, *features = str(target).strip().lower().split(":")
         for feature in features:
             if feature not in TARGET_FEATURES:
-                raise UnknownArchitecture(f"unknown target feature {feature!r} in {target!r}: use xnack or sramecc, +/-")
+                raise UnknownArchitecture(f"unknown target feature {feature!r} in {target!r}: try xnack+ or sramecc-")
         if name not in self._providers:
             family = name.replace(".", "_")
             name = next((arch.name for arch in self.architectures() if arch.family == family), name)

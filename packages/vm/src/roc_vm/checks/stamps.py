@@ -62,7 +62,7 @@ class Clock:
         """The stamp of an access by this instruction, with no bytes."""
 
     def is_of_group(self, stamp: Var) -> Var:
-        return (stamp ^ self._identity) >> self.group_shift: Var == 0
+        return (stamp ^ self._identity) >> self.group_shift == 0
 
     def is_of_wave(self, stamp: Var) -> Var:
         return self.is_of_group(stamp) & ((stamp ^ self._identity) & WAVE_BITS == 0)

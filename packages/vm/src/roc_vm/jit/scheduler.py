@@ -214,7 +214,7 @@ class _Scheduler:
 
     @contextlib.contextmanager
     def _unless_passed_over(self) -> Iterator[None]:
-        """In a shuffled launch, most turns are put off. One that is taken is kept until the wave has code to take it."""
+        """In a shuffled launch, most turns are put off. The draw stands while the wave's code is being supplied."""
         if not self.shuffled:
             yield
             return
