@@ -62,7 +62,7 @@ class _Remembered:
         return leaf
 
 
-@functools.lru_cache(maxsize=4)
+@functools.lru_cache(maxsize=2)
 def _remembered(arch: Architecture, wave_size: int) -> _Remembered:
     return _Remembered()
 

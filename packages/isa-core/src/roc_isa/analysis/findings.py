@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +11,12 @@ from roc_isa.analysis.graph import Block, ControlFlowGraph
 from roc_isa.analysis.hazards import MissingFix, missing_fixes
 from roc_isa.analysis.registers import REGISTERS, describe
 from roc_isa.analysis.rules import Holds
-from roc_isa.analysis.steps import Model, Program, Purpose, Step, model_of
+from roc_isa.analysis.steps import Model, Program, Purpose, Step
 from roc_isa.analysis.waits import MissingWait, missing_waits
 
 _SEARCH_LIMIT = 4000
+# A model keeps every instruction that it has seen, and a library has many targets.
+_model = functools.lru_cache(maxsize=2)(Model)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,7 @@ def check_graph(
 def checking_model(graph: ControlFlowGraph, xnack: bool, strict: bool) -> Model:
     """Return the rules by which to check a function."""
     first = graph.entry.instructions[0]
-    return model_of(first.arch, first.wave_size, xnack, Purpose.CHECK_STRICTLY if strict else Purpose.CHECK)
+    return _model(first.arch, first.wave_size, xnack, Purpose.CHECK_STRICTLY if strict else Purpose.CHECK)
 
 
 def check_program(model: Model, graph: ControlFlowGraph, program: Program, called: bool) -> list[Finding]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -9,12 +10,14 @@ from roc_isa.analysis.delays import place_delays
 from roc_isa.analysis.graph import Block, ControlFlowGraph
 from roc_isa.analysis.hazards import missing_fixes
 from roc_isa.analysis.registers import LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS
-from roc_isa.analysis.steps import Model, Program, Purpose, model_of
+from roc_isa.analysis.steps import Model, Program, Purpose
 from roc_isa.analysis.waits import missing_waits
 from roc_isa.collector import without_cycle_collection
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
+
+_model = functools.cache(Model)
 
 
 @without_cycle_collection()
@@ -28,7 +31,7 @@ def insert_waits(
     """
     graph = ControlFlowGraph.from_list(instructions, targets)
     first = instructions[0]
-    model = model_of(first.arch, first.wave_size, xnack, Purpose.INSERT)
+    model = _model(first.arch, first.wave_size, xnack, Purpose.INSERT)
     editor = _Editor(model, model.program(graph))
     needs = dict.fromkeys(fences, LDS_ACCESS | LDS_TRANSFER | MEMORY_ACCESS)
     for block, waits in missing_waits(model, graph, editor.program, False, needs).items():

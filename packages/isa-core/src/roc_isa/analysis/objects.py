@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from roc_isa.analysis import registers
 from roc_isa.analysis.fetch import is_computed
 from roc_isa.analysis.findings import Finding, check_program, checking_model
-from roc_isa.analysis.graph import ControlFlowGraph
+from roc_isa.analysis.graph import Block, ControlFlowGraph
 from roc_isa.analysis.steps import Program
 from roc_isa.collector import without_cycle_collection
 from roc_isa.decoder import Decoder
@@ -21,10 +21,12 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject, KernelInfo
 
 
+_FILES = {"VGPRs": registers.VGPRS, "AGPRs": registers.AGPRS, "SGPRs": registers.SGPRS}
+
+
 class _Function(NamedTuple):
     """What is kept of a function that has been checked."""
 
-    findings: list[Finding]
     touched: int = 0
     callees: Collection[int] = ()
     calls_unknown: bool = False
@@ -50,6 +52,7 @@ class Checker:
         self._kernels = {kernel.entry: kernel for kernel in code_object.kernels.values()}
         # An object that is not for the HSA runtime doesn't say which of its functions start a wave.
         self._callable = self._symbols.keys() - self._kernels.keys() if code_object.version else set()
+        self._functions = iter(sorted(self._symbols.keys() - self._kernels.keys()))
         self._checked: dict[int, _Function] = {}
 
     def check(self, kernels: Iterable[str], with_functions: bool) -> Iterator[Finding]:
@@ -67,7 +70,7 @@ class Checker:
         while pending:
             address = pending.pop()
             if address not in self._checked:
-                yield from self._check(address, kernel.wave_size).findings
+                yield from self._check(address, kernel.wave_size)
             function = self._checked[address]
             if function.touched & forbidden:
                 yield self._register_finding(kernel, address, forbidden)
@@ -79,32 +82,28 @@ class Checker:
     def _check_functions(self) -> Iterator[Finding]:
         """Check the functions that nothing has led to yet."""
         wave_size = next((kernel.wave_size for kernel in self._kernels.values()), None)
-        for address in sorted(self._symbols.keys() - self._checked.keys() - self._kernels.keys()):
-            yield from self._check(address, wave_size).findings
+        for address in self._functions:
+            if address not in self._checked:
+                yield from self._check(address, wave_size)
+
+    def _check(self, address: int, wave_size: int | None) -> list[Finding]:
+        try:
+            findings, self._checked[address] = self._analyse(address, wave_size)
+        except (InvalidInstruction, Unsupported) as error:
+            findings, self._checked[address] = [Finding("unchecked", address, "", str(error))], _Function()
+        return [dataclasses.replace(finding, function=self._name(address)) for finding in findings]
 
     @without_cycle_collection()
-    def _check(self, address: int, wave_size: int | None) -> _Function:
-        try:
-            graph = self._graph(address, wave_size)
-            model = checking_model(graph, self._xnack, self._strict)
-            program = model.program(graph)
-        except (InvalidInstruction, Unsupported) as error:
-            function = _Function([Finding("unchecked", address, "", str(error))])
-        else:
-            findings = check_program(model, graph, program, called=address in self._callable)
-            lost = [block for block in graph.blocks if is_computed(block.instructions[-1]) and block.callee is None]
-            if address in self._kernels:
-                message = "control jumps to an address that is not known, so the code there is not checked"
-                jumps = (block for block in lost if not block.successors)
-                findings += [Finding("unchecked", b.addresses[-1], str(b.instructions[-1]), message) for b in jumps]
-            calls_unknown = any(
-                "returns_to_caller" not in program[block][-1].tags for block in lost if block in program
-            )
-            function = _Function(findings, _touched(program), graph.callees, calls_unknown)
-        name = self._name(address)
-        function.findings[:] = [dataclasses.replace(finding, function=name) for finding in function.findings]
-        self._checked[address] = function
-        return function
+    def _analyse(self, address: int, wave_size: int | None) -> tuple[list[Finding], _Function]:
+        graph = self._graph(address, wave_size)
+        model = checking_model(graph, self._xnack, self._strict)
+        program = model.program(graph)
+        findings = check_program(model, graph, program, called=address in self._callable)
+        lost = [block for block in program if is_computed(block.instructions[-1]) and block.callee is None]
+        if address in self._kernels:
+            findings += [_lost_jump(block) for block in lost if _goes_nowhere(block)]
+        calls_unknown = any("returns_to_caller" not in program[block][-1].tags for block in lost)
+        return findings, _Function(_touched(program), graph.callees, calls_unknown)
 
     def _name(self, address: int) -> str:
         return self._kernels[address].name if address in self._kernels else self._names.get(address, hex(address))
@@ -129,17 +128,20 @@ class Checker:
             if (step.reads | step.writes) & forbidden
         )
         beyond = (step.reads | step.writes) & forbidden
-        vgprs, agprs, sgprs = register_allocation(kernel)
-        count = (
-            f"{vgprs} VGPRs"
-            if beyond & registers.VGPRS
-            else f"{agprs} AGPRs"
-            if beyond & registers.AGPRS
-            else f"{sgprs} SGPRs"
-        )
+        counts = zip(register_allocation(kernel), _FILES.items(), strict=True)
+        count = next(f"{count} {name}" for count, (name, file) in counts if beyond & file)
         owner = "the kernel's descriptor" if address == kernel.entry else f"the descriptor of {kernel.name}"
         message = f"{registers.describe(beyond)} is beyond the {count} that {owner} asks for"
         return Finding("register", at, str(step.inst), message, function=self._name(address))
+
+
+def _goes_nowhere(block: Block) -> bool:
+    return not block.successors and "branch" in block.instructions[-1].flags
+
+
+def _lost_jump(block: Block) -> Finding:
+    message = "control jumps to an address that is not known, so the code there is not checked"
+    return Finding("unchecked", block.addresses[-1], str(block.instructions[-1]), message)
 
 
 def _touched(program: Program) -> int:

@@ -24,9 +24,12 @@ def replay_hazards(tags: str) -> list[Hazard]:
         return Hazard(f"a clause that XNACK may replay {name}", window, victim, fix="s_nop 0", needs_xnack=True)
 
     loaded = clause(Match(tags, writes()))
+    stored = clause(Match(tags, _sources_of_store))
+    stored_before_load = Window(Match(tags, _if_loads), _CLAUSE_REACH, closed_by=others, within=stored, keeps_age=True)
     overwrites = "overwrites one of its sources"
     return [
         hazard(overwrites, clause(Match(tags, _sources_of_load)), Match(tags, writes())),
+        hazard(overwrites, stored_before_load, Match(tags, writes())),
         hazard(overwrites, clause(Match(tags, _own_sources_overwritten)), Match(tags)),
         hazard(overwrites, loaded, Match(tags, _reads_or_own_sources)),
         hazard("has a store after a load", loaded, Match(" ".join(f"{tag}+store" for tag in tags.split()))),
@@ -35,6 +38,14 @@ def replay_hazards(tags: str) -> list[Hazard]:
 
 def _sources_of_load(access: Access) -> int:
     return access.writes and access.reads
+
+
+def _sources_of_store(access: Access) -> int:
+    return 0 if access.writes else access.sources
+
+
+def _if_loads(access: Access) -> int:
+    return ANYTHING if access.writes else 0
 
 
 def _own_sources_overwritten(access: Access) -> int:

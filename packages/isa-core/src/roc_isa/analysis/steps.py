@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-import functools
+import threading
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -124,6 +124,7 @@ class Model:
             self._number(hazard.window)
         self.outcomes: dict[Hashable, Any] = {}
         """What a pass made of a block in some state. Libraries of templates repeat most of their blocks."""
+        self._lock = threading.Lock()
         self._reader = OperandReader(self.cautious)
         self._seen: set[object] = set()
         self._opened = {window for window in self.windows if window.open_across_calls}
@@ -134,6 +135,10 @@ class Model:
 
     def program(self, graph: ControlFlowGraph) -> Program:
         """Return the steps of each block that control reaches, in the modes that are in force there."""
+        with self._lock:
+            return self._program(graph)
+
+    def _program(self, graph: ControlFlowGraph) -> Program:
         blocks = graph.reverse_postorder
         examples = {inst.form: inst for block in blocks for inst in cast("list[AmdInstruction]", block.instructions)}
         self._prepare([inst for form, inst in examples.items() if form not in self._seen])
@@ -158,12 +163,13 @@ class Model:
 
     def assembled(self, line: str) -> Step:
         """Return the step for a line of assembly that is to be inserted."""
-        if line not in self._assembled:
-            from roc_isa.assembly import assemble  # Correct code is checked without the assembler.
+        from roc_isa.assembly import assemble  # Correct code is checked without the assembler.
 
-            decoder = self.decoder
-            self._assembled[line] = self._step(decoder.decode(assemble(line, decoder.arch, decoder.wave_size)))
-        return self._assembled[line]
+        with self._lock:
+            if line not in self._assembled:
+                decoder = self.decoder
+                self._assembled[line] = self._step(decoder.decode(assemble(line, decoder.arch, decoder.wave_size)))
+            return self._assembled[line]
 
     def _number(self, window: Window) -> None:
         self.windows.setdefault(window, len(self.windows))
@@ -290,9 +296,3 @@ def _held(step: Step, queue: Queue) -> int:
     if queue.holds is Holds.SOURCES:
         return (queue.select(step) if queue.select else step.reads) | step.form.uncounted
     return (queue.select(step) if queue.select else step.writes) | step.form.tokens
-
-
-@functools.cache
-def model_of(arch: Architecture, wave_size: int, xnack: bool, purpose: Purpose) -> Model:
-    """Return the one model for these settings, which keeps the steps that it has seen."""
-    return Model(arch, wave_size, xnack, purpose)
