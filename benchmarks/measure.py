@@ -58,12 +58,6 @@ class Launch:
         grid, block, shared = self.problem.grid, self.build.block, self.build.shared_bytes
         return self.kernel.launch(grid, block, self.arguments, shared_bytes=shared, threads=threads, **options)
 
-    def wave_instructions(self) -> float:
-        try:
-            return int(self.run(profile=True).instructions)
-        except TypeError:
-            return float("nan")
-
     def command_seconds(self, folder: Path, environment: dict[str, str] | None = None) -> float:
         """Time `roc run` as a whole process, from files to a file, and check that."""
         build, result = self.build, folder / "result.npy"

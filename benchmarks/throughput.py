@@ -24,7 +24,7 @@ def throughput(tools: Toolchain, targets: Sequence[str], workloads: Sequence[Wor
                 build = workload.build(tools, target)
                 small, large = (Launch(build, workload.problem(size, target)) for size in workload.sizes)
                 large_seconds = best_seconds(large.run)
-                rates.append(large.wave_instructions() / large_seconds / 1e6)
+                rates.append(large.run(profile=True).instructions / large_seconds / 1e6)
                 slowdowns.append(large_seconds / _native_seconds(tools, workload, large.problem))
                 api = 1e3 * small.first_seconds, 1e3 * best_seconds(small.run, 0.02), 1e3 * large_seconds
                 commands = (1e3 * launch.command_seconds(tools.folder) for launch in (small, large))
