@@ -173,6 +173,21 @@ def test_a_function_starts_and_ends_with_a_wait(text, message):
     assert message in finding.message
 
 
+@pytest.mark.parametrize(
+    ("arch", "transfer", "wait"),
+    [
+        ("gfx942", "global_load_lds_dword v[0:1], off", "s_waitcnt vmcnt(0)"),
+        ("gfx1250", "global_load_async_to_lds_b32 v0, v[2:3], off", "s_wait_asynccnt 0x0"),
+    ],
+)
+def test_lds_is_not_read_before_anything_has_filled_it(arch, transfer, wait):
+    read = "ds_read_b32 v5, v4"
+    (finding,) = findings_in(arch, f"top: {transfer}; {read}; s_cbranch_scc0 top")
+    assert (finding.cause.address, finding.fix) == (0, (wait,))
+    assert not findings_in(arch, f"{transfer}; {wait}; {transfer}; {read}")
+    assert not findings_in(arch, f"ds_write_b32 v4, v4; {transfer}; {read}")
+
+
 def test_an_lds_store_must_complete_before_a_barrier():
     assert [each.address for each in findings_in("gfx942", "ds_write_b32 v0, v1; s_barrier")] == [8]
     loop = "top: s_barrier; ds_write_b32 v0, v1; s_cbranch_scc0 top"

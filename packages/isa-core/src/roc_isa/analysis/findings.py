@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from roc_isa.analysis.graph import Block, ControlFlowGraph
 from roc_isa.analysis.hazards import MissingFix, missing_fixes
-from roc_isa.analysis.registers import REGISTERS, describe
+from roc_isa.analysis.registers import LDS_TRANSFER, REGISTERS, describe
 from roc_isa.analysis.rules import Holds
 from roc_isa.analysis.steps import Model, Program, Purpose, Step
+from roc_isa.analysis.transfers import loads_before_transfers
 from roc_isa.analysis.waits import MissingWait, missing_waits
 
 _SEARCH_LIMIT = 4000
@@ -64,6 +65,8 @@ def checking_model(graph: ControlFlowGraph, xnack: bool, strict: bool) -> Model:
 def check_program(model: Model, graph: ControlFlowGraph, program: Program, called: bool) -> list[Finding]:
     """Do as `check_graph`, for a function whose steps are at hand."""
     waits = missing_waits(model, graph, program, called, {})
+    for block, wait in ({} if called else loads_before_transfers(model, graph, program)).items():
+        waits[block] = [*waits.get(block, ()), wait]
     fixes = missing_fixes(model, graph, program, called)
     findings = [_wait_finding(model, program, block, wait, called) for block in waits for wait in waits[block]]
     findings += [_hazard_finding(model, program, block, fix) for block in fixes for fix in fixes[block]]
@@ -78,6 +81,8 @@ def _wait_finding(model: Model, program: Program, block: Block, wait: MissingWai
     name = describe(mask & (step.reads | step.writes) or mask)
     if queue.holds is Holds.SOURCES:
         message = f"{name} is overwritten while {queue.name} may still read it"
+    elif mask == LDS_TRANSFER:
+        message = "LDS is read with no wait for any transfer that fills it"
     elif not mask & REGISTERS:
         message = "the barrier is reached before an LDS store has completed"
     elif not mask & (step.reads | step.writes):

@@ -53,6 +53,7 @@ class Checker:
         # An object that is not for the HSA runtime doesn't say which of its functions start a wave.
         self._callable = self._symbols.keys() - self._kernels.keys() if code_object.version else set()
         self._functions = iter(sorted(self._symbols.keys() - self._kernels.keys()))
+        """Those that are yet to be looked at for their own sake."""
         self._checked: dict[int, _Function] = {}
 
     def check(self, kernels: Iterable[str], with_functions: bool) -> Iterator[Finding]:

@@ -124,6 +124,8 @@ class Model:
             self._number(hazard.window)
         self.outcomes: dict[Hashable, Any] = {}
         """What a pass made of a block in some state. Libraries of templates repeat most of their blocks."""
+        self.has_seen_transfers = False
+        """Whether any function so far moves data between memory and LDS."""
         self._lock = threading.Lock()
         self._reader = OperandReader(self.cautious)
         self._seen: set[object] = set()
@@ -233,6 +235,7 @@ class Model:
     def _form(self, tags: frozenset[str], expert: bool) -> Form:
         queues = list(enumerate(self.counters.queues))
         joins = [(number, queue) for number, queue in self.counters.joined(tags) if expert or not queue.expert]
+        self.has_seen_transfers |= "lds_dma" in tags
         counted_on = {queue.counter for _, queue in joins if queue.holds is Holds.RESULTS}
         form = self._forms[tags, expert] = Form(
             tags,
