@@ -31,8 +31,9 @@ def measure(library: str, arch: str) -> None:
     decoder, scope = Decoder(arch), Scope()
     code_object = max(read_code_objects(library, arch), key=lambda each: len(each.data))
     listing = decoder.listing(code_object.code_sections[0].data)
-    encodings = [data for data in listing.encodings if any(data)]
-    lines = [text for data, text in zip(listing.encodings, listing.texts, strict=True) if any(data)]
+    # tinygrad has no buffer instructions for RDNA 3.
+    kinds = [kind for kind, text in enumerate(listing.texts) if any(listing.encodings[kind]) and "buffer" not in text]
+    encodings, lines = [listing.encodings[kind] for kind in kinds], [listing.texts[kind] for kind in kinds]
     ours = microseconds_each(decoder.decode, encodings)
     theirs = microseconds_each(lambda data: decode_inst(data, TINYGRAD_NAMES[decoder.arch.family]), encodings)
     encoding = microseconds_each(lambda line: decoder.encode(Tokens(line), scope), lines)

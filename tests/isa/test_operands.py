@@ -53,6 +53,8 @@ DPP = "quad_perm:[1,0,3,2] bank_mask:0xf"
         ("gfx1100", "image_load v[1:2], [v7, v5], s[0:7] dmask:0x5 dim:2D", "v1 v2", "v5 v7 s0:8 exec_lo"),
         ("gfx1100", "image_atomic_add v1, v5, s[0:7] dmask:0x1 dim:1D", "", "v1 v5 s0:8 exec_lo"),
         ("gfx1100", "image_atomic_add v1, v5, s[0:7] dmask:0x1 dim:1D glc", "v1", "v1 v5 s0:8 exec_lo"),
+        ("gfx1100", "s_movreld_b32 s104, s1", "s104 s105", "s1 s104 s105 m0"),
+        ("gfx1100", "v_movreld_b32 v254, v1", "v254 v255", "v1 v254 v255 m0 exec_lo"),
         ("gfx1100", "s_movrels_b32 s0, s100", "s0", "s100 s101 s102 s103 s104 s105 m0"),
     ],
 )

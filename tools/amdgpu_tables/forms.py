@@ -62,6 +62,8 @@ def build_form(real: Real, format_: Format, features: frozenset[str], returns_at
     _add_ties(real, slots, features)
     if real.mnemonic == "v_dual_bitop2_b32":
         slots.append(Slot("implied", "src2", {"name": "0", "hidden": True}))
+    roles = [slot.role for slot in slots if slot.kind != "off"]
+    assert len(roles) == len(set(roles)), f"{real.name} has two operands with one role"
     loose = {position for bits in real.fields.values() for position in bits.values()} - fixed.keys()
     prefix = [bit for bit in range(32) if format_.mask >> bit & 1]
     selects = {

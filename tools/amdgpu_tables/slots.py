@@ -50,14 +50,20 @@ def is_register(kind: Record) -> bool:
 def role_of(real: Real, name: str) -> str:
     """Return the role of one of LLVM's operands, which is the same in every generation and encoding."""
     name = re.sub(r"^v(?=src\d)|[XY]$", "", name)
-    written = any(re.sub("[XY]$", "", output) == name for output in real.outputs)
-    if name == "sdst" and not written and "subvector" not in real.mnemonic:
+    written = _is_written(real, name)
+    if name == "sdst" and not written:
         return "src0"
     if name == "vdata" and written:
         return "vdst"
     if name == "src1" and re.search(r"\$immX?, \$v?src1", real.syntax):
         return "src2"
     return _ROLES.get(name, name)
+
+
+def _is_written(real: Real, name: str) -> bool:
+    """LLVM has an indexed result, and a subvector loop's register, among the inputs."""
+    is_hidden_result = name in ("sdst", "vdst") and bool(re.search("movrel(d|sd)|subvector", real.mnemonic))
+    return is_hidden_result or name in real.outputs
 
 
 def operand_slot(real: Real, name: str, with_modifiers: bool = False) -> Slot:
@@ -113,7 +119,7 @@ def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
         "accepts": _accepts(group, kind),
         "type": value_type,
         "constant": constant if constant != value_type else None,
-        "writes": name in real.outputs or "subvector" in real.mnemonic,
+        "writes": _is_written(real, name),
         "half": is_half,
         "packed_high": is_half and "Lo128" in group,
         "high": high if size == 16 else None,
