@@ -30,6 +30,7 @@ class Wave(Machine):
         super().__init__(arch, lanes, mode)
         self.flushed: set[Node] = set()
         """The bit patterns in this trace that are known not to be subnormal floats."""
+        self._active: dict[object, Bool] = {}
 
     @property
     def mode(self) -> int:
@@ -61,7 +62,10 @@ class Wave(Machine):
     @property
     def active(self) -> Bool:
         """Each lane's bit of EXEC."""
-        return lane_bit(self.exec)
+        halves = self.scalar(EXEC).node, self.lanes == 64 and self.scalar(EXEC + 1).node
+        if halves not in self._active:
+            self._active[halves] = lane_bit(self.exec)
+        return self._active[halves]
 
     @property
     def vcc(self) -> Int:
