@@ -31,9 +31,9 @@ def samples(name, seed):
     return values
 
 
-def compute(arch, name, functions, result=None, uniform=False):
-    """Apply functions to two vectors, a lane or a workgroup for each pair, and return the vectors and the results."""
-    k = kg.Command(workgroup_size=1 if uniform else 256)
+def compute(arch, name, functions, result=None):
+    """Apply functions to two vectors, a lane for each pair, and return the vectors and the results."""
+    k = kg.Command()
     x, y = (k.tensor(each, name, "N") for each in "xy")
     out = k.tensor("out", result or name, [len(functions), "N"])
     a, b = samples(name, 1), samples(name, 2)
@@ -138,3 +138,25 @@ def test_elementary_functions(arch):
     a, _, results = compute(arch, "f32", list(map(of_first, cases)))
     for result, reference in zip(results, cases.values(), strict=True):
         np.testing.assert_allclose(result, reference(a.astype(np.float64)).astype(np.float32), rtol=1e-6, atol=2e-38)
+
+
+@pytest.mark.parametrize(
+    ("arch", "dtype"),
+    [
+        ("gfx942", "float8_e4m3fnuz"),
+        ("gfx950", "float8_e5m2"),
+        ("gfx1200", "float8_e4m3fn"),
+        ("gfx1250", "float8_e5m2"),
+        ("gfx908", "int8"),
+    ],
+)
+def test_eight_bit_conversions(arch, dtype):
+    k = kg.Command()
+    x = k.tensor("x", dtype, "N")
+    k.tensor("y", dtype, "N")[...] = (x.astype("f32") * 0.7).astype(dtype)
+    data, kernel = np.arange(256, dtype=np.uint8).view(dtype), k.compile(arch)
+    run(kernel, engine="numpy", x=data, y=(y := np.zeros_like(data)))
+    np.testing.assert_array_equal(
+        y.astype(float), (data.astype(np.float32) * np.float32(0.7)).astype(dtype).astype(float)
+    )
+    assert_llvm_agrees(kernel)

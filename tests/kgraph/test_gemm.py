@@ -167,6 +167,34 @@ def test_products_inside_larger_expressions(arch):
 
 
 @pytest.mark.parametrize(
+    "shapes",
+    [
+        ("M 1", "1 N", "M N"),
+        ("B 1 K", "B K N", "B 1 N"),
+        ("M K", "K", "M"),
+        ("K", "B K N", "B N"),
+        ("K", "K", ""),
+        ("2 B M K", "B K 1", "2 B M 1"),
+    ],
+)
+def test_vectors_and_axes_of_one(shapes):
+    k = kg.Command(tile=(16, 16))
+    k.tensor("d", "f32", shapes[2])[...] = k.tensor("a", "f32", shapes[0]) @ k.tensor("b", "f32", shapes[1])
+    lengths = {"M": 5, "N": 18, "K": 19, "B": 3, "1": 1, "2": 2}
+    a, b, d = operands(np.float32, *([lengths[axis] for axis in shape.split()] for shape in shapes))
+    run(k.compile("gfx90a"), engine="numpy", a=a, b=b, d=d)
+    np.testing.assert_array_equal(d, a @ b)
+
+
+def test_a_batch_of_products_is_reduced():
+    k = kg.Command(tile=(16, 16))
+    k.tensor("d", "f32", "B M")[...] = (k.tensor("a", "f32", "B M K") @ k.tensor("b", "f32", "K N")).max(axis=2)
+    a, b, d = operands(np.float32, (2, 5, 19), (19, 18), (2, 5))
+    run(k.compile("gfx908"), engine="numpy", a=a, b=b, d=d)
+    np.testing.assert_array_equal(d, (a @ b).max(axis=2))
+
+
+@pytest.mark.parametrize(
     ("arch", "options", "message"),
     [
         ("gfx942", {"tile": (256, 256, 128)}, "LDS|VGPRs"),

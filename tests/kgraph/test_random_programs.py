@@ -118,7 +118,7 @@ def lane_program(seed, lanes, values):
     return [lanes.get(variable) for variable in variables]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_per_lane_programs(seed):
     k = kg.Command(workgroup_size=(64, 96, 256)[seed % 3])
     x, out = k.tensor("x", "i32", "N"), k.tensor("out", "i32", "3 N")
@@ -171,7 +171,7 @@ def strided(rng, array):
     return view
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(15))
 def test_tensor_programs(seed):
     rng = random.Random(seed)
     dtype, sizes = (

@@ -1,7 +1,7 @@
 """What the compiler needs to know about CDNA."""
 
 from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
 from roc_isa.selection import Machine, RegisterFile, Selection
 
 
@@ -23,4 +23,5 @@ def selection(arch: Architecture) -> Selection:
         padding=("\t.p2alignl 6, 0xbf800000", "\t.fill 256, 4, 0xbf800000") if unified else (),
         code_object_version=6 if arch.has("requires-cov6") else 5,
     )
-    return amdgpu_selection(arch, machine)
+    # CDNA3's short encoding of these conversions is faulty, so the byte is named, which takes the SDWA one.
+    return amdgpu_selection(arch, machine, eight_bit_floats("" if cdna4 else "fnuz", byte=" src0_sel:BYTE_0"))

@@ -4,7 +4,7 @@ import dataclasses
 
 from roc_arch_rdna.selection import machine
 from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
 from roc_isa.selection import Selection
 
 
@@ -19,4 +19,4 @@ def selection(arch: Architecture) -> Selection:
         prologue=("s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 1",),  # The replay mode that the waits assume.
         directives={},
     )
-    return amdgpu_selection(arch, own)
+    return amdgpu_selection(arch, own, eight_bit_floats(low=".l"))

@@ -1,14 +1,14 @@
 """What the compiler needs to know about RDNA."""
 
 from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection
+from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
 from roc_isa.selection import Machine, RegisterFile, Selection
 
 _TTMP_WORKGROUP_IDS = ("ttmp9", "s_and_b32 {d}, ttmp7, 0xffff", "s_lshr_b32 {d}, ttmp7, 16")
 
 
 def selection(arch: Architecture) -> Selection:
-    return amdgpu_selection(arch, machine(arch))
+    return amdgpu_selection(arch, machine(arch), eight_bit_floats(low=".l"))
 
 
 def machine(arch: Architecture) -> Machine:

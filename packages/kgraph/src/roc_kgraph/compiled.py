@@ -12,7 +12,8 @@ from roc_kgraph.errors import BindError, GraphError
 from roc_kgraph.expression import Expr, as_index
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.signature import bind_arguments
-from roc_kgraph.simplify import Simplifier, Value
+from roc_kgraph.simplify import Simplifier
+from roc_kgraph.values import Value
 
 
 class CompiledKernel:

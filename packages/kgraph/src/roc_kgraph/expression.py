@@ -126,6 +126,7 @@ class Expr(Operand):
     """
 
     __slots__ = ("args", "detail", "dtype", "op", "uniform")
+    uniform: bool
 
     def __init__(
         self, op: str, dtype: DataType, args: tuple[Expr, ...] = (), detail: Any = None, *, uniform: bool = True

@@ -38,7 +38,9 @@ class Parameters:
             raise GraphError(f"unroll must be from 1 to {MAX_UNROLL}, not {self.unroll!r}")
         if self.prefetch not in (None, False, True):
             raise GraphError(f"prefetch must be True or False, not {self.prefetch!r}")
-        object.__setattr__(self, "disable", (self.disable,) if isinstance(self.disable, str) else tuple(self.disable))
+        object.__setattr__(
+            self, "disable", tuple(self.disable) if isinstance(self.disable, tuple | list | set) else (self.disable,)
+        )
 
 
 def parameters_from(base: Parameters, changes: dict[str, Any]) -> Parameters:
@@ -52,6 +54,6 @@ def parameters_from(base: Parameters, changes: dict[str, Any]) -> Parameters:
 
 def _sizes(name: str, given: Any, lengths: tuple[int, ...]) -> tuple[int, ...]:
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
-    if len(sizes) not in lengths or not all(isinstance(size, Integral) and 0 < size <= 1 << 20 for size in sizes):
+    if len(sizes) not in lengths or not all(isinstance(size, Integral) and 0 < int(size) <= 1 << 20 for size in sizes):
         raise GraphError(f"{name} must be {' or '.join(map(str, lengths))} integers from 1 to 2**20, not {given!r}")
     return (1,) * (2 - len(sizes)) + tuple(map(int, sizes))

@@ -12,7 +12,8 @@ from roc_isa.selection import Pattern, Selection
 from roc_kgraph.datatypes import DataType, boolean, data_type, float_value, index, u32
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expression import number
-from roc_kgraph.simplify import COMMUTATIVE, Value
+from roc_kgraph.simplify import COMMUTATIVE
+from roc_kgraph.values import Value
 
 _OPERATORS = {
     "Add": "add",
@@ -35,7 +36,7 @@ _OPERATORS = {
     "Eq": "eq",
     "NotEq": "ne",
 }
-_CONVERSIONS = ("f32", "f16", "bf16", "i32", "u32")
+_CONVERSIONS = ("f32", "f16", "bf16", "i32", "u32", "fp8", "bf8", "fp8fnuz", "bf8fnuz")
 _FIELD = re.compile(r"\{(\w+)(?::(\w*))?\}")
 
 

@@ -139,7 +139,7 @@ def _memory(spec: TensorSpec, array: Any, sizes: Mapping[str, int]) -> dict[str,
     for length, step in zip(lengths, steps, strict=True):
         if length > 1 and array.size and (step < 0 or step % array.itemsize):
             raise BindError(
-                f"argument {name} has a stride of {step} bytes; strides must be whole elements, not negative"
+                f"argument {name} has a stride of {step} bytes; it must be whole elements, not negative: pass a copy"
             )
         strides.append(step // array.itemsize if length > 1 and array.size else 1)
     span = 1 + sum((length - 1) * stride for length, stride in zip(lengths, strides, strict=True)) if array.size else 0

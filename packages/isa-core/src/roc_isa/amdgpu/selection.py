@@ -29,6 +29,18 @@ def amdgpu_selection(arch: Architecture, machine: Machine, patterns: Sequence[Pa
     return Selection([*shared, *patterns], list(_scalar()), list(_conditions()), machine)
 
 
+def eight_bit_floats(variant: str = "", low: str = "", byte: str = "") -> list[Pattern]:
+    """Return the conversions of fp8 and bf8, given their variant and the syntax of a low half and of a low byte."""
+    return [
+        pattern
+        for name in ("fp8", "bf8")
+        for pattern in (
+            Pattern(name + variant, "f32(a)", f"v_cvt_f32_{name} {{d}}, {{a}}{byte}"),
+            Pattern("f32", f"{name}{variant}(a)", f"v_cvt_pk_{name}_f32 {{d}}{low}, {{a:any}}, 0"),
+        )
+    ]
+
+
 def _unary(types: str, expression: str, opcode: str) -> Pattern:
     return Pattern(types, expression, f"{opcode} {{d}}, {{a:first}}")
 

@@ -119,7 +119,7 @@ def _with_waits(lines: list[Line], target: Target) -> tuple[list[str], dict[str,
     waits = insert_waits(
         [decoded[text] for text in texts], {at: places[line.label] for at, line in branches.items()}, fences
     )
-    code = []
+    code: list[str] = []
     for at, text in enumerate(texts):
         code += labels.get(at, ())
         code += [f"\t{wait}" for wait in waits.get(at, ())]

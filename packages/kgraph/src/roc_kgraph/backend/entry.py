@@ -10,7 +10,7 @@ from roc_kgraph.expression import Expr, post_order
 from roc_kgraph.graph.control import Operation
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.tracer import expressions_of
-from roc_kgraph.simplify import Value
+from roc_kgraph.values import Value
 
 _KERNARG_SGPRS = 2
 _LOADS = {16: "s_load_dwordx16", 8: "s_load_dwordx8", 4: "s_load_dwordx4", 2: "s_load_dwordx2", 1: "s_load_dword"}

@@ -11,7 +11,8 @@ import numpy as np
 from roc_kgraph.datatypes import DataType, bf16, boolean, f32, i8, i32, index, u8, u32
 from roc_kgraph.expression import COMPARISONS, Expr, apply, literal, number
 from roc_kgraph.functions import fma, rint, where
-from roc_kgraph.simplify import Simplifier, Value, linear
+from roc_kgraph.simplify import Simplifier
+from roc_kgraph.values import Value, linear
 
 
 def expand(values: Simplifier, value: Value) -> Value | None:
@@ -64,7 +65,7 @@ def _sum(values: Simplifier, value: Value) -> Value:
     return values.make("add", u32, scaled(total, unit), values.constant(constant, u32))
 
 
-def _index_operation(value: Value) -> Expr:
+def _index_operation(value: Value) -> Any:
     x, y = value.args[0], value.args[-1]
     if value.op == "mod" and x.op == "floordiv" and not x.uniform and _power_of_two(y) and _power_of_two(x.args[1]):
         return _op("field", u32, x.args[0], x.args[1].detail.bit_length() - 1, y.detail.bit_length() - 1)
@@ -103,7 +104,7 @@ def _convert(value: Value) -> Any:
     return None if f32 in (x.dtype, target) else x.astype(f32).astype(target)
 
 
-def _extract(value: Value) -> Expr:
+def _extract(value: Value) -> Any:
     return _word(value.args[0] >> value.detail, value.dtype)
 
 

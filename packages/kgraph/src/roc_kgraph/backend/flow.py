@@ -12,7 +12,7 @@ from roc_kgraph.backend.state import State
 from roc_kgraph.expression import Expr, RegisterType, as_condition
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.simplify import Value
+from roc_kgraph.values import Value
 
 _MAX_FACTS = 32
 

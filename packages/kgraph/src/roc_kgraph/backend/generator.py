@@ -21,7 +21,7 @@ from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, MacroTile, Unroll, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.simplify import Value
+from roc_kgraph.values import Value
 
 
 class Generator:
@@ -206,7 +206,8 @@ class Generator:
         if op.groups is None:
             raise GraphError("its tile has no layout: LowerTile must run first")
         count = sum(map(len, op.groups))
-        given, results = self._state.elements(self._graph.connected(tag, MacroTile), count), {}
+        given = self._state.elements(self._graph.connected(tag, MacroTile), count)
+        results: dict[int, Value] = {}
         for group in op.groups:
             total = self._values.of(
                 functools.reduce(functools.partial(apply, op.op), (given[number] for number in group))

@@ -13,7 +13,7 @@ from roc_kgraph.backend.selector import Selector
 from roc_kgraph.datatypes import DataType, boolean, index, u32
 from roc_kgraph.errors import ResourceError
 from roc_kgraph.signature import MAX_TENSOR_BYTES
-from roc_kgraph.simplify import Value, linear
+from roc_kgraph.values import Value, linear
 
 _LOADS = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
 _STORES = {**_LOADS, 1: "byte", 2: "short"}

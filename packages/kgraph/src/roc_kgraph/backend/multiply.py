@@ -10,10 +10,8 @@ from roc_kgraph.backend.state import State
 from roc_kgraph.datatypes import f32
 from roc_kgraph.errors import GraphError
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
-from roc_kgraph.simplify import Value
-
-OPERAND_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
+from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
+from roc_kgraph.values import Value
 
 
 def multiply(graph: KernelGraph, tag: int, selector: Selector, state: State, memory: Memory) -> None:

@@ -13,8 +13,9 @@ from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register, S
 from roc_kgraph.datatypes import DataType, boolean, f32, float_bits, index
 from roc_kgraph.errors import GraphError
 from roc_kgraph.patterns import Rule
-from roc_kgraph.simplify import INDEX_LIMIT, Simplifier, Value
+from roc_kgraph.simplify import Simplifier
 from roc_kgraph.target import Target
+from roc_kgraph.values import INDEX_LIMIT, Value
 
 _INLINE = {each % (1 << 32): str(each) for each in range(-16, 65)}
 _INLINE |= {float_bits(sign * each, f32): str(sign * each) for each in (0.5, 1.0, 2.0, 4.0) for sign in (1, -1)}

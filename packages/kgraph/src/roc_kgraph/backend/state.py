@@ -16,7 +16,7 @@ from roc_kgraph.expression import Expr, as_index
 from roc_kgraph.graph.control import Multiply
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.simplify import Value
+from roc_kgraph.values import Value
 
 
 @dataclass

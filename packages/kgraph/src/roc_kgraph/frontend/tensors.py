@@ -86,7 +86,11 @@ class TensorExpr(Operand):
         return (self.astype(f32).sum(axis, keepdims) / count).astype(self.dtype)
 
     def __matmul__(self, other: Any) -> TensorExpr:
-        return matmul(self, other)
+        """As in NumPy, a vector is a row on the left and a column on the right, and adds no axis to the result."""
+        left, right = (isinstance(each, TensorExpr) and len(each.sizes) == 1 for each in (self, other))
+        result = matmul(self[None] if left else self, other[:, None] if right else other)
+        rank = len(result.sizes)
+        return result._with_axes([*range(rank - 2), *[rank - 2] * (not left), *[rank - 1] * (not right)])
 
     def _reduce(self, op: str, axis: int | None, keepdims: bool) -> Any:
         if self.dtype.kind not in ("int", "uint", "float"):
@@ -167,6 +171,8 @@ def matmul(a: Any, b: Any, a_scale: Any = None, b_scale: Any = None) -> TensorEx
     operands = [a, b] if a_scale is None and b_scale is None else [a, b, a_scale, b_scale]
     if not all(isinstance(each, TensorExpr) and len(each.sizes) >= 2 for each in operands):
         raise GraphError("a matrix product takes tensors of two or more axes, and both scales or neither")
+    if a.dtype.kind not in ("float", "storage"):
+        raise GraphError(f"a matrix product is not defined for {a.dtype}: its integers are i8 or u8")
     eight_bit_floats = all(each.dtype.kind == "storage" and accumulator_type(each.dtype) is f32 for each in (a, b))
     if (a.dtype is not b.dtype and not eight_bit_floats) or any(each.dtype is not e8m0 for each in operands[2:]):
         raise GraphError(f"type mismatch in a matrix product: {', '.join(str(each.dtype) for each in operands)}")

@@ -25,19 +25,15 @@ from roc_kgraph.frontend.tensors import ONE, TensorExpr
 from roc_kgraph.functions import minimum, where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
-from roc_kgraph.graph.coordinates import Axis, MacroTile, TileUse
+from roc_kgraph.graph.coordinates import Axis, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
 from roc_kgraph.signature import Size, TensorSpec
 
+_FUSED_NODES = 64
+"""Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
 _GRID_ROWS = 1 << 15
 """The grid's second axis holds no more than this; the third counts on from there."""
-_OPERANDS = (
-    (TileUse.LHS, Role.LHS),
-    (TileUse.RHS, Role.RHS),
-    (TileUse.LHS_SCALE, Role.LHS_SCALE),
-    (TileUse.RHS_SCALE, Role.RHS_SCALE),
-)
 
 Axes = tuple[int | None, ...]
 """For each axis of a tensor, the MacroTileNumber that runs along it, or None if its length is 1."""
@@ -57,7 +53,7 @@ class _Frame:
     """The tile that an expression is being evaluated for."""
 
     numbers: tuple[int | None, int | None]
-    use: TileUse = TileUse.ELEMENTWISE
+    use: Role | None = None
 
 
 @dataclass
@@ -87,13 +83,8 @@ class Statement:
         self._levels = [_Level()]
         self.reads: list[tuple[TensorSpec, bool]] = []
         """The tensors that it reads, and whether only at the position that it stores."""
-        nodes = list(post_order([value]))
-        reductions = [node for node in nodes if node.op == "reduce"]
         sizes = [size for size in output.shape if size != ONE]
-        kinds = [Axis.SINGLE] * len(sizes) + [Axis.ROW, Axis.COLUMN]
-        if len(sizes) == 1 and self._runs_down(output, value, reductions):
-            kinds.pop()
-        numbers = [self._number(kind, size) for kind, size in zip(kinds[len(kinds) - len(sizes) :], sizes, strict=True)]
+        numbers = [self._number(kind, size) for kind, size in zip(_axis_kinds(output, value), sizes, strict=True)]
         by_kind = {graph.coordinates[number].axis: number for number in numbers}
         remaining = iter(numbers)
         self._axes: Axes = tuple(None if size == ONE else next(remaining) for size in output.shape)
@@ -101,7 +92,7 @@ class Statement:
         # A reduction that all tiles along a direction share is done once, by a workgroup that then loops over them.
         shared = {
             number
-            for use in self._uses(value, self._axes)
+            for use in _uses(value, self._axes)
             if use.node.op == "reduce"
             for number in frame.numbers
             if number and number not in use.axes
@@ -118,12 +109,6 @@ class Statement:
             tile = self._as_tile(self._evaluate(value, self._axes, frame), frame)
             self._emit(ops.StoreTiled(output.dtype), {dims.User: self._user(output, self._axes, tile), MacroTile: tile})
         self.operations = self._levels[0].operations
-
-    def _runs_down(self, output: TensorSpec, value: TensorExpr, reductions: list[TensorExpr]) -> bool:
-        """Tell whether a vector result is best taken as a column: so it is if it comes from reducing rows."""
-        if any(node.op == "matmul" for node in post_order([value])):
-            return output.shape[-1] == ONE or bool(reductions)
-        return any(node.detail[1] == len(node.sizes) - 1 and set(node.sizes) != {ONE} for node in reductions)
 
     def _number(self, kind: Axis, size: Size) -> int:
         return self._add(dims.MacroTileNumber(kind, size.expression()))
@@ -177,36 +162,9 @@ class Statement:
         tile: int = (value if known else self._assign(self._tile(frame), value)).detail
         return tile
 
-    def _uses(self, root: TensorExpr, axes: Axes) -> list[_Use]:
-        """Return the elementwise operations under a node, down to its loads, products and reductions."""
-        uses: dict[tuple[TensorExpr, Axes], _Use] = {}
-        work: list[_Use] = []
-
-        def use(node: TensorExpr, axes: Axes) -> _Use:
-            while True:
-                axes = tuple(
-                    None if size == ONE else axis
-                    for size, axis in zip(node.sizes, axes[len(axes) - len(node.sizes) :], strict=True)
-                )
-                if node.op != "axes":
-                    break
-                order, node = node.detail, node.args[0]
-                axes = tuple(axes[order.index(axis)] if axis in order else None for axis in range(len(node.sizes)))
-            if (node, axes) not in uses:
-                uses[node, axes] = _Use(node, axes)
-                work.append(uses[node, axes])
-            return uses[node, axes]
-
-        top = use(root, axes)
-        while work:
-            each = work.pop()
-            if each.node.op not in ("reduce", "matmul"):
-                each.args = [use(arg, each.axes) for arg in each.node.args]
-        return list(post_order([top]))
-
     def _evaluate(self, root: TensorExpr, axes: Axes, frame: _Frame) -> Expr:
         """Emit what a tensor expression needs, and return its value for one tile."""
-        uses = self._uses(root, axes)
+        uses = _uses(root, axes)
         results = {use: self._nested(use, frame) for use in uses if use.node.op in ("reduce", "matmul")}
         for use in uses:
             node = use.node
@@ -240,14 +198,14 @@ class Statement:
 
     def _load(self, use: _Use, frame: _Frame) -> Expr:
         spec = use.node.detail
-        wanted = spec.lds or frame.use in (TileUse.LHS, TileUse.RHS)
+        wanted = spec.lds or frame.use in (Role.LHS, Role.RHS)
         tile = self._tile(frame, wanted and all(number and number in use.axes for number in frame.numbers))
         self._emit(ops.LoadTiled(spec.dtype), {dims.User: self._user(spec, use.axes, tile), MacroTile: tile})
         self.reads.append((spec, use.axes == self._axes and not self._graph.coordinates[tile].through_lds))
         return _read(tile, spec.dtype)
 
     def _nested(self, use: _Use, frame: _Frame) -> Expr:
-        if frame.use is not TileUse.ELEMENTWISE:
+        if frame.use is not None:
             raise GraphError("an operand of a product can't hold a product or a reduction: give that its own kernel")
         directions = tuple(number if number in use.axes else None for number in frame.numbers)
         key = use.node, use.axes, directions
@@ -294,14 +252,12 @@ class Statement:
         connections: dict[Any, int] = {Role.DEST: accumulator}
         with self._loop(inner):
             for position, operand in enumerate(node.args):
-                tile_use, role = _OPERANDS[position ^ swapped]
-                own = _Frame(
-                    (inner, frame.numbers[1]) if position % 2 ^ swapped else (frame.numbers[0], inner), tile_use
-                )
+                role = OPERAND_ROLES[position ^ swapped]
+                own = _Frame((inner, frame.numbers[1]) if position % 2 ^ swapped else (frame.numbers[0], inner), role)
                 axes = (*batch, inner, column) if position % 2 else (*batch, row, inner)
                 value = self._evaluate(operand, axes, own)
                 # A load gives zeros past the end of K. Anything else must be made to.
-                if not (value.op == "data" and node.detail != ONE and self._uses(operand, axes)[-1].node.op == "load"):
+                if not (value.op == "data" and node.detail != ONE and _uses(operand, axes)[-1].node.op == "load"):
                     value = self._within(inner, value, 0, own, operand.sizes[-1 - position % 2].expression())
                 connections[role] = value.detail
             mode = ops.ScaleMode.SEPARATE if len(node.args) > 2 else ops.ScaleMode.NONE
@@ -309,8 +265,60 @@ class Statement:
         return result
 
 
-_FUSED_NODES = 64
-"""Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
+def _uses(root: TensorExpr, axes: Axes) -> list[_Use]:
+    """Return the elementwise operations under a node, down to its loads, products and reductions."""
+    uses: dict[tuple[TensorExpr, Axes], _Use] = {}
+    work: list[_Use] = []
+
+    def use(node: TensorExpr, axes: Axes) -> _Use:
+        while True:
+            axes = tuple(
+                None if size == ONE else axis
+                for size, axis in zip(node.sizes, axes[len(axes) - len(node.sizes) :], strict=True)
+            )
+            if node.op != "axes":
+                break
+            order, node = node.detail, node.args[0]
+            axes = tuple(axes[order.index(axis)] if axis in order else None for axis in range(len(node.sizes)))
+        if (node, axes) not in uses:
+            uses[node, axes] = _Use(node, axes)
+            work.append(uses[node, axes])
+        return uses[node, axes]
+
+    top = use(root, axes)
+    while work:
+        each = work.pop()
+        if each.node.op not in ("reduce", "matmul"):
+            each.args = [use(arg, each.axes) for arg in each.node.args]
+    return list(post_order([top]))
+
+
+def _products(uses: list[_Use]) -> list[Axes]:
+    """Return the axes of the matrix products among some uses and inside their reductions, less the reduced ones."""
+    found, work, seen = [], list(uses), set()
+    while work:
+        use = work.pop()
+        if use.node.op == "matmul":
+            found.append(use.axes)
+        elif use.node.op == "reduce" and (use.node, use.axes) not in seen:
+            seen.add((use.node, use.axes))
+            work += _uses(use.node.args[0], use.axes)
+    return found
+
+
+def _axis_kinds(output: TensorSpec, value: TensorExpr) -> list[Axis]:
+    """Say how tiles cover each axis of a result that is longer than 1. A product's batches are never tiled."""
+    axes = tuple(None if size == ONE else place for place, size in enumerate(output.shape))
+    uses = _uses(value, axes)
+    products = _products(uses)
+    tiled = [axis for axis in axes if axis is not None and not any(axis in each[:-2] for each in products)][-2:]
+    of_rows = any(
+        use.node.op == "reduce" and use.axes[-1] is None and any(each is not None for each in use.axes) for use in uses
+    ) or any(each[-1] is None for each in products)
+    kinds = dict(
+        zip(tiled, [Axis.COLUMN] if len(tiled) == 1 and not of_rows else [Axis.ROW, Axis.COLUMN], strict=False)
+    )
+    return [kinds.get(axis, Axis.SINGLE) for axis in axes if axis is not None]
 
 
 def _read(tile: int, dtype: DataType) -> Expr:

@@ -10,7 +10,7 @@ from roc_kgraph.expression import Expr, Operand
 from roc_kgraph.functions import scramble
 
 if TYPE_CHECKING:
-    from roc_kgraph.frontend.command import Block, Command
+    from roc_kgraph.frontend.lanes import Block, LaneCode
 
 
 class LaneValue(Operand):
@@ -18,7 +18,7 @@ class LaneValue(Operand):
 
     priority = 1
 
-    def __init__(self, command: Command, expression: Expr, block: Block) -> None:
+    def __init__(self, command: LaneCode, expression: Expr, block: Block) -> None:
         self.command, self.expression, self.block = command, expression, block
         self.dtype = expression.dtype
 
@@ -57,7 +57,7 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift"
 class SharedArray:
     """An array in LDS, which the work-items of a workgroup share. It starts with arbitrary contents."""
 
-    def __init__(self, command: Command, tag: int, dtype: DataType, length: int) -> None:
+    def __init__(self, command: LaneCode, tag: int, dtype: DataType, length: int) -> None:
         self.command, self.tag, self.dtype, self.length = command, tag, dtype, length
 
     def __getitem__(self, position: Any) -> LaneValue:

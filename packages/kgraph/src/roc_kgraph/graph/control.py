@@ -15,8 +15,6 @@ from roc_kgraph.layout import MatrixPlan
 
 MAX_NESTING = 64
 
-element = dataclass(frozen=True, eq=False)
-
 
 class ControlEdge:
     """An edge of the control graph."""
@@ -46,7 +44,7 @@ REGIONS = (Initialize, Body, ForLoopIncrement, Else)
 """The edges that nest, in the order in which their operations run."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Operation:
     """A node of the control graph. Each docstring ends with the connections that the operation needs."""
 
@@ -68,7 +66,7 @@ class NOP(Operation):
     """Does nothing but run its body, if it has one."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Assign(Operation):
     """Evaluates an expression, for each element if it reads tiles. DEST."""
 
@@ -76,7 +74,7 @@ class Assign(Operation):
     expression: Expr
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class SetCoordinate(Operation):
     """Runs its body with a coordinate fixed at a value. DEST."""
 
@@ -92,7 +90,7 @@ class ConditionalMode(Enum):
     """The true side runs in its lanes. The false side runs only if no lane took the true one."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class ConditionalOp(Operation):
     """Runs its Body where the condition holds, and its Else elsewhere."""
 
@@ -101,7 +99,7 @@ class ConditionalOp(Operation):
     name: str = ""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class ForLoopOp(Operation):
     """Runs Initialize, and then Body and ForLoopIncrement while the condition holds. Lanes may leave one by one."""
 
@@ -113,7 +111,7 @@ class ForLoopOp(Operation):
     """Whether it seldom repeats, so that hoisting out of it isn't worth registers."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class DoWhileOp(Operation):
     """Runs its body, and again while the condition holds."""
 
@@ -121,7 +119,7 @@ class DoWhileOp(Operation):
     name: str = ""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class AssertOp(Operation):
     """Ends the launch with a trap if the condition is false in any lane."""
 
@@ -129,7 +127,7 @@ class AssertOp(Operation):
     condition: Expr
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Barrier(Operation):
     """Waits for the workgroup's waves and their LDS accesses."""
 
@@ -137,7 +135,7 @@ class Barrier(Operation):
     """Whether it waits for their global accesses too."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Access:
     """Where the elements of a load or store are, as AssignIndexExpressions derives it."""
 
@@ -148,7 +146,7 @@ class Access:
     count: int = 1
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class MemoryOperation(Operation):
     """A load or a store."""
 
@@ -177,7 +175,7 @@ class StoreLDSTile(MemoryOperation):
     """Registers to LDS. LDS, MacroTile."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class LoadTileDirect2LDS(MemoryOperation):
     """Global memory to LDS, past the registers where the processor can. User, MacroTile, LDS."""
 
@@ -214,7 +212,7 @@ class ScaleMode(Enum):
     """The operand has a tile of scales, one for each block along K."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Multiply(Operation):
     """Adds a matrix product to an accumulator. LHS, RHS, DEST, and LHS_SCALE and RHS_SCALE if they are separate."""
 
@@ -225,14 +223,14 @@ class Multiply(Operation):
     """The steps along K that it does. By default all."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Exchange(Operation):
     """Gives each work-item the value of the one whose index is its own XOR the mask. MacroTile or VGPR, DEST."""
 
     mask: int = 1
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Reduce(Operation):
     """Combines a tile along one of its two directions, and leaves the result in every element. MacroTile, DEST."""
 
@@ -243,7 +241,7 @@ class Reduce(Operation):
     """After LowerTile: the elements that it combines within a lane. Exchanges do the rest."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class SeedPRNG(Operation):
     """Makes the state of a random sequence from a seed. RHS, DEST."""
 

@@ -10,12 +10,11 @@ from roc_kgraph.datatypes import DataType, index
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expression import Expr, RegisterType, as_index, data_flow_tag
 from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.graph.mapper import Role
 from roc_kgraph.layout import Layout
 
-element = dataclass(frozen=True, eq=False)
 
-
-@element
+@dataclass(frozen=True, eq=False)
 class Dimension:
     """A node of the coordinate graph. Sizes and strides are Python integers or expressions."""
 
@@ -28,14 +27,14 @@ class Dimension:
         return None
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class User(Dimension):
     """The memory behind a pointer argument. Its index is an offset in elements."""
 
     argument: str = ""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class SubDimension(Dimension):
     """One axis of a tensor. An access whose index is not below the size is out of bounds."""
 
@@ -45,7 +44,7 @@ class SubDimension(Dimension):
     """Whether it is the axis that is expected to be contiguous."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class LDS(Dimension):
     """An allocation of LDS. Its index is an offset in elements."""
 
@@ -59,7 +58,7 @@ class LDS(Dimension):
     swizzle: Swizzle | None = None
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class LDSPosition(Dimension):
     """Where one access is in the LDS that it passes through to."""
 
@@ -83,29 +82,20 @@ class Axis(Enum):
     """Covered one index at a time, as a batch is."""
 
 
-class TileUse(Enum):
-    """Which operand of a matrix product a tile is."""
-
-    ELEMENTWISE = "elementwise"
-    LHS = "lhs"
-    RHS = "rhs"
-    LHS_SCALE = "lhs scale"
-    RHS_SCALE = "rhs scale"
-
-
-@element
+@dataclass(frozen=True, eq=False)
 class MacroTile(Dimension):
     """A two-dimensional tile that a workgroup holds in registers."""
 
     numbers: tuple[int | None, int | None] = (None, None)
     """The MacroTileNumber of its rows and of its columns."""
-    use: TileUse = TileUse.ELEMENTWISE
+    use: Role | None = None
+    """Which operand of a matrix product it is, if it is one."""
     sizes: tuple[int, int] | None = None
     layout: Layout | None = None
     through_lds: bool = False
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class MacroTileNumber(Dimension):
     """Which tile along one axis is being worked on. Its size is the number of tiles."""
 
@@ -131,7 +121,7 @@ class Lane(Dimension):
     """A work-item's position in its wave."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Workgroup(Dimension):
     axis: int = 0
 
@@ -139,7 +129,7 @@ class Workgroup(Dimension):
         return Expr("workgroup", index, (), self.axis)
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Workitem(Dimension):
     axis: int = 0
 
@@ -154,7 +144,7 @@ class ElementNumber(Dimension):
         return Expr("element", index, (), self.size)
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class ForLoop(Dimension):
     """The counter of a loop."""
 
@@ -169,7 +159,7 @@ class Unroll(ForLoop):
     """A counter that only SetCoordinate sets."""
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Computed(Dimension):
     """An index that the program computes."""
 
@@ -264,7 +254,7 @@ class Split(CoordinateEdge):
         return Join().forward(targets, sources)
 
 
-@element
+@dataclass(frozen=True, eq=False)
 class Swizzle(CoordinateEdge):
     """Permutes the slots of each line of LDS by the line's number, so that a column of slots spans every bank.
 

@@ -19,6 +19,9 @@ class Role(Enum):
         return self.name
 
 
+OPERAND_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
+"""The operands of a Multiply."""
+
 Key = Role | type
 """A role, or the type of the dimension (`User`, `MacroTile`)."""
 

@@ -11,8 +11,8 @@ from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, IndexWalker, LDSPosition, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.layout import WIDEST_ACCESS
-from roc_kgraph.simplify import Value, linear
 from roc_kgraph.transforms.queries import Prover
+from roc_kgraph.values import Value, linear
 
 Runs = tuple[tuple[int, ...], ...]
 

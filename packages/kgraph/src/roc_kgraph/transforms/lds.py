@@ -8,8 +8,9 @@ import math
 from roc_kgraph import layout
 from roc_kgraph.errors import GraphError
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, DataFlow, MacroTile, Swizzle, TileUse, User
+from roc_kgraph.graph.coordinates import LDS, DataFlow, MacroTile, Swizzle, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.mapper import Role
 from roc_kgraph.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import contiguous_direction, main_loops
 
@@ -32,8 +33,8 @@ class AddLDS(Transform):
                 continue
             if final not in staged:
                 source = inner = contiguous_direction(graph, tag)
-                if on_matrix_cores and tile.use is not TileUse.ELEMENTWISE:
-                    inner = int(tile.use is TileUse.LHS)
+                if on_matrix_cores and tile.use is not None:
+                    inner = int(tile.use is Role.LHS)
                 own = layout.staging(tile.sizes, dtype, graph.workitems, source, inner)
                 name = coordinates[graph.connected(tag, User)].argument
                 copy = coordinates.add(dataclasses.replace(tile, layout=own, through_lds=False))
@@ -76,7 +77,7 @@ class SwizzleLDS(Transform):
         line_bytes, writers = graph.target.machine.lds_line_bytes, _tiles(graph, ops.StoreLDSTile)
         for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
             lds = graph.coordinates[tag]
-            if tile.use is TileUse.ELEMENTWISE or lds.size * lds.dtype.bytes % line_bytes:
+            if tile.use is None or lds.size * lds.dtype.bytes % line_bytes:
                 continue
             writer = writers[tag].layout
             assert tile.sizes and tile.layout and writer

@@ -48,7 +48,7 @@ class WidenLoads(Transform):
                     self._assume(graph, tag, conditions, limits)
                 elif axis := graph.mapper.get(tag, SubDimension):
                     _copy_axis(graph, tag, axis)
-            count = functools.reduce(minimum, limits)
+            count = functools.reduce(minimum, limits or [stop])
             count = where(functools.reduce(lambda a, b: a & b, conditions), count, 0) if conditions else count
             whole = graph.coordinates.add(VGPR())
             middle = data_flow_tag(whole, RegisterType.SCALAR, index)

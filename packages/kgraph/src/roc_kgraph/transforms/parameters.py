@@ -10,17 +10,15 @@ from roc_kgraph.datatypes import DataType
 from roc_kgraph.errors import GraphError, ResourceError
 from roc_kgraph.expression import as_index, ceil_div
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, TileUse, Wavefront, Workitem
+from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, Wavefront, Workitem
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
 from roc_kgraph.layout import Layout, MatrixPlan
 from roc_kgraph.matrix import plan_product
 from roc_kgraph.parameters import Parameters
 from roc_kgraph.target import Target, as_target
 
 DEFAULT_WORKITEMS = 256
-_USES = (TileUse.LHS, TileUse.RHS, TileUse.LHS_SCALE, TileUse.RHS_SCALE)
-_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
 
 
 class UpdateParameters(Transform):
@@ -45,8 +43,8 @@ class UpdateParameters(Transform):
             graph.coordinates.update(tag, tile=step, size=ceil_div(as_index(number.extent), step))
         for tag, tile in tiles.items():
             own, tile_sizes = shared, sizes[:2]
-            if plan and tile.use is not TileUse.ELEMENTWISE:
-                side, own = _USES.index(tile.use) % 2, plan.operands[_USES.index(tile.use)]
+            if plan and tile.use is not None:
+                side, own = OPERAND_ROLES.index(tile.use) % 2, plan.operands[OPERAND_ROLES.index(tile.use)]
                 length = math.prod(digit.size for digit in own.workitem + own.element if digit.direction == 1 - side)
                 tile_sizes = (length, sizes[1]) if side else (sizes[0], length)
             graph.coordinates.update(tag, sizes=tile_sizes, layout=own)
@@ -64,8 +62,8 @@ def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
             if op.scale_a is not op.scale_b:
                 raise GraphError("both operands must have scales, or neither")
             scaled = op.scale_a is ops.ScaleMode.SEPARATE
-            tiles = [graph.connected(tag, role) for role in _ROLES[: 4 if scaled else 2]]
-            for tile, use in zip(tiles, _USES, strict=False):
+            tiles = [graph.connected(tag, role) for role in OPERAND_ROLES[: 4 if scaled else 2]]
+            for tile, use in zip(tiles, OPERAND_ROLES, strict=False):
                 graph.coordinates.update(tile, use=use)
             key = _type_of(graph, tiles[0]), _type_of(graph, tiles[1]), scaled
         if key not in plans:

@@ -6,7 +6,8 @@ from roc_kgraph.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import MacroTile, Split, SubDimension, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.simplify import INDEX_LIMIT, Simplifier, Value
+from roc_kgraph.simplify import Simplifier
+from roc_kgraph.values import INDEX_LIMIT, Value
 
 
 def axes_of(graph: KernelGraph, tag: int) -> dict[int, SubDimension]:
