@@ -10,10 +10,10 @@ import shutil
 from collections import Counter
 
 import pytest
-from support.encodings import FAMILIES, LLVM_MC, LlvmMc, all_forms, random_instance, squeeze, try_assemble
-from support.errata import DECODING, ENCODING, Difference, reason_for
 
 import roc_isa
+from support.encodings import FAMILIES, LLVM_MC, LlvmMc, all_forms, random_instance, squeeze, try_assemble
+from support.errata import DECODING, ENCODING, Difference, reason_for
 
 pytestmark = pytest.mark.skipif(not shutil.which(LLVM_MC), reason=f"needs {LLVM_MC}")
 

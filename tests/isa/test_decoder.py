@@ -3,7 +3,6 @@
 import random
 
 import pytest
-from support.encodings import FAMILIES, words
 
 import roc_isa
 from roc_isa import Decoder, InvalidInstruction, PluginError, Unsupported
@@ -11,6 +10,7 @@ from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
 from roc_isa.encodings import Codec, NewInstruction
 from roc_isa.registry import registry
+from support.encodings import FAMILIES, words
 
 
 def test_every_processor_decodes_and_has_only_its_own_instructions():
@@ -100,11 +100,10 @@ def test_any_bytes_decode_or_are_refused_and_list_as_they_decode(arch):
     for encoding, opcode in zip(listing.encodings, listing.opcodes, strict=True):
         if opcode:
             instruction = decoder.decode(encoding).in_mode(rng.getrandbits(8), rng.getrandbits(4))
-            listed = {operand.name for operand in instruction.src_operands + instruction.dst_operands}
             assert instruction.disassemble("rocjitsu").startswith(instruction.mnemonic.split()[0])
             assert instruction.defs.isdisjoint(instruction.implicit_defs)
             assert instruction.uses.isdisjoint(instruction.implicit_uses)
-            assert len(listed) >= bool(instruction.operands) and dict(instruction.modifiers) is not None
+            assert len(instruction.src_operands + instruction.dst_operands) >= len(instruction.operands)
 
 
 def extended(arch, new):

@@ -4,12 +4,12 @@ import random
 import shutil
 
 import pytest
-from support.encodings import FAMILIES, LLVM_MC, LlvmMc, try_assemble
 
 import roc_isa
 from roc_isa import Decoder
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
+from support.encodings import FAMILIES, LLVM_MC, LlvmMc, try_assemble
 
 WRITTEN = {
     "gfx908": """

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.encodings import FAMILIES
 
 import roc_isa
 from roc_isa import Decoder, OperandKind
+from support.encodings import FAMILIES
 
 
 def instruction_of(arch, line, wave_size=None):

@@ -1,10 +1,10 @@
 """What AMD's rocjitsu requires of decoding, operands and def/use."""
 
 import pytest
-from support.encodings import words
 
 import roc_isa
 from roc_isa import Decoder, InvalidInstruction, Operand, OperandKind, RegisterClass, RegisterRef
+from support.encodings import words
 
 CDNA = ("cdna1", "cdna2", "cdna3", "cdna4")
 WITH_PAIRS = ("rdna3", "rdna3_5", "rdna4")

@@ -55,6 +55,15 @@ def _has_three_temporaries(case: Difference) -> bool:
     return case.says(r"ttmp\[(0:2|4:6|8:10|12:14)\]")
 
 
+_UNREADABLE = (
+    r"NT_RETURN scope:SCOPE_SYS",
+    r"^v_fmac_f16_e64\w* \w+\.h",
+    r"src_(scc|vccz|execz|pops)",
+    r"(_[bf][fp]8|ldexp_f16)_sdwa.*sext",
+    r"_f64.*(neg\(|\|)0x",
+    r"^v_(ashr|lsh[lr])rev_[bi]64",
+)
+
 Errata = dict[str, Callable[[Difference], bool]]
 
 DECODING: Errata = {
@@ -103,10 +112,7 @@ ENCODING: Errata = {
         )
     ),
     "LLVM refuses to read some legal text that it prints": lambda case: (
-        case.theirs is None
-        and case.says(
-            r"NT_RETURN scope:SCOPE_SYS|^v_fmac_f16_e64\w* \w+\.h|src_(scc|vccz|execz|pops)|(_[bf][fp]8|ldexp_f16)_sdwa.*sext|_f64.*(neg\(|\|)0x|^v_(ashr|lsh[lr])rev_[bi]64"
-        )
+        case.theirs is None and case.says("|".join(_UNREADABLE))
     ),
     "LLVM has no run of three trap temporaries": _has_three_temporaries,
     "LLVM's choice of encoding for a dual dot product on gfx1250": lambda case: case.says("dual_dot2acc"),

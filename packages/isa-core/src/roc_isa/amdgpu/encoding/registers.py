@@ -52,7 +52,7 @@ class Widths:
         return [int(width) for width in choice.lstrip("!").split(".")]
 
     def is_settled(self, word: int) -> bool:
-        """Tell whether the modifiers that size the instruction's other such operand are legal, so that `of` can be trusted."""
+        """Tell whether the modifiers that size the other such operand are legal. If not, the width is a guess."""
         return not self._spoilers >> self._other.get(word) & 1
 
     def is_legal(self, word: int) -> bool:
