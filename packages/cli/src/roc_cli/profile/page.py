@@ -80,7 +80,8 @@ def _chart(table: Table) -> Element:
     titles = zip(table.header, table.rows[0], strict=True)
     header = _tag("tr", *(_tag("th", title, class_="number" * _is_number(value)) for title, value in titles))
     rows = (_tag("tr", *(cell(*pair) for pair in enumerate(row))) for row in table.rows)
-    return _tag("section", _tag("h2", table.title), _tag("table", _tag("thead", header), _tag("tbody", *rows)))
+    body = _tag("table", _tag("thead", header), _tag("tbody", *rows))
+    return _tag("section", _tag("h2", table.title), body, class_="wide" * ("instruction" in table.header))
 
 
 def _assembly(profile: Profile) -> Element:

@@ -124,7 +124,7 @@ def _never_run(profile: Profile) -> Table:
         (Address(run[0].address), len(run), run[0].text, short(Block(run, profile.wave_size).source))
         for run in sorted(runs, key=len, reverse=True)[:_LISTED]
     ]
-    return Table("Never run", ("address", "length", "first instruction", "source"), rows, 1)
+    return Table("Never run", ("address", "length", "instruction", "source"), rows, 1)
 
 
 def print_profile(profile: Profile) -> None:
