@@ -15,9 +15,10 @@ from benchmarks.measure import Row
 from benchmarks.opcodes import opcodes
 from benchmarks.throughput import scaling, throughput
 from benchmarks.toolchain import PROGRAMS, Toolchain
+from benchmarks.tools import tools
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {part.__name__: part for part in (throughput, latency, scaling, opcodes)}
+PARTS = {part.__name__: part for part in (throughput, latency, scaling, opcodes, tools)}
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
 
 

@@ -58,12 +58,14 @@ class Launch:
         grid, block, shared = self.problem.grid, self.build.block, self.build.shared_bytes
         return self.kernel.launch(grid, block, self.arguments, shared_bytes=shared, threads=threads, **options)
 
-    def command_seconds(self, folder: Path, environment: dict[str, str] | None = None) -> float:
+    def command_seconds(
+        self, folder: Path, environment: dict[str, str] | None = None, options: Sequence[str] = ()
+    ) -> float:
         """Time `roc run` as a whole process, from files to a file, and check that."""
         build, result = self.build, folder / "result.npy"
         command = [Path(sys.executable).with_name("roc"), "run", build.path, build.kernel, "--threads=1"]
         command += [f"--grid={','.join(map(str, self.problem.grid))}", f"--block={build.block}"]
-        command += [f"--shared-bytes={build.shared_bytes}", f"--save=a0={result}"]
+        command += [f"--shared-bytes={build.shared_bytes}", f"--save=a0={result}", *options]
         for index, value in enumerate(self.problem.arguments()):
             if isinstance(value, np.ndarray):
                 np.save(folder / f"a{index}.npy", value)
