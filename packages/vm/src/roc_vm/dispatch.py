@@ -29,7 +29,8 @@ STALL_SECONDS = 3.0
 
 _FIRST_BUDGET = 200_000
 """The fuel that the calling thread burns alone. A launch that needs no more isn't worth waking another for."""
-_BUDGET = 4_000_000
+_BUDGET = 500_000
+"""The fuel between returns to Python, for each thread that competes for the GIL, and one more."""
 _SUPPLIES_PER_SLICE = 64
 _LARGEST_BATCH = 64
 
@@ -73,6 +74,7 @@ class Dispatch:
         self._random = None if seed is None else random.Random(seed)
         alone = self._random or not engine.runs_in_parallel
         self._threads = 1 if alone else min(threads, workspace.total, MAX_RESIDENT_WORKGROUPS)
+        self._budget = _BUDGET * min(self._threads + 1, 16)
         self._schedule = _scheduler(engine.library, engine.tracer.lanes, seed is not None)
         self._started = self._advanced = time.perf_counter()
         self._groups = [self._equipped(workspace.first_workgroup)]
@@ -144,7 +146,7 @@ class Dispatch:
             advanced = False
             for group in list(resident):
                 before = group.state.finished, group.state.advances
-                status = self._slice(group, _BUDGET)
+                status = self._slice(group, self._budget)
                 served = status == Status.SPINNING and self._services is not None and self._services.serve()
                 advanced |= served or not group.state.repeats or before != (group.state.finished, group.state.advances)
                 if status == Status.DONE:
@@ -186,7 +188,7 @@ class Dispatch:
         """A long loop that rereads one flag looks like spinning too. Give one workgroup the time to show it isn't."""
         until, finished = time.perf_counter() + STALL_SECONDS / 4, oldest.state.finished
         while time.perf_counter() < until and oldest.state.finished == finished:
-            if self._slice(oldest, _BUDGET) != Status.SPINNING:
+            if self._slice(oldest, self._budget) != Status.SPINNING:
                 return
         if oldest.state.finished != finished:
             self._advanced = time.perf_counter()

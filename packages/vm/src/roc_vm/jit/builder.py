@@ -77,7 +77,11 @@ class Var:
 
     def lanes(self, width: int) -> Var:
         """Return the low bits of a mask as a vector of conditions."""
-        return self.resize(f"i{width}").view(vector(width, "i1"))
+        if self.builder.host.vector_bits == 512:
+            return self.resize(f"i{width}").view(vector(width, "i1"))
+        if width > 32:
+            return concatenate([self.lanes(32), (self >> 32).lanes(32)])
+        return self.resize("i32").splat(width) & self.builder.literal("i32", [1 << lane for lane in range(width)]) != 0
 
     def intrinsic(self, name: str, *others: Operand, flag: str = "") -> Var:
         """Call an LLVM intrinsic whose operands and result all have this one's type."""

@@ -110,13 +110,19 @@ class _Lanes:
 
     def __init__(self, layout: Layout, first: Var, bits: Var, leader: Var, width: int) -> None:
         self.layout, self.first, self.bits, self.leader, self.width = layout, first, bits, leader, width
-        self.builder, self.active = bits.builder, bits.lanes(width)
+        self.builder = bits.builder
         self.offsets = (layout.offsets + first * 4).load(vector(width, "i32"))
         self.leader_offset = (layout.offsets + (first + leader) * 4).load("i32")
         self.leader_place = (self.leader_offset + layout.window.shift).resize("i64")
         self.is_full = bits == (1 << width) - 1
         host = self.builder.host
-        self.has_masked_moves = host.vector_bits == 512 or (layout.size >= 4 and "avx2" in host.features)
+        # What lies around LDS is the workgroup's own too, so there inactive lanes may be read and written back.
+        self._blends = layout.window.pitch is None and host.vector_bits < 512
+        self._can_mask = self._blends or host.vector_bits == 512 or (layout.size >= 4 and "avx2" in host.features)
+
+    @property
+    def active(self) -> Var:
+        return self.bits.lanes(self.width)
 
     def have_stride(self, stride: int) -> Var:
         ramp = self.builder.literal("i32", [lane * stride for lane in range(self.width)])
@@ -126,15 +132,23 @@ class _Lanes:
         """Tell whether each dword of theirs is next to their neighbour's, without wrapping around."""
         stride = min(self.layout.size, 4)
         is_run = self.have_stride(stride) & (self.leader_place < (1 << 32) - stride * self.width)
-        return is_run if self.has_masked_moves else is_run & self.is_full
+        return is_run if self._can_mask else is_run & self.is_full
 
     def move_run(self, writing: bool) -> None:
-        layout, builder, stride = self.layout, self.builder, min(self.layout.size, 4)
-        start, type = (
-            layout.window.pointer + (self.leader_place - self.leader * stride),
-            vector(self.width, layout.element),
-        )
+        layout, stride = self.layout, min(self.layout.size, 4)
+        start = layout.window.pointer + (self.leader_place - self.leader * stride)
         layout.prefetch(start, self.width * stride)
+        done = self.builder.label()
+        if self._can_mask and (writing or self.builder.host.vector_bits < 512):
+            # Unmasked moves are quicker, and a later load can take its data from such a store.
+            with self.builder.when(self.is_full):
+                self._move_registers(start, writing, masked=False)
+                self.builder.goto(done)
+        self._move_registers(start, writing, masked=self._can_mask)
+        self.builder.begin(done)
+
+    def _move_registers(self, start: Var, writing: bool, masked: bool) -> None:
+        layout, type = self.layout, vector(self.width, self.layout.element)
         with layout.members.each() as member:
             for dword in range(layout.dwords):
                 memory, register = (
@@ -142,23 +156,23 @@ class _Lanes:
                     layout.register(member.data, dword, self.first),
                 )
                 if writing:
-                    self._store_run(memory, register.load(vector(self.width, "i32")).resize(layout.element))
-                elif self.has_masked_moves:
-                    zero = builder.constant(type, 0)
-                    register.store(
-                        builder.intrinsic(type, f"masked.load.{mangled(type)}.p0", memory, self.active, zero).resize(
-                            "i32"
-                        )
-                    )
+                    values = register.load(vector(self.width, "i32")).resize(layout.element)
+                    (self._store_masked if masked else Var.store)(memory, values)
                 else:
-                    register.store(memory.load(type).resize("i32"))
+                    register.store((self._load_masked(memory, type) if masked else memory.load(type)).resize("i32"))
 
-    def _store_run(self, pointer: Var, values: Var) -> None:
-        if self.has_masked_moves:
-            with self.builder.when(~self.is_full):
-                self.builder.intrinsic("void", f"masked.store.{mangled(values.type)}.p0", values, pointer, self.active)
-        with self.builder.when(self.is_full):  # A later load can take its data from this, but not from a masked store.
-            pointer.store(values)
+    def _load_masked(self, pointer: Var, type: str) -> Var:
+        if self._blends:
+            return self.active.select(pointer.load(type), 0)
+        return self.builder.intrinsic(
+            type, f"masked.load.{mangled(type)}.p0", pointer, self.active, self.builder.constant(type, 0)
+        )
+
+    def _store_masked(self, pointer: Var, values: Var) -> None:
+        if self._blends:
+            pointer.store(self.active.select(values, pointer.load(values.type)))
+        else:
+            self.builder.intrinsic("void", f"masked.store.{mangled(values.type)}.p0", values, pointer, self.active)
 
     def give(self, member: Member, columns: list[Var]) -> None:
         for dword, column in enumerate(columns):

@@ -15,7 +15,7 @@ from roc_vm.tracer import Tracer
 
 _UNIT_INSTRUCTIONS = 2000
 _BLOCK_INSTRUCTIONS = 200
-_COSTS = {"probe": 0, "call": 50, "atomic": 100}
+_COSTS = {"probe": 0, "atomic": 100}
 
 _FIRST_BIT = {file: sum(STORED_REGISTERS[lower] + 1 for lower in File if lower < file) for file in File}
 _EVERYTHING = -1
@@ -32,6 +32,19 @@ def _whole_file(file: File) -> int:
 _READ_BY_OTHERS = _whole_file(File.GROUP) | sum(
     _bit((File.SCALAR, slot)) for slot in (Slot.MODE, Slot.SIGNALS, Slot.WAITS, Slot.POLLED, Slot.POLL_SIGNATURE)
 )
+
+
+def _cost(operations: list[Node]) -> int:
+    """Return about how many ordinary instructions take as long as a trace's whole-wave operations."""
+    total = 0
+    for node in operations:
+        if node.op == "call":
+            total += _cost(node.attr.operations) + len(node.attr.operations) // 2
+        elif node.op == "contract":
+            total += len(node.attr.a_index) * len(node.attr.a_step)
+        elif node.op in WHOLE_WAVE:
+            total += _COSTS.get(node.op, 10)
+    return total
 
 
 @dataclass(frozen=True)
@@ -80,11 +93,7 @@ class Block:
         self._writes = [(_bit(register), reads[node]) for register, node in trace.writes.items()]
         self.live_in = self.live_out = 0
         only_retries = exit.stop is Stop.BLOCKED and trace.instructions == 1  # The scheduler sees that it got nowhere.
-        self.cost = (
-            0
-            if only_retries
-            else trace.instructions + sum(_COSTS.get(node.op, 10) for node in operations if node.op in WHOLE_WAVE)
-        )
+        self.cost = 0 if only_retries else trace.instructions + _cost(operations)
 
     def live_writes(self) -> dict[Register, Node]:
         """Return the writes that change a register which may be read later."""
