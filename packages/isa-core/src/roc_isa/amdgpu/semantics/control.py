@@ -146,7 +146,7 @@ def rejoin(m: Wave, inst: Instruction) -> None:
 @define("s_subvector_loop_begin")
 def begin_subvector_loop(m: Wave, inst: Instruction) -> None:
     low, high = m.scalar(EXEC), m.scalar(EXEC + 1)
-    empty, parked = low | high == 0, inst.operands["src0"]
+    empty, parked = low | high == 0, inst.operands["sdst"]
     m.write(parked, [select(empty, m.read(parked)[0], select(low == 0, low, high))])
     m.set_scalar(EXEC + 1, select(low == 0, high, 0))
     m.branch(_target(m, inst), empty)
@@ -154,9 +154,9 @@ def begin_subvector_loop(m: Wave, inst: Instruction) -> None:
 
 @define("s_subvector_loop_end")
 def end_subvector_loop(m: Wave, inst: Instruction) -> None:
-    low, high, (parked,) = m.scalar(EXEC), m.scalar(EXEC + 1), m.read(inst.operands["src0"])
+    low, high, (parked,) = m.scalar(EXEC), m.scalar(EXEC + 1), m.read(inst.operands["sdst"])
     again = (high == 0) & (parked != 0)
-    m.write(inst.operands["src0"], [select(again, low, parked)])
+    m.write(inst.operands["sdst"], [select(again, low, parked)])
     m.set_scalar(EXEC, select(high != 0, parked, select(again, 0, low)))
     m.set_scalar(EXEC + 1, select(again, parked, high))
     m.branch(_target(m, inst), again)
