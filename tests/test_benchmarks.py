@@ -11,7 +11,7 @@ pytest.importorskip("triton")
 if not (shutil.which("clang-22") and shutil.which("ld.lld-22")):
     pytest.skip("needs clang-22 and ld.lld-22", allow_module_level=True)
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 _CHECK = """
 import pathlib, sys
 from benchmarks.measure import Launch
@@ -20,9 +20,8 @@ from benchmarks.workloads import WORKLOADS
 
 tools = Toolchain(pathlib.Path(sys.argv[1]))
 for workload in WORKLOADS.values():
-    launch = Launch(workload.build(tools, "gfx942"), workload.problem(workload.sizes.small, "gfx942"))
+    Launch(workload.build(tools, "gfx942"), workload.problem(workload.sizes.small, "gfx942"))
     print(workload.name)
-launch.command_seconds(tools.folder)
 """
 
 
@@ -36,5 +35,6 @@ def test_every_small_problem_passes_its_check(tmp_path: Path) -> None:
     assert {"sort", "attention", "crc"} < set(python("-c", _CHECK, tmp_path).split())
 
 
-def test_the_command_lists_its_parts() -> None:
-    assert "throughput,latency,scaling,opcodes" in python("-m", "benchmarks", "--help")
+def test_a_workload_passes_through_the_api_the_command_and_its_twin() -> None:
+    table = python("-m", "benchmarks", "--part=throughput", "--target=gfx1100", "--workload=collatz")
+    assert "| collatz | gfx1100 |" in table

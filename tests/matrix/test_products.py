@@ -190,7 +190,7 @@ def test_a_broadcast_beyond_the_blocks_is_a_fault() -> None:
 
 
 @pytest.mark.parametrize(
-    ("blgp", "sources"), enumerate(["0123", "0101", "2323", "1230", "0000", "1111", "2222", "3333"])
+    ("blgp", "sources"), [*enumerate(["0123", "0101", "2323", "1230", "0000", "1111", "2222", "3333"])]
 )
 def test_lane_groups_of_b_are_permuted(blgp: int, sources: str) -> None:
     one = case("gfx90a", "v_mfma_f32_16x16x1f32")
