@@ -44,7 +44,8 @@ def instruction(space, case, dwords):
     opcode, count = f"{space}_atomic_{name}{'_x2' * (dwords - 1)}", dwords * (1 + (name == "cmpswap"))
     if space == "global":
         return f"{opcode} {result}, v0, {registers(4, count)}, s[0:1] glc"
-    return f"v_mov_b32 v8, v4\nv_mov_b32 v9, v5\nv_mov_b32 v10, v6\nv_mov_b32 v11, v7\n{opcode} {registers(8, count)}, v0, s[0:3], 0 offen glc"
+    copies = "".join(f"v_mov_b32 v{8 + index}, v{4 + index}\n" for index in range(count))
+    return f"{copies}{opcode} {registers(8, count)}, v0, s[0:3], 0 offen glc"
 
 
 @pytest.mark.parametrize(
@@ -102,7 +103,11 @@ def one_each(arch, body, engine, memory, data):
 )
 def test_float_sums_round_to_nearest_whatever_the_mode(name, dtype, source, engine, rng):
     a, b = rng.standard_normal((2, 64, 1 + name.startswith("pk"))).astype(dtype)
-    body = f"s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 4), 15\nglobal_atomic_{name} v0, {source}, s[0:1]\nds_{name} v0, {source}"
+    body = f"""
+        s_setreg_imm32_b32 hwreg(HW_REG_MODE, 0, 4), 15
+        global_atomic_{name} v0, {source}, s[0:1]
+        ds_{name} v0, {source}
+    """
     for result in one_each("gfx942", body, engine, a, b):
         assert (result == a + b).all()
 
@@ -170,3 +175,18 @@ def test_a_64_bit_atomic_on_scratch_faults(engine):
     body = "s_mov_b64 s[0:1], src_private_base\nv_mov_b32 v1, s1\nflat_atomic_add_x2 v[0:1], v[2:3]"
     with pytest.raises(KernelFault, match="scratch"):
         run("gfx942", body, engine, scratch=16)
+
+
+def test_the_rarer_lds_updates(engine):
+    lds = np.zeros(LDS_BYTES // 4, np.uint32)
+    lds[:8] = 10, 11, 12, 13, 3, 9, 0x8000_0000, 15
+    body = """
+        ds_wrxchg2_rtn_b32 v[8:9], v0, v2, v3 offset0:1 offset1:0
+        ds_condxchg32_rtn_b64 v[10:11], v0, v[2:3] offset:8
+        ds_wrap_rtn_b32 v12, v0, v3, v4 offset:16
+        ds_wrap_rtn_b32 v12, v0, v3, v4 offset:20
+        ds_cmpst_f32 v0, v0, v4 offset:24
+    """
+    state = run("gfx1030", body, engine, v={2: 0x8000_0001, 3: 5, 4: 20}, lds=lds, active=np.arange(32) == 0)
+    assert state.lds.view(np.uint32)[:8].tolist() == [5, 0x8000_0001, 1, 13, 23, 4, 20, 15]
+    assert state.v[8:13, 0].tolist() == [11, 10, 12, 13, 9]

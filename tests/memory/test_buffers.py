@@ -24,7 +24,10 @@ def descriptor(arch, memory, records, stride=0, check=3, swizzle=0, word3=0x2000
 @pytest.mark.parametrize("arch", TEN)
 def test_a_raw_buffer_checks_each_dword(arch, engine, rng):
     lanes, source = lanes_of(arch), u32(rng.integers(1, 1 << 32, 512))
-    body = "buffer_load_dwordx4 v[4:7], v0, s[0:3], s8 offen offset:8\nbuffer_store_dwordx4 v[8:11], v0, s[4:7], s8 offen offset:8"
+    body = """
+        buffer_load_dwordx4 v[4:7], v0, s[0:3], s8 offen offset:8
+        buffer_store_dwordx4 v[8:11], v0, s[4:7], s8 offen offset:8
+    """
     for records in 0, 100, 16 * lanes - 22, 2048:
         target, masked, data = np.zeros(512, np.uint32), rng.random(lanes) < 0.2, u32(rng.integers(1, 99, (lanes, 4)))
         s = {0: descriptor(arch, source, records), 4: descriptor(arch, target, records), 8: 16}
@@ -204,3 +207,26 @@ def test_an_unknown_format_faults(engine):
     s = {0: descriptor("gfx1030", memory, 16, word3=100 << 12 | IDENTITY)}
     with pytest.raises(KernelFault, match="format"):
         run("gfx1030", "buffer_load_format_x v0, off, s[0:3], 0", engine, s=s, buffers=[memory])
+
+
+def test_16_bit_formatted_stores_widen_their_values(engine):
+    memory = np.zeros(4, np.uint32)
+    body = typed("gfx1100", "tbuffer_store_format_d16_xy v4", "32_32", "FLOAT") + "\n"
+    body += typed("gfx1100", "tbuffer_store_format_d16_xy v4", "32_32", "SINT") + " offset:8"
+    halves = np.float16([-1.5, 3])
+    run(
+        "gfx1100",
+        body,
+        engine,
+        v={4: np.tile(halves, (32, 1))},
+        s={0: descriptor("gfx1100", memory, 16)},
+        buffers=[memory],
+    )
+    assert (memory[:2].view(np.float32) == halves).all() and (memory[2:].view(np.int32) == halves.view(np.int16)).all()
+
+
+def test_a_scalar_load_through_gfx1250s_descriptor(engine):
+    memory = np.arange(1, 65, dtype=np.uint32)
+    s = {8: descriptor("gfx1250", memory, 140), 12: 128}
+    state = run("gfx1250", "s_buffer_load_b96 s[0:2], s[8:11], s12 offset:4", engine, s=s, buffers=[memory])
+    assert state.s[:3] == [34, 35, 0]

@@ -247,3 +247,34 @@ def test_a_global_semaphore_holds_waves_back(engine):
         ds_read_b32 v1, v0 gds
     """
     assert (launch("gfx1030", body, engine, 4, 32) == 4).all()
+
+
+def test_a_cluster_barrier_does_not_wait_for_a_workgroup_that_has_ended(engine):
+    body = """
+        s_and_b32 s0, ttmp6, 15
+        s_cbranch_scc1 stay
+        s_endpgm
+        stay: s_barrier_signal -3
+        s_barrier_wait -3
+        s_getreg_b32 s1, hwreg(HW_REG_IB_STS2, 21, 4)
+        v_mov_b32 v1, s1
+        s_mul_i32 s89, s89, 3
+        s_add_co_u32 s89, s89, s0
+    """
+    assert launch("gfx1250", body, engine, 6, 32, cluster=(3, 1, 1))[:, 0].tolist() == [0, 1, 2] * 2
+
+
+def test_a_named_barrier_tells_its_members_and_signals(engine):
+    body = """
+        s_mov_b32 m0, 5 << 16 | 2
+        s_barrier_init m0
+        s_barrier_join 2
+        s_barrier_signal_isfirst 2
+        s_cselect_b32 s1, 1, 0
+        s_barrier_signal_isfirst 2
+        s_cselect_b32 s2, 1, 0
+        s_barrier_leave
+        s_get_barrier_state s0, 2
+    """
+    state, first, second, *_ = run("gfx1250", body, engine).s
+    assert (state >> 4 & 127, state >> 16 & 127, first, second) == (4, 2, 1, 0)

@@ -89,3 +89,9 @@ def test_wmma_operands_load_transposed(arch, lanes, instruction, bits, dwords, e
     matrix = elements(memory[: row.max() + 1, : 2 * bits], bits)
     expected = matrix.reshape(2, lanes // 32, -1, 16).transpose(1, 0, 3, 2).reshape(lanes, -1)
     assert (elements(state.bytes_of(2, dwords), bits) == expected).all()
+
+
+def test_gfx1250_transposes_from_lds_in_inactive_lanes_too(engine):
+    lds, v = np.arange(LDS_BYTES // 2, dtype=np.uint16), {0: u32(16 * LANE)}
+    state = run("gfx1250", "ds_load_tr16_b128 v[2:5], v0", engine, v=v, lds=lds, active=LANE == 3)
+    assert (state.bytes_of(2, 4).view(np.uint16) == lds[:256].reshape(4, 8, 8).swapaxes(1, 2).reshape(32, 8)).all()

@@ -5,6 +5,7 @@ import pytest
 
 import roc_vm
 from roc_vm import KernelFault
+from roc_vm.heap import Heap
 from roc_vm.hostcall import Services
 from support.hip import build_hip, build_opencl
 
@@ -16,7 +17,8 @@ def launch(code, engine, groups, items, *args):
 PRINT = r"""
 KERNEL k(const float *x, int *lengths) {
   unsigned i = GROUP * 80 + ITEM;
-  if (i % 3) lengths[i] = printf("%3u: %+.3f %s %lx%%\n", i, x[i], i & 1 ? "eight ch" : "a string that takes more than one packet of fifty-six bytes", ~0ul - i);
+  const char *text = i & 1 ? "eight ch" : "a string that takes more than one packet of fifty-six bytes";
+  if (i % 3) lengths[i] = printf("%3u: %+.3f %s %lx%%\n", i, x[i], text, ~0ul - i);
 }
 """
 
@@ -107,3 +109,17 @@ def test_noise_in_the_hostcall_buffer_is_served_or_refused(rng, capsys):
         except KernelFault:
             refused += 1
     assert refused > 100
+
+
+def test_heap_blocks_never_overlap_and_all_room_comes_back(rng):
+    heap, blocks = Heap(1 << 20), {}
+    for _ in range(2000):
+        size = int(rng.integers(1, 1 << 16))
+        if start := heap.allocate(size):
+            assert all(start + size <= other or other + length <= start for other, length in blocks.items())
+            blocks[start] = size
+        if rng.random() < 0.45 or not start:
+            victim = int(rng.choice(list(blocks)))
+            assert heap.free(victim) and not heap.free(victim)
+            del blocks[victim]
+    assert all(map(heap.free, blocks)) and heap.allocate(1 << 20) == heap.memory.ctypes.data

@@ -1,4 +1,4 @@
-"""Runs a few instructions in a one-wave kernel, between code that fills the registers and LDS and code that saves them."""
+"""Runs a few instructions in a one-wave kernel, which first fills the registers and LDS, and then saves them."""
 
 from __future__ import annotations
 

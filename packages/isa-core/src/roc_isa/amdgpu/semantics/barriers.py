@@ -95,7 +95,9 @@ def initialize(m: Wave, inst: Instruction) -> None:
 def join(m: Wave, inst: Instruction) -> None:
     number = _named(m, inst)
     m.set_scalar(JOINED_BARRIER, number)
-    m.set_scalar(JOINED_PHASE, _state(m, number) >> 16)
+    m.set_scalar(
+        JOINED_PHASE, select(number == m.scalar(JOINED_BARRIER), m.scalar(JOINED_PHASE), _state(m, number) >> 16)
+    )
 
 
 @define("s_barrier_leave")

@@ -89,11 +89,12 @@ class Descriptor:
         # Linear addressing is the interleaving of one record.
         interleaved = select(self.swizzled, U32(8) << self.words[3].field(21, 2), 1)
         place = record & interleaved - 1
-        within = (offset & -self.element_size) * (interleaved - 1) + offset + place * self.element_size
-        start = record - place
-        total: U32 | U64 = (
-            within + start * self.stride if index is None else within.to(U64) + start.to(U64) * self.stride.to(U64)
-        )
+        spread = offset + (offset & -self.element_size) * (interleaved - 1)
+        total: U32 | U64
+        if index is None:
+            total = spread + (place * self.element_size + (record - place) * self.stride)
+        else:
+            total = (spread + place * self.element_size).to(U64) + (record - place).to(U64) * self.stride.to(U64)
         pitch = select(self.element_size == 4, interleaved * 4, 4)
         return Address(Space.GLOBAL, self.base + scalar.to(U64), total, active, pitch, room)
 
@@ -193,8 +194,6 @@ class WideDescriptor(Descriptor):
         limit = excess(self.size, record * stride)
         limit = select(self.words[3].bit(29), minimum(limit, stride), limit)
         room = excess(clipped(select(self.swizzled, U64.max, excess(limit, common))), offset)
-        if index is None and self.swizzled.known == 0:
-            return Address(Space.GLOBAL, self.base + common, offset, active, room=room)
         interleaved = select(self.swizzled, U64(32), 1)
         place, total = record & interleaved - 1, offset.to(U64) + common
         total += (total & ~15) * (interleaved - 1) + place * 16 + (record - place) * stride

@@ -96,9 +96,9 @@ class _Element:
 
     def accesses(self) -> Iterator[tuple[Address, int]]:
         """Yield an address for each size of access that it may take. The lanes are active in only one."""
-        for size, fits in (1, self.size == 1), (2, self.size == 2), (16, self.size > 2):
-            if fits.known != 0:
-                yield replace(self._address, active=self._address.active & fits), size
+        for size in 1, 2, 4, 8, 12, 16:
+            if self.size.known in (None, size):
+                yield replace(self._address, active=self._address.active & (self.size == size)), size
 
     @property
     def is_integer(self) -> Bool:

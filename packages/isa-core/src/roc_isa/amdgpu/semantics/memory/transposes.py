@@ -15,7 +15,7 @@ from roc_isa.amdgpu.semantics.memory.lds import in_lds
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, funnel_shift, lane_id, per_lane, permute, select, shared
+from roc_isa.semantics import U32, Address, Space, funnel_shift, lane_id, per_lane, permute, select, shared
 
 DEFINITIONS = AmdDefinitions()
 
@@ -86,6 +86,13 @@ def _load(locate: Locate, tile: Tile, m: Wave, inst: Instruction) -> None:
     m.write(target, [select(is_lower, first, permute(second, lower)) for first, second in halves])
 
 
+def _load_in_all_lanes(tile: Tile, m: Wave, inst: Instruction) -> None:
+    """Load from LDS as gfx1250 does: in every lane, unless none is active."""
+    (offset,), active = m.read(inst.operands["addr"]), m.exec != 0
+    address = Address(Space.LOCAL, inst.modifiers.get("offset", 0), offset, active)
+    m.write(inst.operands["vdst"], _transposed(m.load(address, tile.bits * tile.count // 8), tile), active)
+
+
 def _consecutive(count: int, run: int, row: int) -> int:
     return count * run + row
 
@@ -101,11 +108,8 @@ _FROM_LDS = {
     "ds_read_b64_tr_b8": Tile(8, 8, lambda run, row: 16 * (run // 2) + run % 2 + 2 * row),
     "ds_read_b96_tr_b6": Tile(6, 16, partial(_consecutive, 16)),
     "ds_read_b64_tr_b4": Tile(4, 16, partial(_consecutive, 16)),
-    "ds_load_tr16_b128": _WMMA[16],
-    "ds_load_tr8_b64": _WMMA[8],
-    "ds_load_tr6_b96": _WMMA[6],
-    "ds_load_tr4_b64": _WMMA[4],
 }
+_FROM_LDS_IN_ALL_LANES = {f"ds_load_tr{bits}_b{bits * tile.count}": tile for bits, tile in _WMMA.items()}
 _FROM_GLOBAL = {
     "global_load_tr_b128": _WMMA[16],
     "global_load_tr_b64": _WMMA[8],
@@ -113,4 +117,5 @@ _FROM_GLOBAL = {
     "global_load_tr4_b64": _WMMA[4],
 }
 DEFINITIONS.actions |= {opcode: partial(_load, in_lds, tile) for opcode, tile in _FROM_LDS.items()}
+DEFINITIONS.actions |= {opcode: partial(_load_in_all_lanes, tile) for opcode, tile in _FROM_LDS_IN_ALL_LANES.items()}
 DEFINITIONS.actions |= {opcode: partial(_load, in_global, tile) for opcode, tile in _FROM_GLOBAL.items()}
