@@ -56,7 +56,7 @@ TYPED += [(arch, name) for arch in FP8 for name in ("fp8", "bf8")] + [("gfx1030"
 @pytest.mark.parametrize(("arch", "name"), TYPED)
 def test_every_type(arch, name):
     rng = random.Random(arch + name)
-    kernel = kg.gemm(arch, dtype=name, tile=(64, 64))
+    kernel = kg.gemm(arch, dtype=name, tile=(64, 64) if arch in ("gfx908", "gfx950") else (32, 32))
     shapes = [(1, 1, 1), (67, 72, 521), *([rng.choice(SIZES) for _ in "mnk"] for _ in range(3))]
     check_shapes(kernel, numpy_type(name, arch), shapes)
     assert_llvm_agrees(kernel)
@@ -76,7 +76,9 @@ def pack(codes, width):
 @pytest.mark.parametrize("name", MX)
 def test_block_scaled_types(arch, name):
     dtype, rng = getattr(ml_dtypes, MX[name]), np.random.default_rng(3)
-    kernel = kg.gemm(arch, dtype=name, transpose_b=name != "mxfp4", tile=(64, 64))
+    kernel = kg.gemm(
+        arch, dtype=name, transpose_b=name != "mxfp4", tile=(64, 64) if name in ("mxfp8", "mxfp4") else (32, 32)
+    )
     for m, n, k in ((1, 1, 4), (67, 80, 544), (13, 31, 140)):
         values = [(rng.integers(-4, 5, (rows, k)) / 2).astype(dtype) for rows in (m, n)]
         scales = [rng.integers(125, 130, (rows, -(-k // 32)), dtype=np.uint8) for rows in (m, n)]
@@ -129,7 +131,7 @@ def test_transposes_alpha_and_beta(arch, transposes):
 
 @pytest.mark.parametrize("name", [name for name in kg.OPTIMISATIONS if name != "MaskEdges"])
 def test_each_optimisation_can_be_left_out(name):
-    base = {"tile": (64, 64, 32), "disable": ["SwizzleLDS"] * (name == "PadLDS")}
+    base = {"tile": (32, 32, 64), "disable": ["SwizzleLDS"] * (name == "PadLDS")}
     kernel = kg.gemm("gfx950", **{**base, "disable": [*base["disable"], name]})
     check_shapes(kernel, np.float16, [(70, 72, 200)])
     assert kernel.assembly != kg.gemm("gfx950", **base).assembly

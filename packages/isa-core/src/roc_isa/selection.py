@@ -28,7 +28,7 @@ class Pattern:
     operand names and numbers. Operands of commutative operations match in either order."""
 
     template: str
-    """Assembly, one instruction a line, with `Instruction.opcode`s for mnemonics.
+    """Assembly, one instruction a line, with `Instruction.opcode`s for mnemonics. `_e64` may follow one.
 
     `{d}` is the result, `{t0}` to `{t9}` are scratch VGPRs, `{w}` is the wave size and `{vcc}` is VCC, which is
     free to use. A vector instruction's operand `{a}` is put in a VGPR; `{a:any}` may be an SGPR or a constant too,

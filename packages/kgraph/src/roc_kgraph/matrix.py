@@ -50,18 +50,19 @@ def plan_product(target: Target, parameters: Parameters, lhs: DataType, rhs: Dat
         m, n, k = given + (64, 64, 32 // max(lhs.bytes, 2))[len(given) :]
         return _multiply_add_plan(target, (m, n, k), parameters, lhs)
     rows, columns, k_bytes = target.machine.gemm_tile
-    m, n, k = given + (rows, columns, max(k_bytes // lhs.bytes, shapes[0].k))[len(given) :]
+    m, n = given[:2] or (rows, columns)
     down, across = parameters.waves or (
         math.gcd(waves, max(size // shapes[-1].m, 1))
         for waves, size in zip(target.machine.gemm_waves, (m, n), strict=True)
     )
     for shape in shapes:
+        k = given[2] if len(given) > 2 else max(k_bytes // lhs.bytes, shape.k)
         if not (m % (down * shape.m) or n % (across * shape.n) or k % shape.k):
             return _matrix_plan(shape, (m, n, k), (down, across), lhs, rhs)
     least = min(shapes, key=lambda shape: (shape.m, shape.k))
     raise GraphError(
-        f"the tile {(m, n, k)} on {(down, across)} waves is no multiple of a matrix instruction of {target.arch.name}: "
-        f"the smallest for {lhs} is {least.m} x {least.n} x {least.k}"
+        f"the tile {given or (m, n)} on {(down, across)} waves is no multiple of a matrix instruction: "
+        f"{target.arch.name}'s smallest for {lhs} is {least.m} x {least.n} x {least.k}"
     )
 
 

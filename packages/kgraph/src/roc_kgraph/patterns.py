@@ -37,6 +37,7 @@ _OPERATORS = {
     "NotEq": "ne",
 }
 _CONVERSIONS = ("f32", "f16", "bf16", "i32", "u32", "fp8", "bf8", "fp8fnuz", "bf8fnuz")
+_LINE = re.compile(r"^\s*(\S+?)(_e64)?(?: +(.*))?$", re.MULTILINE)
 _FIELD = re.compile(r"\{(\w+)(?::(\w*))?\}")
 
 
@@ -110,7 +111,7 @@ def _match(tree: Tree, value: Value, types: Any, found: dict[str, Value], opaque
 def _compile(pattern: Pattern, decoder: Decoder, results: int) -> Rule | None:
     wave = decoder.wave_size
     template = pattern.template.replace("{w}", str(wave)).replace("{vcc}", "vcc" if wave == 64 else "vcc_lo")
-    lines = [line.strip().partition(" ") for line in template.strip().splitlines()]
+    lines = _LINE.findall(template)
     if any(opcode not in decoder.opcodes for opcode, _, _ in lines):
         return None
     try:
@@ -124,7 +125,7 @@ def _compile(pattern: Pattern, decoder: Decoder, results: int) -> Rule | None:
     if not tree.children or not set(operands) <= _names(tree) or ("d" in fields) != bool(results):
         raise PluginError(f"a plugin's pattern {pattern.expression!r} doesn't fit its template {pattern.template!r}")
     order = ["d"] * results + scratch + operands
-    text = "\n".join(f"{decoder.mnemonic(opcode)} {rest}" for opcode, _, rest in lines)
+    text = "\n".join(f"{decoder.mnemonic(opcode)}{suffix} {rest}" for opcode, suffix, rest in lines)
     text = _FIELD.sub(lambda field: f"{{{order.index(field[1])}}}", text)
     types |= {index} if u32 in types else set()
     return Rule(tree, frozenset(types), text, len(scratch), tuple((name, fields[name]) for name in operands))

@@ -80,6 +80,9 @@ def bind_arguments(
             problem = "there is no argument" if name in given else "no value for the argument"
             raise BindError(f"{problem} {name!r}: bind() takes {', '.join(wanted) or 'nothing'}")
     values = {name: _checked(arguments[name], given[name]) for name in wanted}
+    for name in wanted:
+        if arguments[name].pointer and name not in tensors and not values[name].flags.forc:
+            raise BindError(f"argument {name!r} is a plain pointer, so its array must be contiguous")
     sizes = _sizes(tensors, values)
     _check_overlap(tensors, values)
     for spec in tensors.values():

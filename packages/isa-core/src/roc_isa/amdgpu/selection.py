@@ -132,7 +132,7 @@ def _masks() -> Iterator[Pattern]:
     for name in ("u32", "i32", "f32"):
         for symbol, relation in _COMPARISONS:
             relation = "neq" if (relation, name) == ("ne", "f32") else relation
-            yield Pattern(name, f"a {symbol} b", f"v_cmp_{relation}_{name} {{d}}, {{a:any}}, {{b:any}}")
+            yield Pattern(name, f"a {symbol} b", f"v_cmp_{relation}_{name}_e64 {{d}}, {{a:any}}, {{b:any}}")
     for expression, name in {
         "a & b": "and",
         "a | b": "or",
@@ -142,7 +142,7 @@ def _masks() -> Iterator[Pattern]:
     }.items():
         yield Pattern("bool", expression, f"s_{name}_b{{w}} {{d}}, {{a}}, {{b}}")
     yield Pattern("bool", "~a", "s_not_b{w} {d}, {a}")
-    yield Pattern("u32 i32 f32", "where(c, a, b)", "v_cndmask_b32 {d}, {b:any}, {a:any}, {c}")
+    yield Pattern("u32 i32 f32", "where(c, a, b)", "v_cndmask_b32_e64 {d}, {b:any}, {a:any}, {c}")
 
 
 def _scalar() -> Iterator[Pattern]:

@@ -75,7 +75,7 @@ class Flow:
         self._generate(self._control.body(tag, ops.Initialize))
         self._state.operation = tag
         first = self._condition(op.condition) if isinstance(op, ops.ForLoopOp) else None
-        with self._scope(masked, hoist=not getattr(op, "cold", False)) as body:
+        with self._scope(masked, hoist=not getattr(op, "remainder", False)) as body:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
             self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")

@@ -56,6 +56,7 @@ class Generator:
 
     def run(self) -> list[Line]:
         self._generate(self._graph.control.roots())
+        del self._handlers, self._flow  # They refer back to this, and a cycle would leave everything to the collector.
         prologue = [Line(text, kind=Kind.EFFECT) for text in self._graph.target.machine.prologue]
         body = self._selector.scopes[0].lines
         while body and body[-1].kind is Kind.RESTORE:

@@ -137,7 +137,11 @@ class Statement:
         self._levels.append(_Level(number))
         yield
         body = self._levels.pop().operations
-        self._levels[-1].operations.append(self._graph.counted_loop(counter, literal(0, index), size_of(number), body))
+        if self._graph.coordinates[number].axis is Axis.INNER:
+            loop = self._graph.product_loop(counter, size_of(number), body)
+        else:
+            loop = self._graph.counted_loop(counter, literal(0, index), size_of(number), body)
+        self._levels[-1].operations.append(loop)
 
     @contextlib.contextmanager
     def _hoisted(self, axes: Axes) -> Iterator[None]:

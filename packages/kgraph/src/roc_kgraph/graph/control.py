@@ -105,10 +105,13 @@ class ForLoopOp(Operation):
 
     condition: Expr
     name: str = ""
-    bounds: tuple[Expr, Expr] | None = None
-    """Where a counted loop's ForLoop coordinate starts and stops."""
-    cold: bool = False
-    """Whether it seldom repeats, so that hoisting out of it isn't worth registers."""
+    k_tiles: Expr | None = None
+    """Marks a loop that the transforms of products may reshape, and says how often it runs.
+
+    Its ForLoop coordinate counts the tiles along K from 0, and its body only loads operands and multiplies them.
+    """
+    remainder: bool = False
+    """Marks the loop over the tiles that such a loop leaves. It seldom repeats, so nothing is hoisted out of it."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from roc_kgraph.datatypes import DataType, data_type
+from roc_kgraph.datatypes import DataType, data_type, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, data_flow_tag
+from roc_kgraph.expression import Expr, data_flow_tag, literal
 from roc_kgraph.graph.control import (
     REGIONS,
     Assign,
@@ -184,13 +184,19 @@ class KernelGraph:
         """Add a loop that takes a ForLoop coordinate through `range(start, stop, step)`."""
         value, register_type = self.counter(counter), self.coordinates[counter].register_type
         condition = value < stop if step > 0 else value > stop
-        loop = self.operation(ForLoopOp(condition, name, (start, stop) if step == 1 else None), {ForLoop: counter})
+        loop = self.operation(ForLoopOp(condition, name), {ForLoop: counter})
         for region, expression in (
             (Initialize, start),
             (ForLoopIncrement, value + step if step > 0 else value - -step),
         ):
             self.control.chain(loop, [self.operation(Assign(register_type, expression), {Role.DEST: counter})], region)
         self.control.chain(loop, body)
+        return loop
+
+    def product_loop(self, counter: int, tiles: Expr, body: list[int]) -> int:
+        """Add the loop of a matrix product over its tiles along K."""
+        loop = self.counted_loop(counter, literal(0, index), tiles, body, "main")
+        self.control.update(loop, k_tiles=tiles)
         return loop
 
     def with_coordinate(self, coordinate: int, value: Expr, body: list[int]) -> int:

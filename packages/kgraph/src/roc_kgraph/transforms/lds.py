@@ -48,16 +48,16 @@ class AddLDS(Transform):
             graph.control.splice(
                 tag, [tag, store, graph.operation(ops.LoadLDSTile(dtype), {MacroTile: final, LDS: lds})]
             )
-        for parent in graph.control.find(ops.ForLoopOp):
-            _group_by_stage(graph, parent)
+        for tag, loop in graph.control.find(ops.ForLoopOp).items():
+            if loop.k_tiles is not None or loop.remainder:
+                _group_by_stage(graph, tag)
 
 
 def _group_by_stage(graph: KernelGraph, loop: int) -> None:
     """In a product's loop, issue all loads, then all LDS stores, then the rest: one barrier then serves them all."""
     control, body = graph.control, graph.control.body(loop)
-    if any(isinstance(control[tag], ops.Multiply) for tag in body):
-        order = {ops.LoadTiled: 0, ops.StoreLDSTile: 1, ops.LoadLDSTile: 2}
-        control.chain(loop, sorted(graph.detach(body), key=lambda tag: order.get(type(control[tag]), 3)))
+    order = {ops.LoadTiled: 0, ops.StoreLDSTile: 1, ops.LoadLDSTile: 2}
+    control.chain(loop, sorted(graph.detach(body), key=lambda tag: order.get(type(control[tag]), 3)))
 
 
 def _tiles(graph: KernelGraph, kind: type[ops.MemoryOperation]) -> dict[int, MacroTile]:

@@ -39,7 +39,7 @@ class WidenLoads(Transform):
     def apply(self, graph: KernelGraph) -> None:
         control = graph.control
         for loop in main_loops(graph):
-            counter, (start, stop), general = graph.connected(loop, ForLoop), control[loop].bounds, control.body(loop)
+            counter, stop, general = graph.connected(loop, ForLoop), control[loop].k_tiles, control.body(loop)
             wide = [graph.clone(tag) for tag in general]
             conditions: list[Expr] = []
             limits: list[Expr] = []
@@ -53,9 +53,9 @@ class WidenLoads(Transform):
             whole = graph.coordinates.add(VGPR())
             middle = data_flow_tag(whole, RegisterType.SCALAR, index)
             assign = graph.operation(ops.Assign(RegisterType.SCALAR, count), {Role.DEST: whole})
-            main = graph.counted_loop(counter, start, middle, wide, "main")
+            main = graph.product_loop(counter, middle, wide)
             remainder = graph.counted_loop(counter, middle, stop, graph.detach(general), "remainder")
-            control.update(remainder, cold=True)
+            control.update(remainder, remainder=True)
             _replace(graph, loop, [assign, main, remainder])
 
     def _assume(self, graph: KernelGraph, load: int, conditions: list[Expr], limits: list[Expr]) -> None:
@@ -120,7 +120,7 @@ class Prefetch(Transform):
 
     def _pipeline(self, graph: KernelGraph, loop: int) -> None:
         control, tile_number = graph.control, graph.connected(loop, ForLoop)
-        body, stop = [(tag, control[tag]) for tag in control.body(loop)], control[loop].bounds[1]
+        body, stop = [(tag, control[tag]) for tag in control.body(loop)], control[loop].k_tiles
         stores = [tag for tag, op in body if isinstance(op, ops.StoreLDSTile | ops.LoadTileDirect2LDS)]
         staged = {graph.connected(tag, MacroTile) for tag in stores}
         loads = [tag for tag, op in body if isinstance(op, ops.LoadTiled) and graph.connected(tag, MacroTile) in staged]
@@ -146,7 +146,7 @@ class Prefetch(Transform):
         nonempty = graph.operation(ops.ConditionalOp(stop != 0, name="prefetch"))
         control.chain(
             nonempty,
-            [*copies(loads + stores, _ZERO), graph.counted_loop(counter, _ZERO, stop - 1, steady, "main"), last],
+            [*copies(loads + stores, _ZERO), graph.product_loop(counter, stop - 1, steady), last],
         )
         _replace(graph, loop, [nonempty])
 
@@ -163,7 +163,7 @@ class ScheduleLoads(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         control = graph.control
-        parents = control.find(ops.ForLoopOp, ops.SetCoordinate)
+        parents = control.find(ops.ForLoopOp, ops.SetCoordinate) if main_loops(graph) else {}
         for parent, body in [(parent, control.body(parent)) for parent in parents]:
             products = [tag for tag in body if isinstance(control[tag], ops.Multiply)]
             if len(products) == 1 and not any(isinstance(control[tag], ops.Assign) for tag in body):
@@ -215,7 +215,7 @@ class UnrollLoops(Transform):
     def apply(self, graph: KernelGraph) -> None:
         control = graph.control
         for loop in main_loops(graph):
-            counter, body, stop = graph.connected(loop, ForLoop), control.body(loop), control[loop].bounds[1]
+            counter, body, stop = graph.connected(loop, ForLoop), control.body(loop), control[loop].k_tiles
             cheap = all(control[tag].plan.opcode for tag in body if isinstance(control[tag], ops.Multiply))
             factor = graph.parameters.unroll or (2 if cheap and isinstance(graph.coordinates[counter], Unroll) else 1)
             if factor == 1:

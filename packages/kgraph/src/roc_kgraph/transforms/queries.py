@@ -25,12 +25,7 @@ def contiguous_direction(graph: KernelGraph, tag: int) -> int:
 
 def main_loops(graph: KernelGraph) -> list[int]:
     """Return the counted loops that do the bulk of a matrix product."""
-    control = graph.control
-    return [
-        tag
-        for tag, loop in control.find(ops.ForLoopOp).items()
-        if loop.bounds and not loop.cold and any(isinstance(control[each], ops.Multiply) for each in control.body(tag))
-    ]
+    return [tag for tag, loop in graph.control.find(ops.ForLoopOp).items() if loop.k_tiles is not None]
 
 
 class Prover:
