@@ -7,6 +7,7 @@ import pytest
 
 import roc_vm
 from roc_vm import dispatch
+from support import waves
 from support.opencl import kernel
 
 GRID_BARRIER = """kernel void k(global uint *count, global uint *seen, uint groups) {
@@ -111,3 +112,11 @@ def test_progress_rises_to_the_total():
     assert len(calls) > 2
     assert calls == sorted(calls)
     assert calls[-1] == (2000, 2000)
+
+
+@pytest.mark.parametrize("before", range(193, 199))
+def test_turn_that_ends_at_a_barrier_with_its_last_fuel(before):
+    out = np.zeros(128, np.uint32)
+    body = "s_nop 0\n" * before + "s_barrier\nv_lshlrev_b32 v1, 2, v60\nglobal_store_dword v1, v60, s[90:91]"
+    waves.kernel("gfx942", body).launch(1, 128, [out], engine="numpy")
+    np.testing.assert_array_equal(out, np.arange(128))

@@ -55,6 +55,7 @@ class WaveState(ctypes.Structure):
         ("stop", c_uint32),
         ("offset", c_uint64),  # Of its next instruction, in the code object.
         ("signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
+        ("to_replay", c_uint32),  # Not zero from when Python has taken its turn until the scheduler has seen that.
         ("scratch", Range),
         ("_to_cache_line", c_uint64 * 2),
         ("scalars", c_uint32 * STORED_REGISTERS[File.SCALAR]),

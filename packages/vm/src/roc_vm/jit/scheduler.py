@@ -46,6 +46,7 @@ def scheduler(lanes: int, shuffled: bool = False) -> Routine:
 def _replay(builder: Builder, wave_pointer: Var, _group: Var) -> None:
     wave = Record(wave_pointer, WaveState)
     wave.function.set(0)
+    wave.to_replay.set(0)
     builder.ret(wave.block.get())
 
 
@@ -200,11 +201,12 @@ class _Scheduler:
         with builder.loop() as waves:
             wave, next_wave = Record(group.wave.get(), WaveState), builder.label()
             builder.goto_if(wave.stop.get() == Stop.END, next_wave)
-            with (
-                builder.when((wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)),
-                self._unless_passed_over(),
-            ):
+            is_free = (wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)
+            with builder.when(~is_free, rare=True):  # It may have reached the barrier in a turn that is not over.
+                builder.goto_if(wave.to_replay.get() == 0, held := builder.label())
+            with self._unless_passed_over():
                 self._turn(wave, next_wave)
+            builder.begin(held)
             ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
             group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
             builder.begin(next_wave)

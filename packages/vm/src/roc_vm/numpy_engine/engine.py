@@ -45,7 +45,7 @@ class NumpyEngine(Engine):
                 offset = (frame.pc - state.origin) % (1 << 64)
                 fuel -= 0 if stop is Stop.BLOCKED else _FUEL_PER_INSTRUCTION
         state.fuel, wave.offset = fuel, offset
-        wave.function, wave.block = self._replay, stop or Stop.QUANTUM
+        wave.function, wave.block, wave.to_replay = self._replay, stop or Stop.QUANTUM, 1
 
     def _execute(self, plan: Plan, frame: Frame, group: Workgroup, offset: int) -> Stop | None:
         return plan.run(frame)
