@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import roc_kgraph as kg
+import roc_vm
 from support.kgraph import ARCHS, assert_llvm_agrees, run
 
 SIZES = (1, 2, 13, 31, 64, 67, 97, 128, 131, 200)
@@ -186,6 +187,18 @@ def test_vectors_and_axes_of_one(shapes):
     a, b, d = operands(np.float32, *([lengths[axis] for axis in shape.split()] for shape in shapes))
     run(k.compile("gfx90a"), engine="numpy", a=a, b=b, d=d)
     np.testing.assert_array_equal(d, a @ b)
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1200"])
+def test_the_swizzle_removes_bank_conflicts_and_the_checker_is_silent(arch):
+    def launch(disable=(), **tool):
+        kernel = kg.gemm(arch, tile=(64, 64), disable=disable)
+        return roc_vm.load(kernel.code_object)[kernel.name].launch(**kernel.bind(a=a, b=b, d=d), **tool)
+
+    a, b, d = *operands(np.float16, (64, 135), (135, 64)), np.zeros((64, 64), np.float32)
+    launch(check=True)
+    np.testing.assert_array_equal(d, product(a, b))
+    assert launch(profile=True).bank_conflicts == 0 < launch(["SwizzleLDS", "PadLDS"], profile=True).bank_conflicts
 
 
 def test_a_batch_of_products_is_reduced():

@@ -18,7 +18,7 @@ from roc_kgraph.errors import GraphError
 from roc_kgraph.expression import Expr, RegisterType, apply
 from roc_kgraph.functions import scramble
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, VGPR, MacroTile, Unroll, User
+from roc_kgraph.graph.coordinates import LDS, VGPR, Access, MacroTile, Unroll, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
 from roc_kgraph.values import Value
@@ -106,7 +106,7 @@ class Generator:
             )
         self.memory.barrier(op.fence)
 
-    def _place(self, access: ops.Access | None, dtype: DataType, start: Value | None = None) -> Place:
+    def _place(self, access: Access | None, dtype: DataType, start: Value | None = None) -> Place:
         if access is None:
             raise GraphError("it has no index: AssignIndexExpressions must run first")
         parts = [(self._state.single(access.offset), dtype.bytes), *([] if start is None else [(start, 1)])]
@@ -116,7 +116,7 @@ class Generator:
         name = self._graph.coordinates[self._graph.connected(tag, User)].argument
         return name, self._place(op.access, self._graph.element_type(tag))
 
-    def _local(self, tag: int, op: ops.MemoryOperation, access: ops.Access | None) -> Place:
+    def _local(self, tag: int, op: ops.MemoryOperation, access: Access | None) -> Place:
         coordinate, dtype = self._graph.connected(tag, LDS), self._graph.element_type(tag)
         lds = self._graph.coordinates[coordinate]
         if not isinstance(lds.size, int):

@@ -10,6 +10,7 @@ from enum import Enum
 from roc_kgraph.datatypes import DataType, f32
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expression import Expr, RegisterType
+from roc_kgraph.graph.coordinates import Access
 from roc_kgraph.graph.hypergraph import Hypergraph
 from roc_kgraph.layout import MatrixPlan
 
@@ -136,17 +137,6 @@ class Barrier(Operation):
 
     fence: bool = False
     """Whether it waits for their global accesses too."""
-
-
-@dataclass(frozen=True, eq=False)
-class Access:
-    """Where the elements of a load or store are, as AssignIndexExpressions derives it."""
-
-    offset: Expr
-    """In elements. It depends on the `element` leaf if a lane has several."""
-    bounds: tuple[Expr, ...] = ()
-    """Conditions. Where one is false, a load gives 0 and a store does nothing."""
-    count: int = 1
 
 
 @dataclass(frozen=True, eq=False)

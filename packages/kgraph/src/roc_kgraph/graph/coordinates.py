@@ -298,11 +298,13 @@ class CoordinateGraph(Hypergraph[Dimension, CoordinateEdge]):
 
 
 @dataclass(frozen=True, eq=False)
-class Derivation:
-    """A dimension's index, and what was met on the way to it."""
+class Access:
+    """A dimension's index, which is where the elements of a load or store are."""
 
-    position: Expr
+    offset: Expr
+    """In elements. It depends on the `element` leaf if a lane has several."""
     bounds: tuple[Expr, ...] = ()
+    """Conditions. Where one is false, a load gives 0 and a store does nothing."""
     count: int = 1
 
 
@@ -311,21 +313,21 @@ class IndexWalker:
 
     def __init__(self, graph: CoordinateGraph) -> None:
         self._graph = graph
-        self._derived: dict[int, Derivation] = {}
+        self._derived: dict[int, Access] = {}
 
-    def derive(self, tag: int) -> Derivation:
+    def derive(self, tag: int) -> Access:
         found = self._search(tag, frozenset())
         if found is None:
             label = self._graph.label(tag)
             raise GraphError(f"no edges lead from {label} to a work-item, workgroup or loop, so it has no index")
         return found
 
-    def _search(self, tag: int, path: frozenset[int]) -> Derivation | None:
+    def _search(self, tag: int, path: frozenset[int]) -> Access | None:
         if tag not in self._derived:
             position = self._graph[tag].position(tag)
             if position is not None:
                 count = position.detail if position.op == "element" else 1
-                self._derived[tag] = Derivation(position, (), count)
+                self._derived[tag] = Access(position, (), count)
             else:
                 for edge in self._graph.incoming(tag) + self._graph.outgoing(tag):
                     if edge not in path and self._cross(edge, tag, path | {edge}):
@@ -338,7 +340,7 @@ class IndexWalker:
         direction = graph[edge].forward if tag in targets else graph[edge].backward
         known, wanted = (sources, targets) if tag in targets else (targets, sources)
         rule = direction([graph[each] for each in sources], [graph[each] for each in targets])
-        inputs: list[Derivation] = []
+        inputs: list[Access] = []
         for each in known if rule else ():
             found = self._search(each, path)
             if found is None:
@@ -347,7 +349,7 @@ class IndexWalker:
         if not inputs:
             return False
         try:
-            positions = rule([each.position for each in inputs])
+            positions = rule([each.offset for each in inputs])
         except GraphError as error:
             raise GraphError(f"coordinate edge {graph.label(edge)}: {error}") from None
         inherited = tuple(dict.fromkeys(bound for each in inputs for bound in each.bounds))
@@ -358,5 +360,5 @@ class IndexWalker:
             dimension = graph[each]
             bounded = isinstance(dimension, SubDimension | User | LDSPosition) and dimension.size is not None
             bounds = (*inherited, position < as_index(dimension.size)) if bounded else inherited
-            self._derived.setdefault(each, Derivation(position, bounds, count))
+            self._derived.setdefault(each, Access(position, bounds, count))
         return True

@@ -8,7 +8,7 @@ import operator
 
 from roc_kgraph.expression import Expr
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, IndexWalker, LDSPosition, User
+from roc_kgraph.graph.coordinates import LDS, Access, IndexWalker, LDSPosition, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import Prover
@@ -24,25 +24,18 @@ class AssignIndexExpressions(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         walker = IndexWalker(graph.coordinates)
-        accesses: dict[int, ops.Access] = {}
-
-        def access(dimension: int) -> ops.Access:
-            if dimension not in accesses:
-                found = walker.derive(dimension)
-                accesses[dimension] = ops.Access(found.position, found.bounds, found.count)
-            return accesses[dimension]
 
         def resolve(leaf: Expr) -> Expr:
-            return walker.derive(leaf.detail).position if leaf.op == "position" else leaf
+            return walker.derive(leaf.detail).offset if leaf.op == "position" else leaf
 
         for tag, op in graph.control.find(ops.Operation).items():
             with graph.blaming(tag):
                 if isinstance(op, ops.MemoryOperation):
                     local = isinstance(op, ops.LoadLDSTile | ops.StoreLDSTile)
-                    own = access(graph.connected(tag, LDSPosition, LDS) if local else graph.connected(tag, User))
+                    own = walker.derive(graph.connected(tag, LDSPosition, LDS) if local else graph.connected(tag, User))
                     graph.control.update(tag, access=own, dtype=op.dtype or graph.element_type(tag))
                 if isinstance(op, ops.LoadTileDirect2LDS):
-                    graph.control.update(tag, destination=access(graph.connected(tag, LDSPosition)))
+                    graph.control.update(tag, destination=walker.derive(graph.connected(tag, LDSPosition)))
                 expression = getattr(op, "expression", None)
                 if isinstance(expression, Expr) and expression.leaves("position"):
                     graph.control.update(tag, expression=expression.replace(resolve))
@@ -57,7 +50,7 @@ class LoadPacked(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         prover = Prover(graph)
-        proved: dict[ops.Access, Runs] = {}
+        proved: dict[Access, Runs] = {}
         for tag, op in graph.control.find(ops.MemoryOperation).items():
             if op.access is None or op.access.count == 1:
                 continue
@@ -93,7 +86,7 @@ class MaskEdges(Transform):
                 control.chain(kernel, [inside])
 
 
-def _runs(prover: Prover, accesses: list[tuple[ops.Access, bool]], widest: int) -> Runs:
+def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> Runs:
     """Cut the elements into runs that are adjacent in each of some accesses. Those that are flagged must be aligned."""
     values, elements = prover.values, range(accesses[0][0].count)
     offsets = [values.offsets(prover.simplify(access.offset), elements) for access, _ in accesses]
