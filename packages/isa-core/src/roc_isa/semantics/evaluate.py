@@ -159,6 +159,15 @@ def _contract(layout: Contraction, operands: Sequence[Array], lanes: int) -> lis
     return list(np.where(total != total, total.dtype.type("nan"), total))
 
 
+def _rarely(subroutine: Subroutine, lanes: int) -> Evaluator:
+    def apply(condition: Array, usual: Array, *arguments: Array) -> Array:
+        if not condition.any():
+            return usual if len(usual) >= max(map(len, (condition, *arguments))) else _spread(usual, lanes)
+        return np.where(condition, subroutine_evaluator(subroutine, lanes)(*arguments)[0], usual)
+
+    return apply
+
+
 _FLOAT_ARITHMETIC: dict[str, Evaluator] = {
     "fadd": np.add,
     "fsub": np.subtract,
@@ -222,6 +231,7 @@ _BOUND: dict[str, Callable[[Node, int], Evaluator]] = {
     "pack": lambda node, _: lambda low, high: high.astype(DTYPES[node.type]) << BITS[node.type] // 2 | low,
     "fma_directed": lambda node, _: _with_nan_rule(lambda a, b, c: _fma_double(a, b, c, node.attr)),
     "lookup": lambda node, _: functools.partial(from_bits(node.type, node.attr).take, mode="clip"),
+    "rarely": lambda node, lanes: _rarely(node.attr, lanes),
     "lane_bit": lambda _, lanes: lambda mask: lanes_of(mask, lanes),
     "ballot": lambda node, lanes: lambda bits: np.array([_LANE_BITS[:lanes] @ _spread(bits, lanes)], DTYPES[node.type]),
     "read_lane": lambda _, lanes: lambda values, lane: _spread(values, lanes)[lane % lanes],
@@ -239,6 +249,7 @@ def evaluator(node: Node, lanes: int) -> Evaluator:
     return _PLAIN.get(node.op) or _BOUND[node.op](node, lanes)
 
 
+@functools.lru_cache(maxsize=4096)
 def subroutine_evaluator(subroutine: Subroutine, lanes: int) -> Evaluator:
     """Return the function from a subroutine's arguments to the list of its results."""
     params = [param for group in subroutine.params for param in group]

@@ -173,6 +173,18 @@ def shared(function: Callable[P, R]) -> Callable[P, R]:
     return call
 
 
+def rarely(condition: Bool, function: Callable[..., V], *args: object, otherwise: V) -> V:
+    """Return `select(condition, function(*args), otherwise)`. Engines skip the function when no lane needs it.
+
+    The function is lane-wise, and takes values and hashable constants as a `shared` one does.
+    """
+    inputs = [value.node for arg in args for value in _values_in(arg)]
+    if condition.known is not None:
+        return function(*args) if condition.known else otherwise
+    subroutine, _, _ = trace_subroutine(function, args)
+    return type(otherwise)(make("rarely", otherwise.ir_type, condition.node, otherwise.node, *inputs, attr=subroutine))
+
+
 def _values_in(arg: object) -> list[Value]:
     return [arg] if isinstance(arg, Value) else arg if isinstance(arg, list) else []
 

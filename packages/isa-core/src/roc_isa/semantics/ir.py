@@ -17,6 +17,7 @@ Lane-wise primitives (`roc_isa.semantics.evaluate` defines each exactly):
     floor ceil ftrunc rint, feq flt fle funord
     fpext fptrunc from_half to_half sitofp uitofp, fptosi fptoui (in range only)
     lookup                           an entry of the table in `attr`
+    rarely(condition, usual, *args)  `usual`, or where the condition holds, the lane-wise `Subroutine` in `attr`
     lane_bit                         each lane's bit of a uniform mask
 
 Primitives that see the whole wave:

@@ -82,6 +82,8 @@ class Shadows:
         return shadows[root]
 
     def _sources(self, node: Node) -> Sequence[Node]:
+        if node.op == "rarely" and _is_worth_expanding(node.attr):
+            return [make("select", node.type, node.args[0], _expanded(node)[0], node.args[1])]
         if node.op != "result":
             return node.args
         origin = node.args[0]
@@ -98,6 +100,8 @@ class Shadows:
             return Node(op, "i32", ((U32(args[0]) + FILE_SIZES[node.attr]).node,), node.attr, node.varying)
         if op == "result":
             return self._of_result(node)
+        if op == "rarely" and _is_worth_expanding(node.attr):
+            return self._shadows[self._sources(node)[0]]
         if all(self._shadows[arg] is FALSE for arg in args) or op == "get_indexed":
             return FALSE
         if op == "bitcast":
@@ -138,7 +142,8 @@ def _is_worth_expanding(subroutine: Subroutine) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _expanded(call: Node) -> list[Node]:
-    values = dict(zip((param for group in call.attr.params for param in group), call.args, strict=True))
+    params = [param for group in call.attr.params for param in group]
+    values = dict(zip(params, call.args[-len(params) :], strict=True))
     for node in call.attr.operations:
         if node not in values:
             values[node] = (

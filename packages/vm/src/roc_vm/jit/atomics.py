@@ -7,7 +7,7 @@ from collections.abc import Callable
 from roc_isa.semantics.ir import Space, Subroutine
 from roc_vm.errors import Cause
 from roc_vm.jit.builder import Builder, Var, vector
-from roc_vm.jit.lower import TYPES, lower
+from roc_vm.jit.lower import TYPES, lower_subroutine
 from roc_vm.jit.operands import (
     Operands,
     addresses_of,
@@ -68,10 +68,5 @@ def _exchange_runs(operands: Operands, size: int, lanes: int, take_turn: Callabl
 
 def _updated(update: Subroutine, words: list[Var]) -> Var:
     """Apply an atomic's function to one lane."""
-    values = {param: word.view(TYPES[param.type]) for (param,), word in zip(update.params, words, strict=True)}
-    for node in update.operations:
-        if node.op == "const":
-            values[node] = words[0].builder.constant(TYPES[node.type], node.attr)
-        elif node.op != "param":
-            values[node] = lower(node, [values[arg] for arg in node.args])
-    return values[update.results[0]].view(words[0].type)
+    arguments = [word.view(TYPES[param.type]) for (param,), word in zip(update.params, words, strict=True)]
+    return lower_subroutine(update, arguments).view(words[0].type)

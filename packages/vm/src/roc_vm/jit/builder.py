@@ -269,7 +269,7 @@ class Builder:
 
     def __init__(self, host: Host, name: str, result: str, params: Sequence[str], convention: str = INTERNAL) -> None:
         self.host, self.name = host, name
-        self.params = [Var(self, type.split()[0], f"%p{index}") for index, type in enumerate(params)]
+        self.params = [Var(self, type.removesuffix(" noalias"), f"%p{index}") for index, type in enumerate(params)]
         self.needs: dict[str, Routine] = {}
         self.block = "entry"
         """The label of the block that is being written."""
@@ -347,7 +347,7 @@ class Builder:
         return self.call_pointer(result, f"@llvm.{name}", operands, "")
 
     def call(self, routine: Routine, *arguments: Operand, tail: bool = False) -> Var:
-        types = [param.split()[0] for param in routine.params]
+        types = [param.removesuffix(" noalias") for param in routine.params]
         self.needs[routine.name] = routine
         self.declare(
             f'declare {routine.convention} {routine.result} @"{routine.name}"({", ".join(types)}) nounwind nonlazybind'

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from roc_isa.semantics.evaluate import DEFAULT_NAN, QUIET_BIT
-from roc_isa.semantics.ir import BITS, Node, Rounding
-from roc_vm.jit.builder import Builder, Var, concatenate, mangled, vector
+from roc_isa.semantics.ir import BITS, Node, Rounding, Subroutine
+from roc_vm.jit.builder import Builder, Routine, Var, concatenate, mangled, vector
 
 TYPES = {**{name: name for name in BITS}, "f32": "float", "f64": "double"}
 _FLOAT_BITS = {"float": 32, "double": 64}
@@ -48,6 +48,31 @@ def _lookup(node: Node, index: Var) -> Var:
     type = index.shaped(element)
     everywhere, unused = builder.constant(index.shaped("i1"), 1), builder.constant(type, 0)
     return builder.intrinsic(type, f"masked.gather.{mangled(type)}.v{index.width}p0", pointers, everywhere, unused)
+
+
+def lower_subroutine(callee: Subroutine, arguments: Sequence[Var]) -> Var:
+    """Return the result of a lane-wise subroutine, written in place."""
+    model = arguments[0]
+    values = dict(zip([param for group in callee.params for param in group], arguments, strict=True))
+    for node in callee.operations:
+        if node.op == "const":
+            values[node] = model.builder.constant(model.shaped(TYPES[node.type]), node.attr)
+        elif node.op != "param":
+            values[node] = lower(node, [values[arg] for arg in node.args])
+    return values[callee.results[0]]
+
+
+def _rarely(node: Node, condition: Var, usual: Var, *arguments: Var) -> Var:
+    def body(builder: Builder, *params: Var) -> None:
+        builder.ret(lower_subroutine(node.attr, params))
+
+    builder = usual.builder
+    routine = Routine(f"{node.attr!r}.lanewise{usual.width}", usual.type, tuple(each.type for each in arguments), body)
+    before = builder.block
+    with builder.when(condition.bits() != 0 if usual.width else condition, rare=True):
+        mixed = condition.select(builder.call(routine, *arguments), usual)
+        after = builder.block
+    return builder.value(usual.type, f"phi {usual.type} [{usual.ref}, %{before}], [{mixed.ref}, %{after}]")
 
 
 def _arithmetic(node: Node, *operands: Var) -> Var:
@@ -164,6 +189,7 @@ _FAMILIES: list[tuple[Sequence[str], Lowering]] = [
     (("pack",), _pack),
     (("mul_high",), lambda _, a, b: (a.resize("i64") * b.resize("i64") >> 32).resize("i32")),
     (("lookup",), _lookup),
+    (("rarely",), _rarely),
     (tuple(_X86_ARITHMETIC), _arithmetic),
     (("floor", "ceil", "ftrunc", "rint"), _to_integer),
     (("fma_directed",), _directed_fma),
