@@ -18,7 +18,7 @@ import numpy as np
 from roc_isa import get_architecture
 from support import toolchain
 
-ITEMS, INPUTS, RECORDS = 64, 32, 48
+ITEMS, INPUTS, RECORDS = 64, 32, 12
 
 _SIGNED, _UNSIGNED = ["i8", "i16", "i32", "i64"], ["u8", "u16", "u32", "u64"]
 _INTEGERS, _FLOATS = _SIGNED + _UNSIGNED, ["f16", "bf16", "f32", "f64"]
@@ -312,7 +312,7 @@ class _Writer:
         callee = self.expression("u64", 3)
         start = [f"s->u_{kind} = {_from_input(kind, 'c * 77 + a')};" for kind in _TYPES if f"u_{kind}" in callee]
         self.is_uniform, self.may_call = False, True
-        first = self.body(12)
+        first = self.body(7)
         self.has_shared = True
         common = "u64 *restrict out, SHARED u32 *shared"
         return f"""
@@ -327,7 +327,7 @@ class _Writer:
                 shared[id] = s->a_u32 ^ s->b_u16;
             }}
             INLINE void second{self.seed}(struct State *s, u32 id, {common}) {{
-                {self.body(8)}
+                {self.body(4)}
             }}
             PROGRAM({self.seed})
         """

@@ -10,7 +10,7 @@ from roc_isa.amdgpu.semantics.alu.floating import biased_exponent
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.semantics import F16, F32, F64, Bool, Rounding, fma, select, shared
+from roc_isa.semantics import F16, F32, F64, Bool, Float, Rounding, fma, maximum, rarely, select
 from roc_isa.semantics.values import F
 
 DEFINITIONS = AmdDefinitions()
@@ -20,58 +20,94 @@ _SCALE = {32: 2.0**64, 64: 2.0**128}
 _HUGE_QUOTIENT = {32: 96, 64: 768}
 
 
+def _is_extreme(denominator: Float, numerator: Float) -> Bool:
+    """Tell whether either operand is so far from 1 that any of the steps may have something to do."""
+    reach = _HUGE_QUOTIENT[numerator.width] // 2 - 1
+    lowest, span = numerator.bias - reach << numerator.mantissa_bits, 2 * reach << numerator.mantissa_bits
+    return maximum(abs(denominator).bits - lowest, abs(numerator).bits - lowest) >= span
+
+
 @valu(Rule.NEAREST, v_div_scale_f32=F32, v_div_scale_f64=F64)
 def scale_operand(operand: F, denominator: F, numerator: F) -> tuple[F, Bool]:
-    up, down = operand.of(_SCALE[operand.width]), operand.of(1 / _SCALE[operand.width])
-    smallest_normal = 2.0 ** (1 - operand.bias)
-    huge_quotient = biased_exponent(numerator) - biased_exponent(denominator) >= _HUGE_QUOTIENT[operand.width]
-    tiny_quotient = abs(numerator) * (1 / smallest_normal) < abs(denominator)
-    huge_denominator = abs(denominator) > 1 / smallest_normal
-    # The remainder is twice a mantissa's length below the numerator's top, and must not lose bits.
-    tiny_operand = (abs(denominator) < smallest_normal) | (biased_exponent(numerator) <= operand.mantissa_bits + 1)
+    is_extreme = _is_extreme(denominator, numerator)
+    return (
+        rarely(is_extreme, _scaled, operand, denominator, numerator, otherwise=operand),
+        rarely(is_extreme, _changes_ratio, denominator, numerator, otherwise=Bool(False)),
+    )
 
-    changes_ratio = huge_quotient | tiny_quotient
-    factor = select(huge_denominator, down, select(changes_ratio | tiny_operand, up, 1.0))
-    is_spared = changes_ratio & ((operand == denominator) ^ (huge_quotient | huge_denominator))
-    has_zero = (numerator == 0.0) | (denominator == 0.0)
-    return select(has_zero, -math.nan, operand * select(is_spared, 1.0, factor)), changes_ratio & ~has_zero
+
+def _has_huge_quotient(denominator: F, numerator: F) -> Bool:
+    return biased_exponent(numerator) - biased_exponent(denominator) >= _HUGE_QUOTIENT[numerator.width]
+
+
+def _changes_ratio(denominator: F, numerator: F) -> Bool:
+    has_tiny_quotient = abs(numerator) * 2.0 ** (numerator.bias - 1) < abs(denominator)
+    return (_has_huge_quotient(denominator, numerator) | has_tiny_quotient) & ~_has_zero(denominator, numerator)
+
+
+def _has_zero(denominator: Float, numerator: Float) -> Bool:
+    return (numerator == 0.0) | (denominator == 0.0)
+
+
+def _scaled(operand: F, denominator: F, numerator: F) -> F:
+    up, smallest_normal = operand.of(_SCALE[operand.width]), 2.0 ** (1 - operand.bias)
+    huge_denominator, changes_ratio = abs(denominator) > 1 / smallest_normal, _changes_ratio(denominator, numerator)
+    # The remainder lies two mantissas' lengths below the numerator's top, and must not lose bits.
+    tiny_operand = (abs(denominator) < smallest_normal) | (biased_exponent(numerator) <= operand.mantissa_bits + 1)
+    factor = select(huge_denominator, 1.0 / up, select(changes_ratio | tiny_operand, up, 1.0))
+    moves_denominator = _has_huge_quotient(denominator, numerator) | huge_denominator
+    is_spared = changes_ratio & ((operand == denominator) ^ moves_denominator)
+    return select(_has_zero(denominator, numerator), -math.nan, operand * select(is_spared, 1.0, factor))
 
 
 @valu(Rule.KEEPS_SUBNORMAL_SOURCES, v_div_fmas_f32=F32, v_div_fmas_f64=F64)
-def correct_and_unscale(remainder: F, reciprocal: F, quotient: F, was_scaled: Bool, *, mode: FloatMode) -> F:
+def correct(remainder: F, reciprocal: F, quotient: F, was_scaled: Bool, *, mode: FloatMode) -> F:
+    sources = remainder, reciprocal, quotient
+    return rarely(was_scaled, _corrected_and_unscaled, *sources, mode.rounding(type(quotient)), otherwise=fma(*sources))
+
+
+def _corrected_and_unscaled(remainder: F, reciprocal: F, quotient: F, direction: Rounding) -> F:
     """A scaled quotient that is large was scaled down, and a small one up."""
     scale = _SCALE[quotient.width]
-    factor = select(was_scaled, select(abs(quotient) >= 2.0, quotient.of(scale), 1 / scale), 1.0)
+    factor = select(abs(quotient) >= 2.0, quotient.of(scale), 1 / scale)
     corrected = fma(remainder, reciprocal, quotient)
     result = corrected * factor
-    if mode.rounding(type(quotient)) is not Rounding.NEAREST:
+    if direction is not Rounding.NEAREST:
         return result
     # A subnormal result has been rounded twice. That matters only if the first rounding made a tie for the second.
     lost = corrected - result * scale
     is_tie = abs(lost) == math.ldexp(scale, -quotient.bias - quotient.mantissa_bits)
     lost_before = fma(remainder, reciprocal, quotient - corrected)
-    went_wrong = was_scaled & is_tie & (lost_before != 0.0) & (lost_before.sign_bit == lost.sign_bit)
+    went_wrong = is_tie & (abs(lost_before) > 0.0) & (lost_before.sign_bit == lost.sign_bit)
     return select(went_wrong, corrected + lost, corrected) * factor
 
 
 @valu(Rule.KEEPS_OTHER_HALF, Rule.HAS_POLE, v_div_fixup_f16=F16, v_div_fixup_f32=F32, v_div_fixup_f64=F64)
-@shared
 def fix_up(quotient: F, denominator: F, numerator: F) -> F:
+    if quotient.width == 16:
+        is_special = maximum(abs(denominator).bits - 1, abs(numerator).bits - 1) >= quotient.exponent_mask - 1
+    else:
+        is_special = _is_extreme(denominator, numerator) | ~(abs(quotient) < math.inf)
+    usual = _signed(abs(quotient), denominator, numerator)
+    return rarely(is_special, _special_quotient, quotient, denominator, numerator, otherwise=usual)
+
+
+def _signed(magnitude: F, denominator: F, numerator: F) -> F:
+    return (magnitude.bits | (numerator.bits ^ denominator.bits) & magnitude.sign_mask).view(type(magnitude))
+
+
+def _special_quotient(quotient: F, denominator: F, numerator: F) -> F:
     kind = type(quotient)
-    sign = (numerator.bits ^ denominator.bits) & kind.sign_mask
-
-    def signed(magnitude: F) -> F:
-        return (magnitude.bits | sign).view(kind)
-
-    result = signed(abs(quotient))
-    if kind is not F16:
+    result = _signed(abs(quotient), denominator, numerator)
+    if kind is not F16:  # What overflow and underflow give depends on the rounding mode, so make them happen.
         large, small = kind(2.0**kind.bias), kind(2.0 ** (1 - kind.bias))
         underflows = biased_exponent(numerator) - biased_exponent(denominator) < -kind.bias - kind.mantissa_bits
-        result = select(abs(quotient) < math.inf, result, select(sign == 0, large * large, -large * large))
-        result = select(underflows, select(sign == 0, small * small, -small * small), result)
-    is_zero = (numerator == 0.0) | denominator.is_inf
-    is_infinite = (denominator == 0.0) | numerator.is_inf
-    result = select(is_zero, select(is_infinite, -math.nan, signed(kind(0.0))), result)
-    result = select(is_infinite & ~is_zero, signed(kind(math.inf)), result)
+        extreme = select(underflows, small, large)
+        is_in_range = (abs(quotient) < math.inf) & ~underflows
+        result = select(is_in_range, result, _signed(extreme, denominator, numerator) * extreme)
+    is_zero = (abs(numerator).bits == 0) | denominator.is_inf
+    is_infinite = (abs(denominator).bits == 0) | numerator.is_inf
+    limit = _signed(select(is_zero, kind(0.0), math.inf), denominator, numerator)
+    result = select(is_zero & is_infinite, -math.nan, select(is_zero | is_infinite, limit, result))
     nan = select(numerator.is_nan, numerator, denominator)
     return select(nan.is_nan, (nan.bits | kind.quiet_bit).view(kind), result)

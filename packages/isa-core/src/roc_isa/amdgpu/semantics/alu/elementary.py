@@ -6,7 +6,7 @@ The polynomials are minimax fits, lowest power first. Each function is within 1 
 import math
 from collections.abc import Sequence
 
-from roc_isa.semantics import F32, I32, Bool, fma, rint, select, shared
+from roc_isa.semantics import F32, I32, Bool, fma, rarely, rint, select, shared
 
 _EXP2 = 1.0, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461
 # These two follow a first term that is added last, and start with what rounding took from its coefficient.
@@ -42,21 +42,23 @@ def exp2(x: F32) -> F32:
     return select(x < 128.0, select(x < -126.0, 0.0, power), x + math.inf)
 
 
-@shared
 def log2(x: F32) -> F32:
     """Return the logarithm to base 2. A subnormal counts as zero."""
     exponent = (x.view(I32) - F32(math.sqrt(0.5)).view(I32)) >> 23
     excess = (x.view(I32) - (exponent << 23)).view(F32) - 1.0
     logarithm = fma(excess, _LOG2_E, excess * _polynomial(excess, _LOG2_TAIL)) + exponent.to(F32)
-    special = select(abs(x) < _SMALLEST_NORMAL, -math.inf, select(x < 0.0, -math.nan, x + x))
-    return select(_is_positive_normal(x), logarithm, special)
+    return rarely(_is_special(x), _special_logarithm, x, otherwise=logarithm)
 
 
-def _is_positive_normal(x: F32) -> Bool:
-    return x.bits - (1 << 23) < F32.exponent_mask - (1 << 23)
+def _special_logarithm(x: F32) -> F32:
+    return select(abs(x) < _SMALLEST_NORMAL, -math.inf, select(x < 0.0, -math.nan, x + x))
 
 
-@shared
+def _is_special(x: F32) -> Bool:
+    """Tell whether it is anything but a positive normal number."""
+    return x.bits - (1 << 23) >= F32.exponent_mask - (1 << 23)
+
+
 def inverse_root(x: F32) -> F32:
     """Return 1 over the square root, by Newton's method, as dividers are slow. A subnormal counts as zero."""
     y = (0x5F37_5A86 - (x.bits >> 1)).view(F32)  # Halving the exponent gives four or five good bits.
@@ -64,9 +66,12 @@ def inverse_root(x: F32) -> F32:
         y = y * fma(x * y, y * -0.5, 1.5)
     root = x * y
     error = fma(fma(x, y, -root), -y, fma(root, -y, 1.0))
+    return rarely(_is_special(x), _special_inverse_root, x, otherwise=fma(y * 0.5, error, y))
+
+
+def _special_inverse_root(x: F32) -> F32:
     special = select(x == math.inf, 0.0, select(x < 0.0, -math.nan, x + x))
-    special = select(abs(x) < _SMALLEST_NORMAL, _with_sign_of(x, F32(math.inf)), special)
-    return select(_is_positive_normal(x), fma(y * 0.5, error, y), special)
+    return select(abs(x) < _SMALLEST_NORMAL, _with_sign_of(x, F32(math.inf)), special)
 
 
 def _first_quadrant(turns: F32, complement: F32) -> F32:

@@ -1,5 +1,6 @@
 """Floating-point arithmetic, rounding to integers, and exponents."""
 
+from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.semantics import (
@@ -9,6 +10,7 @@ from roc_isa.semantics import (
     I16,
     I32,
     SIGNED,
+    U32,
     Bool,
     Float,
     ceil,
@@ -16,9 +18,9 @@ from roc_isa.semantics import (
     fma,
     maximum,
     minimum,
+    rarely,
     rint,
     select,
-    shared,
     trunc,
 )
 from roc_isa.semantics.functions import N
@@ -55,8 +57,13 @@ def multiply(a: F, b: F) -> F:
 @valu(Rule.ACCUMULATES, v_fmac_f16=F16, v_fmac_f32=F32, v_fmac_f64=F64)
 @packed(v_pk_fma_f16=F16, v_pk_fma_f32=F32)
 @packed(Rule.ACCUMULATES, v_pk_fmac_f16=F16)
-def fused_multiply_add(a: F, b: F, c: F) -> F:
-    return fma(a, b, c)
+def fused_multiply_add(a: F, b: F, c: F, *, mode: FloatMode) -> F:
+    if type(a) is not F16 or mode.rounding(F16):
+        return fma(a, b, c)
+    # Rounding to f32 on the way does harm only if that lands on a tie, and where ties lie differs among subnormals.
+    single = fma(a.to(F32), b.to(F32), c.to(F32))
+    is_doubtful = (single.bits & 0x1FFF == 0x1000) | (abs(single).bits - 1 < F32(2.0**-14).bits)
+    return rarely(is_doubtful, fma, a, b, c, otherwise=single.to(type(a)))
 
 
 @valu(Rule.FLUSHES, Rule.KEEPS_OTHER_HALF, v_mad_f16=F16, v_mad_f32=F32)
@@ -124,30 +131,22 @@ def _within(value: I32, low: int, high: int) -> I32:
     return minimum(maximum(value, low), high)
 
 
-@valu(v_ldexp_f16=(F16, I16), v_ldexp_f32=(F32, I32))
+@valu(v_ldexp_f16=(F16, I16), v_ldexp_f32=(F32, I32), v_ldexp_f64=(F64, I32))
 def scale(a: F, exponent: N) -> F:
-    """The product is exact in the next wider type, so it is rounded once."""
-    wide: type[Float] = F32 if a.width == 16 else F64
-    reach = 3 * a.bias
-    return a.to(wide).apply("fmul", power_of_two(_within(exponent.to(I32), -reach, reach), wide)).to(type(a))
+    power = exponent.to(I32)
+    is_beyond_normals = (power + (a.bias - 1)).view(U32) >= 2 * a.bias
+    return rarely(is_beyond_normals, _scale_in_steps, a, power, otherwise=a * power_of_two(power, type(a)))
 
 
-@valu("v_ldexp_f64")
-def scale_double(a: F64, exponent: I32) -> F64:
-    lowest = 1 - F64.bias
-    if exponent.known is not None and (exponent.known - lowest) % 2**32 < 2 * F64.bias:
-        return a * power_of_two(exponent, F64)
-    return _scale_in_steps(a, exponent)
-
-
-@shared
-def _scale_in_steps(a: F64, exponent: I32) -> F64:
+def _scale_in_steps(a: F, exponent: I32) -> F:
     """A step down leaves the last step more to do than a mantissa is long, so that only the last rounding counts."""
-    lowest = 1 - F64.bias
+    if type(a) is F16:  # Its range is too short for that, and f32 holds the exact product.
+        return a.to(F32).apply("fmul", power_of_two(_within(exponent, -64, 64), F32)).to(type(a))
+    lowest = 1 - a.bias
     for _ in range(2):
-        step = select(exponent > F64.bias, F64.bias, select(exponent < lowest, I32(lowest + F64.mantissa_bits + 1), 0))
-        a, exponent = a * power_of_two(step, F64), exponent - step
-    return a * power_of_two(_within(exponent, lowest, F64.bias), F64)
+        step = select(exponent > a.bias, a.bias, select(exponent < lowest, I32(lowest + a.mantissa_bits + 1), 0))
+        a, exponent = a * power_of_two(step, type(a)), exponent - step
+    return a * power_of_two(_within(exponent, lowest, a.bias), type(a))
 
 
 def _normalized(a: F) -> tuple[F, I32]:

@@ -3,7 +3,7 @@
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.semantics import F16, F32, F64, I16, I32, SIGNED, U16, U32, Bool, Float, maximum, minimum, select
+from roc_isa.semantics import F16, F32, F64, I16, I32, SIGNED, U16, U32, Bool, Float, maximum, minimum, rarely, select
 from roc_isa.semantics.functions import N
 from roc_isa.semantics.values import F
 
@@ -67,24 +67,31 @@ def _quiet(a: F) -> F:
     return (a.bits | a.quiet_bit).view(type(a))
 
 
+def _first_nan(a: F, b: F) -> F:
+    return _quiet(select(a.is_nan, a, b))
+
+
 def _unless_nan(a: F, b: F, otherwise: F) -> F:
-    return select(a.is_nan | b.is_nan, _quiet(select(a.is_nan, a, b)), otherwise)
+    return rarely(a.is_nan | b.is_nan, _first_nan, a, b, otherwise=otherwise)
 
 
-def _is_quiet_nan(a: Float) -> Bool:
-    pattern = a.exponent_mask | a.quiet_bit
-    return a.bits & pattern == pattern
+def _is_signalling(a: Float) -> Bool:
+    return a.is_nan & (a.bits & a.quiet_bit == 0)
+
+
+def _beside_nan(a: F, b: F, signalling_wins: bool) -> F:
+    """Choose between two floats of which at least one is a NaN."""
+    number = select(b.is_nan, a, b)
+    if signalling_wins:
+        number = select(_is_signalling(a), a, select(_is_signalling(b), b, number))
+    return select(number.is_nan, _quiet(number), number)
 
 
 def _number_preferred(a: F, b: F, *, largest: bool, signalling_wins: bool) -> F:
     if a.node is b.node:  # Compilers make a value canonical this way.
         return select(a.is_nan, _quiet(a), a)
-    pick = _ordered_max if largest else _ordered_min
-    if signalling_wins:
-        b = select(_is_quiet_nan(b), a, b)
-        a = select(_is_quiet_nan(a), b, a)
-        return _unless_nan(a, b, pick(a, b))
-    return select(b.is_nan, select(a.is_nan, _quiet(a), a), select(a.is_nan, b, pick(a, b)))
+    ordered = _ordered_max(a, b) if largest else _ordered_min(a, b)
+    return rarely(a.is_nan | b.is_nan, _beside_nan, a, b, signalling_wins, otherwise=ordered)
 
 
 def min_num(a: F, b: F, *, signalling_wins: bool = False) -> F:
@@ -124,7 +131,11 @@ def median_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
     """Drop the first of the sources that equal the largest, and take the larger of the other two."""
     drops_a = (a >= b) & (a >= c)
     middle = _ordered_max(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
-    return select(a.is_nan | b.is_nan | c.is_nan, smallest_number(a, b, c, mode=mode), middle)
+    return rarely(a.is_nan | b.is_nan | c.is_nan, _smallest_of_three, a, b, c, mode.ieee, otherwise=middle)
+
+
+def _smallest_of_three(a: F, b: F, c: F, signalling_wins: bool) -> F:
+    return min_num(min_num(a, b, signalling_wins=signalling_wins), c, signalling_wins=signalling_wins)
 
 
 @valu(*PICKS, v_minimum_f16=F16, v_minimum_f32=F32, v_minimum_f64=F64)

@@ -9,7 +9,23 @@ from roc_isa.amdgpu.semantics.alu.integer import add, saturated
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
-from roc_isa.semantics import I8, I16, I32, U8, U16, U32, U64, Int, funnel_shift, join, maximum, minimum, select, split
+from roc_isa.semantics import (
+    I8,
+    I16,
+    I32,
+    U8,
+    U16,
+    U32,
+    U64,
+    Int,
+    funnel_shift,
+    join,
+    maximum,
+    minimum,
+    rarely,
+    select,
+    split,
+)
 from roc_isa.semantics.functions import N
 
 DEFINITIONS = AmdDefinitions()
@@ -33,12 +49,13 @@ def permute_bytes(high: U32, low: U32, selectors: U32) -> U32:
     """A selector names one of the eight bytes, the sign of one of the four halves, zeros, or ones."""
     if selectors.known is not None:
         return _permute_fixed(high, low, selectors.known.to_bytes(4, "little"))
-    result, signs = U32(0), _signs_of_halves(low, high)
+    wants_signs = selectors & ~(selectors << 1) & 0x0808_0808 != 0
+    result, signs = U32(0), rarely(wants_signs, _signs_of_halves, low, high, otherwise=U32(0))
     for place in range(4):
-        selector = selectors.field(8 * place, 8)
-        special = select(selector < _ZEROS, signs, select(selector == _ZEROS, U32(0), -1))
-        word = select(selector < 4, low, select(selector < _SIGNS, high, special))
-        result |= funnel_shift(word, word, selector - place << 3) & 0xFF << 8 * place
+        selector, byte = selectors.field(8 * place, 8), U32(0xFF << 8 * place)
+        word = select(selector < 4, low, select(selector < _SIGNS, high, signs))
+        moved = funnel_shift(word, word, selector - place << 3)
+        result |= moved & select(selector < _ZEROS, byte, 0) | select(selector >= _ONES, byte, 0)
     return result
 
 

@@ -3,7 +3,7 @@
 import functools
 
 from roc_isa.amdgpu.semantics.alu import elementary
-from roc_isa.amdgpu.semantics.alu.floating import biased_exponent, scale_double
+from roc_isa.amdgpu.semantics.alu.floating import biased_exponent, scale
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.semantics import F16, F32, F64, I32, U32, U64, Rounding, join, lookup, maximum, rounding, select, sqrt
@@ -89,4 +89,4 @@ def segment_of_two_over_pi(a: F64, segment: U32) -> F64:
     high, low = windows
     digits = ((high << 32 | low) >> 11).to(F64)
     with rounding(Rounding.ZERO):
-        return scale_double(digits, select(exponent >= 1968, I32(128), 0) - 53 - skipped)
+        return scale(digits, select(exponent >= 1968, I32(128), 0) - 53 - skipped)
