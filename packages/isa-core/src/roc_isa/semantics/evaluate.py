@@ -168,6 +168,10 @@ def _rarely(subroutine: Subroutine, lanes: int) -> Evaluator:
     return apply
 
 
+def _call(node: Node, lanes: int) -> Evaluator:
+    return subroutine_evaluator(node.attr, lanes)
+
+
 _FLOAT_ARITHMETIC: dict[str, Evaluator] = {
     "fadd": np.add,
     "fsub": np.subtract,
@@ -239,7 +243,7 @@ _BOUND: dict[str, Callable[[Node, int], Evaluator]] = {
     "shuffle": lambda node, lanes: lambda values: _spread(values, lanes).take(node.attr),
     "push": lambda _, lanes: lambda values, targets, mask: _push(values, targets, mask, lanes),
     "contract": lambda node, lanes: lambda *operands: _contract(node.attr, operands, lanes),
-    "call": lambda node, lanes: subroutine_evaluator(node.attr, lanes),
+    "call": _call,
     "result": lambda node, _: lambda results: results[node.attr],
 }
 
