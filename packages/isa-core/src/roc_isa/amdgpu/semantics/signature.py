@@ -76,10 +76,9 @@ class Signature:
         self.sources = list(map(Source, _roles(kinds, rules), kinds, map(typing.get_origin, positional)))
         self.keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
         self.result: type[Value] = results[0]
-        self.rounded: type[Float] | None = None
+        is_rounded = issubclass(self.result, Float) and Rule.NEAREST not in rules
+        self.rounded = typing.cast(type[Float], self.result) if is_rounded else None
         """The type whose rounding mode applies, if one does."""
-        if issubclass(results[0], Float) and Rule.NEAREST not in rules:
-            self.rounded = results[0]
 
 
 def _leaves(hint: Any) -> Iterator[Any]:

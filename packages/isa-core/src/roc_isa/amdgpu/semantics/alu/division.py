@@ -88,18 +88,18 @@ def fix_up(quotient: F, denominator: F, numerator: F) -> F:
         is_special = maximum(abs(denominator).bits - 1, abs(numerator).bits - 1) >= quotient.exponent_mask - 1
     else:
         is_special = _is_extreme(denominator, numerator) | ~(abs(quotient) < math.inf)
-    usual = _signed(abs(quotient), denominator, numerator)
+    usual = _signed(quotient, denominator, numerator)
     return rarely(is_special, _special_quotient, quotient, denominator, numerator, otherwise=usual)
 
 
-def _signed(magnitude: F, denominator: F, numerator: F) -> F:
-    return (magnitude.bits | (numerator.bits ^ denominator.bits) & magnitude.sign_mask).view(type(magnitude))
+def _signed(value: F, denominator: F, numerator: F) -> F:
+    return (abs(value).bits | (numerator.bits ^ denominator.bits) & value.sign_mask).view(type(value))
 
 
 def _special_quotient(quotient: F, denominator: F, numerator: F) -> F:
     kind = type(quotient)
-    result = _signed(abs(quotient), denominator, numerator)
-    if kind is not F16:  # What overflow and underflow give depends on the rounding mode, so make them happen.
+    result = _signed(quotient, denominator, numerator)
+    if kind.width > 16:  # What overflow and underflow give depends on the rounding mode, so make them happen.
         large, small = kind(2.0**kind.bias), kind(2.0 ** (1 - kind.bias))
         underflows = biased_exponent(numerator) - biased_exponent(denominator) < -kind.bias - kind.mantissa_bits
         extreme = select(underflows, small, large)
