@@ -32,7 +32,7 @@ class Pattern(ctypes.Structure):
 
     _fields_ = (
         ("offsets", c_uint32 * 64),
-        ("moved", Moved),
+        ("moved", Moved),  # As if its bytes were both read and written.
         ("mask", c_uint64),
         ("key", c_uint64),  # All else that the cost depends on, or 0 if that is more than it can hold.
         ("_to_cache_line", c_uint64 * 2),

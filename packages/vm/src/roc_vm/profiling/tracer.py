@@ -14,8 +14,9 @@ from roc_vm.jit.builder import Builder, Cell, Var, vector
 from roc_vm.jit.probe import add_probe, lanes_of_access
 from roc_vm.jit.stages import ACCESSES, split_base
 from roc_vm.profiling import model
-from roc_vm.profiling.accesses import Shape, count_access
+from roc_vm.profiling.accesses import count_access
 from roc_vm.profiling.code import Code
+from roc_vm.profiling.costs import Shape
 from roc_vm.profiling.records import SPACES, add_to, counters, row
 from roc_vm.state import START
 from roc_vm.tracer import Tracer
