@@ -4,10 +4,10 @@ python benchmarks/static_checks.py mutate [FILE...]    # with no FILE, on kernel
 python benchmarks/static_checks.py time FILE ARCH      # `roc check` against `llvm-objdump-22 -d`
 """
 
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -45,9 +45,11 @@ def mutate(*files: str) -> None:
 
 
 def seconds(*command: object) -> float:
-    start = time.perf_counter()
+    """Return the CPU time of a command, over all its processes."""
+    before = os.times()
     subprocess.run(list(map(str, command)), stdout=subprocess.DEVNULL, check=True)
-    return time.perf_counter() - start
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
 
 
 def compare_time(file: str, arch: str) -> None:

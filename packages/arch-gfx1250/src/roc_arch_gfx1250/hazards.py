@@ -12,6 +12,7 @@ from roc_isa import Architecture
 from roc_isa.analysis.access import Access
 from roc_isa.analysis.registers import VECTORS
 from roc_isa.analysis.rules import Clock, Counter, Hazard, Holds, Match, Queue, Rules, Window, sources, writes
+from roc_isa.analysis.shared_rules import replay_hazards
 
 _LIMITS = {"xcnt": 63, "asynccnt": 63, "tensorcnt": 63}
 _TRANSLATED = "vector_load vector_store"
@@ -60,7 +61,13 @@ def rules(arch: Architecture) -> Rules:
         [Counter(name, limit) for name, limit in _LIMITS.items()],
         [single_wait(name) for name in _LIMITS],
         _QUEUES,
-        [chained_matrices(), permute_after_compare(), *_transcendental_hazards(), *_matrix_hazards()],
+        [
+            *replay_hazards("SMEM"),
+            chained_matrices(),
+            permute_after_compare(),
+            *_transcendental_hazards(),
+            *_matrix_hazards(),
+        ],
         delay_classes={"TRANS32_DEP": f"trans {MATRIX}", "VALU_DEP": "VALU", "SALU_CYCLE": "SALU"},
     )
     return counter_rules(arch) + own

@@ -14,6 +14,7 @@ from roc_cli.inputs import code_objects
 from roc_cli.options import Arch, File, Json, KernelName
 from roc_cli.output import printable, progress
 from roc_isa import architectures
+from roc_isa.collector import without_cycle_collection
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject
@@ -42,7 +43,7 @@ def check(
 
     selection = _select(list(_every_code_object(file, arch)), kernel, file)
     reports = []
-    with progress("checking") as update:
+    with progress("checking") as update, without_cycle_collection():
         for code_object, finding in check_code_objects(selection, strict=strict, progress=update):
             reports.append(_report(code_object, finding))
             if not as_json:

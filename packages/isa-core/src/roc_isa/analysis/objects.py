@@ -104,6 +104,8 @@ class Checker:
         if address in self._kernels:
             findings += [_lost_jump(block) for block in lost if _goes_nowhere(block)]
         calls_unknown = any("returns_to_caller" not in program[block][-1].tags for block in lost)
+        for block in graph.blocks:  # With no cycles left, they are freed even while the collector is paused.
+            block.successors = block.predecessors = []
         return findings, _Function(_touched(program), graph.callees, calls_unknown)
 
     def _name(self, address: int) -> str:
