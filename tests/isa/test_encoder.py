@@ -38,6 +38,8 @@ WRITTEN = {
         """,
     "gfx942": """
         v_mfma_f32_16x16x16bf16_1k a[0:3], v[0:1], v[2:3], a[0:3]
+        v_mfma_f32_4x4x4bf16 a[0:3], v[2:3], v[4:5], a[0:3]
+        flat_load_dword v0, v[2:3] inst_offset:8
         v_mfma_f64_4x4x4f64 v[0:1], v[2:3], v[4:5], v[0:1] neg:[1,0,1]
         """,
     "gfx1100": """
@@ -52,6 +54,7 @@ WRITTEN = {
     "gfx1250": """
         s_mov_b64 s[0:1], 0x123456789
         v_add_f64 v[0:1], 0.1, v[2:3]
+        v_max_f64 v[0:1], v[2:3], v[4:5]
         v_fmaak_f64 v[0:1], 2.5, v[2:3], 2.5
         v_dual_mov_b32 v0, v1 :: v_dual_add_f32 v2, v3, v4
         s_getreg_b32 s0, hwreg(HW_REG_MODE)
@@ -98,6 +101,7 @@ def test_letter_case_does_not_matter():
         ("gfx942", "s_mov_b32 s0, 0x100000000", "0x1", "doesn't fit in 32 bits"),
         ("gfx942", "s_mov_b64 s[1:2], 0", "s[1", "multiple of 2"),
         ("gfx942", "v_mov_b64 v[1:2], 0", "v[1", "even"),
+        ("gfx942", "s_cmpk_le_u32 s2, -1", "-1", "use 0 to 65535"),
         ("gfx942", "v_mov_b32 v256, 0", "v256", "v0 to v255"),
         ("gfx942", "global_load_dwordx2 v0, v[2:3], off", "v0", "2 registers wide"),
         ("gfx942", "global_load_dword v0, v[2:3], off offset:4096", "4096", "-4096 to 4095"),

@@ -26,6 +26,8 @@ def aliases_of(records: Records, features: frozenset[str], forms: list[Form]) ->
         for old, new in aliases.items()
         if old not in mnemonics and "f8f6f4" not in old and "_vgprcd" not in old
     }
+    aliases |= {old.removesuffix("_1k"): new for old, new in aliases.items()}
+    aliases |= {f"v_{m}_f64": f"v_{m}_num_f64" for m in ("min", "max") if f"v_{m}_num_f64" in mnemonics}
     aliases |= {"v_mul_lo_i32": "v_mul_lo_u32"} if "gfx9" in features else {}
     for alias in records.of_class("MnemonicAlias"):
         old, new = (re.sub("_e32$|_e64$", "", alias[key]) for key in ("FromMnemonic", "ToMnemonic"))

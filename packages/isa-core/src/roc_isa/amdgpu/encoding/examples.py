@@ -26,6 +26,7 @@ _SETTINGS = {
     "dpp8": (0xFAC688,),
     "offset": (0, 16),
 }
+_LITERALS = {"f16": 0x4248, "f32": 0x42480000, "i32": 0x42480000, "f64": 0x4248 << 48}
 
 
 def example(codec: AmdCodec, form: Form) -> bytes | None:
@@ -63,9 +64,7 @@ def _plain_word(form: Form, scalar_sources: bool, same_parity: bool) -> int:
         if slot.role == "vdst" and free["v"]:  # the second of a pair goes to other banks
             free["v"] += 1 if form.size == 8 or not same_parity else 2
         if isinstance(slot, Literal):
-            word |= slot.field.put(
-                0x4248 << max(slot.field.width - 16, 0) if slot.settings["type"] != "f16" else 0x4248
-            )
+            word |= slot.field.put(_LITERALS[slot.settings["type"]])
         elif isinstance(slot, Address):
             word |= sum(field.put(128 + 4 * place) for place, field in enumerate(slot.fields))
         elif isinstance(slot, Exports):

@@ -52,6 +52,12 @@ class Hexadecimal(Immediate, kind="hexadecimal"):
     def text(self, word: int) -> str:
         return hex(self.field.get(word))
 
+    def read(self, statement: Statement) -> int:
+        if "signed" in self.settings:
+            return self.number(statement)
+        self.refuse_register(statement)
+        return statement.integer(0, self.field.values, "the number")
+
 
 class OptionalNumber(Immediate, kind="optional_number"):
     """The operand of `s_endpgm`, which is left out when it is 0."""

@@ -78,6 +78,7 @@ class Integer(Modifier, kind="integer"):
 
     def prepare(self) -> None:
         self.default = self.field.put(int(self.settings.get("default", 0)))
+        self.keywords += ("inst_offset",) if self.role == "offset" else ()
 
     def _value(self, word: int) -> int:
         return self.field.get_signed(word) if "signed" in self.settings else self.field.get(word)

@@ -72,6 +72,7 @@ class Register(Slot, kind="register"):
         self.width = (self.bits + 31) // 32
         self.writes = "writes" in settings
         self._flip = int(settings.get("flip", 0))
+        self._excluded = frozenset(settings.get("excludes", "").split(","))
         self._half = "half" in settings
         self._packed_high = "packed_high" in settings
         self._neg, self._abs, self._sext, self._high, self._narrow = map(
@@ -226,6 +227,7 @@ class Register(Slot, kind="register"):
         if allow64 and (forced == "lit64" or (forced and not constants.is_float)):
             return LITERAL64, bits
         if forced and constants.name == "f64" and constants.inline_code(bits) is not None and bits & 0xFFFFFFFF:
+            # `lit(5)` is the high word of a double, though 5 alone would be the inline integer.
             return LITERAL, bits & 0xFFFFFFFF
         return constants.literal_for(bits, allow64)
 
@@ -267,11 +269,7 @@ class Register(Slot, kind="register"):
             name = machine.register(code, self.width)[2]
             if self.writes and code > 127:
                 raise _Refused(f"{name} is read-only")
-            if (
-                name.removesuffix("_lo").removesuffix("_hi")
-                in (excluded := self.settings.get("excludes", "").split(","))
-                or name in excluded
-            ):
+            if not self._excluded.isdisjoint((name, name.removesuffix("_lo").removesuffix("_hi"))):
                 raise _Refused(f"this operand can't be {name}")
         elif code % 2 and file != "d" and self._must_be_even(value.width):
             raise _Refused("on this processor, these registers must start at an even one")
