@@ -78,7 +78,7 @@ class Encoder:
                 word = self._read(statement, plan, "")
                 return word.to_bytes(plan.form.size + statement.literal_size, "little"), statement.fixups
             except Mismatch as mismatch:
-                failures.append((mismatch, statement.tokens.position))
+                failures.append((_detached(mismatch), tokens.position))
         raise _best_error(tokens, failures)
 
     def _lookup(self, tokens: Tokens) -> list[_Plan]:
@@ -113,7 +113,7 @@ class Encoder:
                 check_pair(statement, first.form, values, second.form)
                 return word.to_bytes(first.form.size + statement.literal_size, "little"), statement.fixups
             except Mismatch as mismatch:
-                failures.append((mismatch, tokens.position))
+                failures.append((_detached(mismatch), tokens.position))
         raise _best_error(tokens, failures)
 
     def _read(self, statement: Statement, plan: _Plan, end: str) -> int:
@@ -178,6 +178,12 @@ def _read_old_format(statement: Statement, slot: Slot) -> None:
             given["format"] if "format" in given else slot.combine(given.get("dfmt", 1), given.get("nfmt", 0), position)
         )
         slot.put(statement, value, position)
+
+
+def _detached(mismatch: Mismatch) -> Mismatch:
+    """Kept with its traceback, an exception would tie all the callers' frames into a cycle."""
+    mismatch.__context__ = None
+    return mismatch.with_traceback(None)
 
 
 def _best_error(tokens: Tokens, failures: list[tuple[Mismatch, int]]) -> StatementError:
