@@ -98,6 +98,13 @@ def test_a_subroutine_need_not_follow_the_calling_convention():
     assert not findings({"k": "s_call_b64 s[8:9], sub; s_endpgm; sub: v_mov_b32 v1, v0; s_setpc_b64 s[8:9]"})
 
 
+def test_a_flat_load_cannot_reach_lds_in_tg_split_mode():
+    text = source({"k": "flat_load_dword v2, v[0:1]; s_waitcnt vmcnt(0); v_mov_b32 v0, v2"})
+    split = text.replace(".end_amdhsa_kernel", ".amdhsa_tg_split 1\n.end_amdhsa_kernel")
+    objects = [read_code_object(assemble_code_object(each)) for each in (text, split)]
+    assert [len(list(check_code_object(each))) for each in objects] == [1, 0]
+
+
 def test_xnack_comes_from_the_target():
     clause = {"k": f"{LOAD}; s_load_dwordx2 s[0:1], s[0:1], 8"}
     assert [len(findings(clause, f"gfx942{setting}")) for setting in ("", ":xnack+", ":xnack-")] == [1, 1, 0]

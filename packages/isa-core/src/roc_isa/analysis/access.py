@@ -36,21 +36,21 @@ _HALVES = {
 }
 
 
-def tags_of(inst: Instruction) -> frozenset[str]:
+def tags_of(inst: Instruction, tg_split: bool = False) -> frozenset[str]:
     """Return what rules can know an instruction by.
 
     That is its flags, opcode and encoding, `any`, `wave32` or `wave64`, and these where they hold: `vector_load`
     (memory that returns data, to registers or LDS), `vector_store` (memory that doesn't), `generic_address` (it may
-    reach LDS or global memory) and `gds`.
+    reach LDS or global memory) and `gds`. A kernel in `tg_split` mode has no LDS for an address to reach.
     """
     gds = inst.encoding == "DS" and inst.disassemble().endswith(" gds")
     returning = inst.encoding == "MIMG" and "vdst" in inst.operands
-    return _tags(inst.opcode, inst.encoding, inst.flags, inst.wave_size, gds, returning)
+    return _tags(inst.opcode, inst.encoding, inst.flags, inst.wave_size, gds, returning, tg_split)
 
 
 @functools.cache
 def _tags(
-    opcode: str, encoding: str, flags: frozenset[str], wave_size: int, gds: bool, returning: bool
+    opcode: str, encoding: str, flags: frozenset[str], wave_size: int, gds: bool, returning: bool, tg_split: bool
 ) -> frozenset[str]:
     tags = {"any", opcode, encoding, f"wave{wave_size}", *flags}
     if gds:
@@ -58,7 +58,7 @@ def _tags(
     if "VM_CNT" in flags and not flags.isdisjoint(("load", "store")):
         returns = "store" not in flags or "returns" in flags or "lds_dma" in flags or returning
         tags.add("vector_load" if returns else "vector_store")
-        if encoding == "FLAT":
+        if encoding == "FLAT" and not tg_split:
             tags.add("generic_address")
     return frozenset(tags)
 

@@ -42,11 +42,11 @@ class WaitCounters:
         self._waits = {wait.opcode: wait for wait in rules.waits}
         self.limits = {counter.name: counter.limit for counter in self.counters}
 
-    def raised(self, inst: Instruction) -> tuple[Event, ...]:
+    def raised(self, inst: Instruction, tg_split: bool = False) -> tuple[Event, ...]:
         """Return the events whose completion says that an instruction's results, in registers or memory, are there."""
         return tuple(
             Event(self._index[queue.counter], number, queue.name, queue.in_order, queue.overwrites_in_order)
-            for number, queue in self.joined(tags_of(inst))
+            for number, queue in self.joined(tags_of(inst, tg_split))
             if queue.holds is Holds.RESULTS and not queue.expert
         )
 

@@ -56,10 +56,10 @@ def check_graph(
     return check_program(model, graph, model.program(graph), called)
 
 
-def checking_model(graph: ControlFlowGraph, xnack: bool, strict: bool) -> Model:
+def checking_model(graph: ControlFlowGraph, xnack: bool, strict: bool, tg_split: bool = False) -> Model:
     """Return the rules by which to check a function."""
     first = graph.entry.instructions[0]
-    return _model(first.arch, first.wave_size, xnack, Purpose.CHECK_STRICTLY if strict else Purpose.CHECK)
+    return _model(first.arch, first.wave_size, xnack, Purpose.CHECK_STRICTLY if strict else Purpose.CHECK, tg_split)
 
 
 def check_program(model: Model, graph: ControlFlowGraph, program: Program, called: bool) -> list[Finding]:

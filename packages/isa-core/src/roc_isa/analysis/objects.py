@@ -71,7 +71,7 @@ class Checker:
         while pending:
             address = pending.pop()
             if address not in self._checked:
-                yield from self._check(address, kernel.wave_size)
+                yield from self._check(address, kernel)
             function = self._checked[address]
             if function.touched & forbidden:
                 yield self._register_finding(kernel, address, forbidden)
@@ -82,22 +82,22 @@ class Checker:
 
     def _check_functions(self) -> Iterator[Finding]:
         """Check the functions that nothing has led to yet."""
-        wave_size = next((kernel.wave_size for kernel in self._kernels.values()), None)
+        caller = next(iter(self._kernels.values()), None)
         for address in self._functions:
             if address not in self._checked:
-                yield from self._check(address, wave_size)
+                yield from self._check(address, caller)
 
-    def _check(self, address: int, wave_size: int | None) -> list[Finding]:
+    def _check(self, address: int, caller: KernelInfo | None) -> list[Finding]:
         try:
-            findings, self._checked[address] = self._analyse(address, wave_size)
+            findings, self._checked[address] = self._analyse(address, caller)
         except (InvalidInstruction, Unsupported) as error:
             findings, self._checked[address] = [Finding("unchecked", address, "", str(error))], _Function()
         return [dataclasses.replace(finding, function=self._name(address)) for finding in findings]
 
     @without_cycle_collection()
-    def _analyse(self, address: int, wave_size: int | None) -> tuple[list[Finding], _Function]:
-        graph = self._graph(address, wave_size)
-        model = checking_model(graph, self._xnack, self._strict)
+    def _analyse(self, address: int, caller: KernelInfo | None) -> tuple[list[Finding], _Function]:
+        graph = self._graph(address, caller.wave_size if caller else None)
+        model = checking_model(graph, self._xnack, self._strict, bool(caller and caller.descriptor.tg_split))
         program = model.program(graph)
         findings = check_program(model, graph, program, called=address in self._callable)
         lost = [block for block in program if is_computed(block.instructions[-1]) and block.callee is None]

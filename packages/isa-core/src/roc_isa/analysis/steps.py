@@ -105,7 +105,10 @@ class Model:
     Where it can't be known whether a wait is needed, a checker must stay silent, and a compiler must be `cautious`.
     """
 
-    def __init__(self, arch: Architecture, wave_size: int, xnack: bool, purpose: Purpose) -> None:
+    def __init__(
+        self, arch: Architecture, wave_size: int, xnack: bool, purpose: Purpose, tg_split: bool = False
+    ) -> None:
+        self._tg_split = tg_split
         self.decoder = Decoder(arch, wave_size)
         self.rules = rules_of(arch)
         self.counters = wait_counters(arch)
@@ -196,7 +199,7 @@ class Model:
 
     def _step(self, inst: Instruction, expert: bool = False, plain: bool = True) -> Step:
         assert isinstance(inst, AmdInstruction)
-        tags = tags_of(inst)
+        tags = tags_of(inst, self._tg_split)
         form = self._forms.get((tags, expert)) or self._form(tags, expert)
         step = Step(inst, tags, self._reader.uses(inst, plain))
         step.form, step.is_valu = form, form.is_valu
