@@ -69,13 +69,11 @@ class CheckingEngine(JitEngine):
         return Watched(start, size, *((self._stamps(size) - 2 * (start & ~3)) % (1 << 64) for _ in range(2)))
 
     def equip(self, workspace: Workspace, group: Workgroup) -> None:
-        shared = (
-            ctypes.addressof(self._findings),
-            ctypes.addressof(self._table),
-            len(self._table),
-            self._releases.ctypes.data,
-        )
-        record = GroupChecks(*shared, self._epoch_bits, *(self._stamps(workspace.geometry.lds_bytes) for _ in range(2)))
+        record = GroupChecks.from_buffer(allocate(ctypes.sizeof(GroupChecks)).data)
+        record.findings, record.releases = ctypes.addressof(self._findings), self._releases.ctypes.data
+        record.watched, record.watched_count = ctypes.addressof(self._table), len(self._table)
+        record.lds_writes, record.lds_reads = (self._stamps(workspace.geometry.lds_bytes) for _ in range(2))
+        record.epoch_bits = self._epoch_bits
         self._kept.append(record)
         group.state.tool = ctypes.addressof(record)
 

@@ -12,6 +12,7 @@ import functools
 from typing import NamedTuple
 
 from roc_isa.semantics import GroupSlot, Slot, Space
+from roc_vm.checks.deferred import before_lds_write
 from roc_vm.checks.records import MAX_QUEUES, MAX_TRANSFERS, GroupChecks, Problem, Watched, report, wave_checks
 from roc_vm.checks.stamps import BYTES, EPOCH_SHIFT, MARK_SHIFT, WAVE_SHIFT, Clock, Mark, mark_of, site_of
 from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
@@ -59,6 +60,8 @@ def _watch(space: Space, use: Use, size: int, lanes: int, builder: Builder, grou
     low, high, room, data, base, mask, pitch, signals, waits, site = params
     with builder.when(pitch != 4):
         builder.ret()
+    if space is Space.LOCAL and use is not Use.READ:
+        before_lds_write(group, signals, waits)
     clock, mask = Clock(group, signals, waits, site), lanes_with_room(mask, room, size, lanes)
     addresses = addresses_of(base, low, high, lanes)
     addresses = addresses & 0xFFFF_FFFF if space is Space.LOCAL else addresses
@@ -264,6 +267,7 @@ def _await_transfer(group: Var, start: Var, end: Var, epoch: Var) -> None:
     wave = wave_checks(group)
     with group.builder.when(wave.transfer_count.get() == MAX_TRANSFERS, rare=True):
         land_transfers(group, epoch, everything=True)
+    tool_record(group, GroupChecks).transfers.add(1)
     row = wave.transfers[wave.transfer_count.add(1) - 1]
     row.ticket.set(wave.last_ticket.get())
     row.start.set(start.resize("i32"))
@@ -283,6 +287,8 @@ def _land(builder: Builder, group: Var, epoch: Var, everything: Var) -> None:
         with builder.when((row.ticket.get() > wave.complete[row.ticket.get() % MAX_QUEUES].get()) & (everything == 0)):
             wave.transfers[kept.add(1) - 1].pointer.store(row.pointer.load("i128"))
             builder.goto(next_row)
+        before_lds_write(group, epoch, epoch)
+        clock.checks.transfers.add(-1)
         first = (row.start.get() & ~3).resize("i64")
         with builder.count(row.end.get().resize("i64") - first, 4) as (offset, _):
             cell = clock.checks.lds_writes.get() + (first + offset) * 2
@@ -328,6 +334,8 @@ def _begin_wave(builder: Builder, group: Var) -> None:
     with builder.when(checks.identity.get() != identity):
         checks.identity.set(identity)
         checks.acquired.set(-1)
+        for cell in checks.lds_written, checks.transfers, checks.deferred_count:
+            cell.set(0)
         _fill_with_ones(state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") - LDS_MIRROR)
     _fill_with_ones(own.scratch.start.get().cast("inttoptr", "ptr") + SCRATCH_MIRROR, own.scratch.size.get())
     wave.identity.set(identity | own.scalars[Slot.WAVE_INDEX].get().resize("i64") << WAVE_SHIFT)

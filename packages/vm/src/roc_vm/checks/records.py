@@ -15,6 +15,7 @@ from roc_vm.state import NOWHERE, RANGE_HINTS, WAVE_TOOL, WAVE_TOOL_BYTES, Group
 MAX_FINDINGS = 64
 MAX_QUEUES = 32
 MAX_TRANSFERS = 8192
+MAX_DEFERRED_READS = 1024
 WATCHED_REGISTERS = FILE_SIZES[File.SCALAR] + FILE_SIZES[File.VECTOR]
 
 
@@ -56,6 +57,20 @@ class Watched(ctypes.Structure):
     _fields_ = (("start", c_uint64), ("size", c_uint64), ("writes", c_void_p), ("reads", c_void_p))
 
 
+class DeferredRead(ctypes.Structure):
+    """The arguments of a call to `watch` that has been put off."""
+
+    _fields_ = (
+        ("watch", c_void_p),
+        ("wave", c_void_p),
+        ("mask", c_uint64),
+        ("signals", c_uint32),
+        ("waits", c_uint32),
+        ("site", c_uint32),
+        ("offsets", c_uint32 * 64),
+    )
+
+
 class GroupChecks(ctypes.Structure):
     """The tool record of a workgroup."""
 
@@ -69,7 +84,11 @@ class GroupChecks(ctypes.Structure):
         ("lds_reads", c_void_p),
         ("identity", c_uint64),  # The current workgroup's bits of a stamp.
         ("acquired", c_uint32),  # The first epoch in which one of its waves acquired from another workgroup.
+        ("lds_written", c_uint32),  # One more than the last epoch in which LDS was.
+        ("transfers", c_uint32),  # Those of all its waves that are in flight.
+        ("deferred_count", c_uint32),
         ("hints", Watched * RANGE_HINTS),
+        ("deferred", DeferredRead * MAX_DEFERRED_READS),
     )
 
 

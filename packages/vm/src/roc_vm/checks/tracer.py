@@ -12,6 +12,7 @@ from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot
 from roc_isa.semantics.build import const, make
 from roc_isa.semantics.ir import FILE_SIZES, Access, Node
 from roc_vm.checks import races
+from roc_vm.checks.deferred import deferring
 from roc_vm.checks.definedness import Shadows, either, is_tracked, shadow_register
 from roc_vm.checks.idioms import polls_lds, precedes_exchange
 from roc_vm.checks.races import Use
@@ -77,7 +78,7 @@ class _TraceChecks:
 
     def __init__(self, tracer: Tracer, trace: Machine) -> None:
         self.tracer, self.trace = tracer, trace
-        self.shadows, self.script = Shadows(trace), Script(trace)
+        self.shadows, self.script = Shadows(trace), Script(trace, bool(tracer.info.descriptor.tg_split))
         self._unset: list[tuple[File, int]] = []
         trace.intercept = self._effect
         with trace:
@@ -193,6 +194,8 @@ class _TraceChecks:
         if pitch.op != "const" or pitch.attr == 4:
             lists = [*lanes_of_access(args), data if use in (Use.WRITE, Use.TRANSFER) else []]
             routine = races.watch(access.space, use, access.size, self.trace.lanes)
+            if (access.space, use) == (Space.LOCAL, Use.READ) and not any(lists[1:]):
+                routine = deferring(routine, access.size, self.trace.lanes)
             call_routine(self.trace, routine, base, mask, pitch, *self._clock(), self.site, lists=lists)
 
     def _access(self, op: str, args: tuple[Node, ...], access: Access) -> Node:

@@ -55,7 +55,8 @@ def _numbers(names: Iterable[str]) -> set[int]:
 class Script:
     """The rows of one trace that have yet to be handed to a probe."""
 
-    def __init__(self, trace: Machine) -> None:
+    def __init__(self, trace: Machine, tg_split: bool) -> None:
+        self._tg_split = tg_split
         self._trace, self._counters = trace, wait_counters(trace.arch)
         self._rows: list[tuple[int, int, int, int]] = []
         self._flushed: list[tuple[int, int, int, int]] = []
@@ -66,7 +67,7 @@ class Script:
 
     def add(self, inst: Instruction, site: int, fills_lds: bool) -> None:
         """Add what an instruction uses, starts and waits for."""
-        events, written = self._counters.raised(inst), _numbers(inst.defs | inst.implicit_defs)
+        events, written = self._counters.raised(inst, self._tg_split), _numbers(inst.defs | inst.implicit_defs)
         used = set() if inst.indexed else written | _numbers(inst.uses | inst.implicit_uses)
         sources = [each.register for role, each in inst.operands.items() if role not in ("vdst", "sdst")]
         only_written = written - _numbers([name for run in sources if run for name in run.names])

@@ -346,14 +346,20 @@ class Builder:
         self.declare(f"declare {result} @llvm.{name}({', '.join([operand.type for operand in operands])})")
         return self.call_pointer(result, f"@llvm.{name}", operands, "")
 
-    def call(self, routine: Routine, *arguments: Operand, tail: bool = False) -> Var:
-        types = [param.removesuffix(" noalias") for param in routine.params]
+    def function(self, routine: Routine) -> Var:
+        """Return a pointer to a routine."""
+        types = ", ".join(param.removesuffix(" noalias") for param in routine.params)
         self.needs[routine.name] = routine
-        self.declare(
-            f'declare {routine.convention} {routine.result} @"{routine.name}"({", ".join(types)}) nounwind nonlazybind'
-        )
-        values = [self.constant(t, a) if isinstance(a, int) else a for t, a in zip(types, arguments, strict=True)]
-        result = self.call_pointer(routine.result, f'@"{routine.name}"', values, routine.convention)
+        self.declare(f'declare {routine.convention} {routine.result} @"{routine.name}"({types}) nounwind nonlazybind')
+        return Var(self, "ptr", f'@"{routine.name}"')
+
+    def call(self, routine: Routine, *arguments: Operand, tail: bool = False) -> Var:
+        pairs = zip(routine.params, arguments, strict=True)
+        values = [
+            self.constant(param.removesuffix(" noalias"), each) if isinstance(each, int) else each
+            for param, each in pairs
+        ]
+        result = self.call_pointer(routine.result, self.function(routine).ref, values, routine.convention)
         if tail:  # A jump, which then returns in this function's place.
             self._lines[-1] = f"musttail {self._lines[-1]}"
             self.ret()
