@@ -112,3 +112,14 @@ def test_a_traced_launch_times_out_and_faults():
         waves.kernel("gfx942", "again: s_branch again").launch(1, 64, [None], trace=trace, timeout=0.1)
     with pytest.raises(roc_vm.KernelFault, match="null pointer"):
         waves.kernel("gfx942", "s_load_dword s0, s[90:91], 0").launch(1, 64, [None], trace=trace)
+
+
+@pytest.mark.parametrize("shuffle", [None, 3])
+def test_a_watched_workgroup_can_wait_for_native_ones(shuffle):
+    source = """kernel void k(global int *arrived, global int *out) {
+        ADD(arrived, 1); while (LOAD(arrived) < 12); out[GROUP] = GROUP; }"""
+    out, text = np.zeros(12, np.int32), io.StringIO()
+    trace = roc_vm.Trace(workgroup=[0, 7], file=text)
+    opencl.kernel(source).launch(12, 1, [np.zeros(1, np.int32), out], trace=trace, shuffle=shuffle, timeout=30)
+    assert out.tolist() == list(range(12))
+    assert text.getvalue().count("s_endpgm") == 2

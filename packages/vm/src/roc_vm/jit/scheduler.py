@@ -204,7 +204,7 @@ class _Scheduler:
             is_free = (wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)
             with builder.when(~is_free, rare=True):  # It may have reached the barrier in a turn that is not over.
                 builder.goto_if(wave.to_replay.get() == 0, held := builder.label())
-            with self._unless_passed_over():
+            with self._unless_passed_over(wave):
                 self._turn(wave, next_wave)
             builder.begin(held)
             ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
@@ -215,7 +215,7 @@ class _Scheduler:
         self._end_round(self._refuel())
 
     @contextlib.contextmanager
-    def _unless_passed_over(self) -> Iterator[None]:
+    def _unless_passed_over(self, wave: Record) -> Iterator[None]:
         """In a shuffled launch, most turns are put off. The draw stands while the wave's code is being supplied."""
         if not self.shuffled:
             yield
@@ -226,6 +226,8 @@ class _Scheduler:
             yield
         self._draw()
         group.burnt.add((~taken).resize("i64"))
+        with self.builder.when(~taken & ((wave.stop.get() == Stop.QUANTUM) | (wave.stop.get() == Stop.JUMP))):
+            wave.stop.set(Stop.BLOCKED)  # It has not computed in this round, so it may be spinning.
 
     def _draw(self) -> None:
         self.group.random.set(self.group.random.get() * _RANDOM_FACTOR + 1)
