@@ -62,7 +62,7 @@ class _Session(Watcher):
 
     def before(self, wave: WatchedWave) -> None:
         self.latest, previous = wave, self._previous.get(wave)
-        if wave.source or not any(len(each.addresses) > 1 for each in self.breakpoints):
+        if wave.source:
             self._previous[wave] = wave.pc  # What the compiler adds between two parts of a line doesn't leave it.
         if (self.goal and self.goal(wave)) or any(each.stops(wave, previous) for each in self.breakpoints):
             self.has_waited = True
