@@ -52,6 +52,14 @@ def test_numpys_default_type_is_not_taken_for_the_kernels():
     assert "[0.0 1.0 2.0 3.0]" in output(*saxpy(1, "f32:x.npy", "out:f32:4", 4))
 
 
+def test_a_cxx_name_gives_the_types_that_hips_metadata_lacks():
+    np.save("x.npy", np.arange(4))
+    command = "run", KERNELS / "reduce.gfx942.hsaco", "--block=256", "--arg=total=out:i32:1"
+    assert "put i32: before" in refusal(*command, "--arg=x.npy", "--arg=4")
+    assert "is given as f32" in refusal(*command, "--arg=i32:x.npy", "--arg=f32:4")
+    assert output(*command, "--arg=i32:x.npy", "--arg=4") == "total: i32[1] = [6]\n"
+
+
 @pytest.mark.parametrize(
     ("expected", "options", "status"),
     [

@@ -58,6 +58,13 @@ def find_type(name: str) -> np.dtype[Any] | None:
     return dtype
 
 
+def element_type(declaration: str) -> np.dtype[Any] | None:
+    """Return the built-in type that a parameter of OpenCL C or C++ is, points to, or is a vector of."""
+    words = re.sub(r"\b(const|volatile|restrict)\b|\*$", "", declaration).split()
+    name = "".join(words).replace("unsigned", "u").replace("longlong", "long").lstrip("_")
+    return find_type(name) or find_type(name.rstrip("0123456789"))
+
+
 def parse_type(name: str) -> np.dtype[Any]:
     """Return the type with a name, or raise."""
     dtype = find_type(name)
