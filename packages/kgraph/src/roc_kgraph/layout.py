@@ -107,7 +107,9 @@ def staging(sizes: tuple[int, int], dtype: DataType, workitems: int, source: int
 
     Each work-item has a block that is as wide as can be along both.
     """
-    block, share = [1, 1], sizes[0] * sizes[1] // workitems
+    total = sizes[0] * sizes[1]
+    block, share = [1, 1], total // math.gcd(total, workitems)
+    share &= -share  # A larger block would take the factors of two that the work-items are to divide the tile by.
     for limit in (4, 8, WIDEST_ACCESS):
         # Whole registers are transposed by being loaded one by one, which costs no moves.
         for direction in (destination,) if dtype.bytes == 4 else (destination, source):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from roc_kgraph.backend.program import SGPR, VGPR, Line, Register
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.datatypes import index, u32
@@ -103,7 +105,8 @@ class Entry:
         elif leaf.detail not in (0, 1, 2):
             raise GraphError(f"a {leaf.op} has no axis {leaf.detail}")
         if key not in self._values:
-            self._values[key] = getattr(self, f"_{leaf.op}")(leaf.detail)
+            read = {"argument": self._argument, "workitem": self._workitem, "workgroup": self._workgroup}[leaf.op]
+            self._values[key] = read(leaf.detail)
         return self._values[key]
 
     def descriptor(self, name: str) -> Register:
@@ -132,13 +135,13 @@ class Entry:
         fields = f"{{0}}, {{1}}, {offset:#x}"
         return self._selector.instruction(_LOADS[register.size], fields, (register, self._kernarg), 1, apart=True)
 
-    def _argument(self, name: str) -> Value:
+    def _argument(self, name: Any) -> Value:
         selector = self._selector
         return selector.input(
             self.register(name), self._graph.arguments[name].dtype, True, depth=-1 if selector.frugal else 0
         )
 
-    def _workitem(self, axis: int) -> Value:
+    def _workitem(self, axis: Any) -> Value:
         selector, high = self._selector, self._size[axis] - 1
         if not high:
             return selector.values.constant(0)
@@ -150,7 +153,7 @@ class Entry:
             "opaque", index, (selector.values.node("field", u32, (packed, *field)),), None, high
         )
 
-    def _workgroup(self, axis: int) -> Value:
+    def _workgroup(self, axis: Any) -> Value:
         sources = self._machine.workgroup_ids
         if not sources:
             register = Register(SGPR, fixed=self.user_sgprs + axis)
