@@ -66,6 +66,7 @@ static inline u32 bits_u8x4(u8x4 v) { return CAST(u32, u8x4, v); }
 #ifdef __AMDGCN__
 #define SHARED __attribute__((address_space(3)))
 #define FMA16 __builtin_fmaf16
+#define ZERO ({ f32 zero = 0; __asm("" : "+v"(zero)); zero; }) /* In bf16, LLVM 22 takes -x + 0 for -x. */
 #define PROGRAM(n) \\
     static SHARED u32 shared##n[ITEMS] __attribute__((loader_uninitialized)); \\
     __attribute__((amdgpu_kernel, visibility("default"), amdgpu_flat_work_group_size(ITEMS, ITEMS))) \\
@@ -80,6 +81,7 @@ static inline u32 bits_u8x4(u8x4 v) { return CAST(u32, u8x4, v); }
     }
 #else
 #define SHARED
+#define ZERO 0.0f
 #define FMA16(a, b, c) (f16)__builtin_fmal(a, b, c)
 __attribute__((noinline)) bf16 __truncsfbf2(f32 x) {
     u32 u = CAST(u32, f32, x);
@@ -124,7 +126,7 @@ _IEEE = [
     *("__builtin_elementwise_copysign(<T>, number_TYPE(<T>))", "<f16>", "<f64>", "<i16>", "<u8>"),
 ]
 # Adding zero hides the sign of a zero, which LLVM 22 loses when it fuses a product with its narrowing.
-_NARROWED = ["(TYPE)<f32> + (TYPE)0", "(TYPE)(<f32> * <f32>) + (TYPE)0"]
+_NARROWED = ["(TYPE)<f32> + (TYPE)ZERO", "(TYPE)(<f32> * <f32>) + (TYPE)ZERO"]
 _LANEWISE = [*(f"<T> {operator} <T>" for operator in "+-*"), "-<T>", "<T>.yx", "<T>.xx", "<T>.yy", "(TYPE){<E>, <E>}"]
 _SHORT_PAIR = [
     *_LANEWISE,
@@ -154,7 +156,7 @@ _TEMPLATES = {
     ],
     "f16": [*_IEEE, "FMA16(<T>, <T>, <T>)", "<f16x2>.x", "<f16x2>.y", "from_bits_f16(<u16>)", *_NARROWED],
     "bf16": [
-        *(f"(TYPE)(<T> {operator} <T>) + (TYPE)0" for operator in "+-*/"),
+        *(f"(TYPE)(<T> {operator} <T>) + (TYPE)ZERO" for operator in "+-*/"),
         "-<T>",
         *_NARROWED,
         "<bf16x2>.x",
@@ -173,7 +175,7 @@ _TEMPLATES = {
         "({ int e; f64 m = __builtin_frexp(<T>, &e); m + (m - m == 0 ? e : 0); })",
     ],
     "f16x2": [*_LANEWISE, *_ANY_FLOAT[6:12], "__builtin_convertvector(<f32x2>, f16x2) + (f16)0"],
-    "bf16x2": [*_LANEWISE, "__builtin_convertvector(<f32x2>, bf16x2) + (bf16)0"],
+    "bf16x2": [*_LANEWISE, "__builtin_convertvector(<f32x2>, bf16x2) + (bf16)ZERO"],
     "f32x2": [*_LANEWISE, "__builtin_elementwise_fma(<T>, <T>, <T>)", "__builtin_convertvector(<f16x2>, f32x2)"],
     "i16x2": _SHORT_PAIR,
     "u16x2": _SHORT_PAIR,
