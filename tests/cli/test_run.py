@@ -56,7 +56,7 @@ def test_a_cxx_name_gives_the_types_that_hips_metadata_lacks():
     np.save("x.npy", np.arange(4))
     command = "run", KERNELS / "reduce.gfx942.hsaco", "--block=256", "--arg=total=out:i32:1"
     assert "put i32: before" in refusal(*command, "--arg=x.npy", "--arg=4")
-    assert "is given as f32" in refusal(*command, "--arg=i32:x.npy", "--arg=f32:4")
+    assert "was given a float32" in refusal(*command, "--arg=i32:x.npy", "--arg=f32:4")
     assert output(*command, "--arg=i32:x.npy", "--arg=4") == "total: i32[1] = [6]\n"
 
 
@@ -103,8 +103,8 @@ def test_a_fault_saves_nothing(folder):
         (saxpy(2, "null", "null", "u32:-1"), "doesn't fit in u32"),
         (saxpy(2, "null", "null", "u32:1.5"), "doesn't fit in u32"),
         (saxpy(2, "null", "null", "u64:1"), "takes 4 bytes"),
-        (saxpy("i32:2", "null", "null", 0), "write f32:2"),
-        (saxpy(2, "null", "null", "f32:8"), "is given as f32"),
+        (saxpy("i32:2", "null", "null", 0), "was given an int32"),
+        (saxpy(2, "null", "null", "f32:8"), "was given a float32"),
         (saxpy(2, 5, "null", 0), "argument 1 (float* x) is a pointer"),
         (saxpy(2, "arange:i8:200", "null", 0), "128 doesn't fit in i8"),
         (saxpy("x=null", "x=null", "null", 0), "two arguments"),

@@ -2,6 +2,7 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import roc_isa
@@ -20,6 +21,14 @@ def test_every_processor_decodes_and_has_only_its_own_instructions():
     has_dot = {name: "v_dot2_f32_f16" in Decoder(name).opcodes for name in ("gfx1010", "gfx1011", "gfx10-1-generic")}
     assert has_dot == {"gfx1010": False, "gfx1011": True, "gfx10-1-generic": False}
     assert Decoder("gfx90a:xnack+").arch.name == "gfx90a"
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", "<u4", "<u8"])
+def test_offsets_count_bytes_in_any_buffer(dtype):
+    data, decoder = np.frombuffer(words(*range(0xBF800000, 0xBF800010)), dtype), Decoder("gfx942")
+    for buffer in (data, memoryview(data), np.repeat(data, 2)[::2]):
+        assert [str(decoder.decode(buffer, 4 * n)) for n in range(16)] == [f"s_nop {n}" for n in range(16)]
+        assert decoder.listing(buffer, [60]).lines() == [f"s_nop {n}" for n in range(16)]
 
 
 def test_what_a_processor_lacks_is_refused_by_name():

@@ -29,6 +29,10 @@ def test_python_numbers_take_the_declared_types(engine):
         ({0: np.ones(3, np.float32)}, "argument 0 takes 4 bytes by value"),
         ({0: 1e300}, "can't hold"),
         ({3: -1}, "is a uint32, which can't hold -1"),
+        ({0: np.int32(2)}, "argument 0 is a float32, and was given an int32"),
+        ({3: np.float32(4)}, "argument 3 is a uint32, and was given a float32"),
+        ({1: np.arange(4.0)}, r"argument 1 has the type float\*, and was given float64 elements"),
+        ({1: np.arange(4)}, "was given int64 elements"),
         ({3: 1.5}, "is an integer"),
         ({1: [1.0]}, "argument 1 must be an array.*not list"),
         ({1: np.float32(1)}, "argument 1 must be an array"),
@@ -57,6 +61,18 @@ def test_bad_launch_is_refused(change, message):
     with pytest.raises(roc_vm.LaunchError, match=message):
         kernel(SAXPY).launch(**options)
     assert not y.any()
+
+
+def test_bits_can_be_passed_on_purpose():
+    x, y = np.arange(2.0), np.zeros(4, np.float32)
+    kernel(SAXPY).launch(1, 4, [struct.pack("<f", 1), x.view(np.uint8), y, np.int32(4)])
+    assert y.tobytes() == x.tobytes()
+
+
+def test_a_scalar_of_the_other_byte_order_keeps_its_value():
+    y = np.zeros(4, np.float32)
+    kernel(SAXPY).launch(1, 4, [np.array(3, ">f4"), np.ones(4, np.float32), y, np.array(2, ">u4")])
+    assert y.tolist() == [3, 3, 0, 0]
 
 
 def test_python_number_needs_a_known_type():
@@ -113,6 +129,8 @@ def test_torch_tensors():
     assert torch.equal(out[:10], values)
     with pytest.raises(roc_vm.KernelFault):
         kernel(COPY).launch(1, 11, [out, values, 2])
+    with pytest.raises(roc_vm.LaunchError, match="given int64 elements"):
+        kernel(COPY).launch(1, 1, [out, torch.arange(4), 1])
     with pytest.raises(roc_vm.LaunchError, match="on meta"):
         kernel(COPY).launch(1, 1, [out, torch.zeros(1, device="meta"), 1])
 
@@ -157,6 +175,11 @@ def test_device_variables_persist(engine):
 def test_unknown_kernel():
     with pytest.raises(KeyError, match="did you mean 'saxpy'"):
         roc_vm.load(code_object("kernel void saxpy() {}"))["saxpi"]
+
+
+def test_unknown_variable():
+    with pytest.raises(KeyError, match="no variable is named 'totl'; did you mean 'total'"):
+        roc_vm.load(code_object("global int total = 5; kernel void k() { total++; }")).globals["totl"]
 
 
 def test_array_past_four_gibibytes():

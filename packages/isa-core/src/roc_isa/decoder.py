@@ -37,13 +37,14 @@ class Decoder:
         """Return the instruction that starts at an offset. Raise InvalidInstruction for bad or truncated words."""
         if offset < 0:
             raise InvalidInstruction(f"offset {offset} is negative")
-        return self._codec.decode(data, offset)
+        return self._codec.decode(data if type(data) is bytes else _bytes_of(data), offset)
 
     def listing(self, data: Bytes, starts: Iterable[int] = ()) -> Listing:
         """List a whole section at once. Words that are no instruction become `.long`, and the listing goes on.
 
         Decoding begins afresh at each offset in `starts`, such as those of the section's symbols.
         """
+        data = data if type(data) is bytes else _bytes_of(data)
         return self._codec.listing(data, sorted({0, *(start for start in starts if 0 < start < len(data))}))
 
     def encode(self, tokens: Tokens, scope: Scope) -> tuple[bytes, tuple[Fixup, ...]]:
@@ -72,6 +73,12 @@ class Decoder:
 
     def __repr__(self) -> str:
         return f"Decoder({self.arch.name!r}, wave_size={self.wave_size})"
+
+
+def _bytes_of(data: Bytes) -> Bytes:
+    """Return a buffer such as an array of words as bytes, which offsets and lengths count."""
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
 
 
 class _Parts:

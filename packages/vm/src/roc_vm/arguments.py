@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,17 @@ from roc_vm.memory import Region
 _SIGNED = "char|signed char|short|int|long|long long|ptrdiff_t|intptr_t|u?int(8|16|32|64)_t"
 _UNSIGNED = "bool|u(char|short|int|long)|unsigned( char| short| int| long| long long)?|size_t|uintptr_t"
 _KINDS = {"f": "half|_Float16|__half|float|double", "u": f"{_UNSIGNED}|uint(8|16|32|64)_t", "i": _SIGNED}
+_NARROW_POINTER = re.compile(r"(float|half|_Float16|__half|(u|unsigned )?(int|short))\d*( const| volatile)*\*")
+_UNLESS_TOLD = ("float64", "int64")
+
+
+def parameters_of(info: KernelInfo) -> list[KernelArgument]:
+    """Return the caller's arguments, with the types in the kernel's C++ name where the metadata has none."""
+    parameters = [arg for arg in info.args if not arg.hidden]
+    declared = _declared_types(info.name)
+    if len(declared) != len(parameters):
+        return parameters
+    return [arg._replace(type_name=arg.type_name or name) for arg, name in zip(parameters, declared, strict=True)]
 
 
 class Arguments:
@@ -44,7 +54,9 @@ class Signature:
 
     def __init__(self, info: KernelInfo) -> None:
         self.info = info
-        self.parameters = [arg for arg in info.args if not arg.hidden]
+        self.parameters = parameters_of(info)
+        self._number_kinds = [_number_kind(arg.type_name or "") for arg in self.parameters]
+        self._is_narrow = [bool(_NARROW_POINTER.fullmatch(arg.type_name or "")) for arg in self.parameters]
         self._names = [
             f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)
         ]
@@ -63,6 +75,8 @@ class Signature:
             name, kind = self._names[index], parameter.value_kind
             if kind == "global_buffer":
                 data = _pointer(value, name, bound)
+                if self._is_narrow[index] and getattr(value, "itemsize", 0) == 8:
+                    _check_elements(value, parameter, name)
             elif kind == "by_value":
                 data = _value_bytes(value) or self._convert(value, index, bound)
             elif kind == "dynamic_shared_pointer":
@@ -72,6 +86,8 @@ class Signature:
                 raise LaunchError(f"{name} is of the kind {kind}, which roc doesn't support")
             if len(data) != parameter.size:
                 raise LaunchError(f"{name} takes {parameter.size} bytes, and {_type_of(value)} has {len(data)}")
+            if self._number_kinds[index] and isinstance(value, np.generic | np.ndarray):
+                _check_scalar(value, parameter, self._number_kinds[index], name)
             bound.fields.append((parameter.offset, data))
         for index, buffer in enumerate(buffers):
             bound.add_buffer(buffer, f"buffers[{index}]")
@@ -99,16 +115,7 @@ class Signature:
             with np.errstate(over="raise"):
                 return np.array(value, f"<{kind}{size}").tobytes()
         except (OverflowError, FloatingPointError):
-            raise LaunchError(f"{name} is a {np.dtype(f'{kind}{size}')}, which can't hold {value}") from None
-
-    @cached_property
-    def _number_kinds(self) -> list[str | None]:
-        """NumPy's letter for each parameter that the metadata, or else the kernel's C++ name, says is a number."""
-        declared = _declared_types(self.info.name)
-        if len(declared) != len(self.parameters):
-            declared = [""] * len(self.parameters)
-        types = [arg.type_name or spelled for arg, spelled in zip(self.parameters, declared, strict=True)]
-        return [next((kind for kind, names in _KINDS.items() if re.fullmatch(names, type)), None) for type in types]
+            raise LaunchError(f"{name} is {_a(np.dtype(f'{kind}{size}'))}, which can't hold {value}") from None
 
     def _bind_by_alignment(self, values: Sequence[Any], bound: Arguments) -> None:
         """With no metadata to go by, lay the arguments out as C would."""
@@ -129,19 +136,49 @@ class Signature:
 UNDECLARED_KERNARG_BYTES = 4096
 
 
+def _number_kind(type_name: str) -> str | None:
+    """Return NumPy's letter for a type that is a number."""
+    return next((kind for kind, names in _KINDS.items() if re.fullmatch(names, type_name)), None)
+
+
+def _check_scalar(value: Any, parameter: KernelArgument, kind: str | None, name: str) -> None:
+    """Refuse an integer for a float and the reverse, whose bits the kernel would take for another number."""
+    if value.dtype.kind in ("iu" if kind == "f" else "f"):
+        wanted = np.dtype(f"{kind}{parameter.size}")
+        raise LaunchError(f"{name} is {_a(wanted)}, and was given {_a(value.dtype)}: convert it, or pass its bytes")
+
+
+def _check_elements(array: Any, parameter: KernelArgument, name: str) -> None:
+    """Refuse the 64-bit numbers that NumPy and PyTorch make unless told, for a pointer to narrower ones."""
+    dtype = str(getattr(array, "dtype", "")).rpartition(".")[2]
+    if dtype in _UNLESS_TOLD and not isinstance(array, np.generic):
+        raise LaunchError(
+            f"{name} has the type {parameter.type_name}, and was given {dtype} elements: convert them, or "
+            "pass a .view() of another type to keep their bits"
+        )
+
+
 def _describe(parameter: KernelArgument) -> str:
     return "pointer" if parameter.value_kind == "global_buffer" else f"{parameter.size} bytes"
 
 
 def _type_of(value: Any) -> str:
-    return f"a {value.dtype}" if isinstance(value, np.generic) else f"the {type(value).__name__}"
+    return _a(value.dtype) if isinstance(value, np.generic) else f"the {type(value).__name__}"
+
+
+def _a(dtype: np.dtype[Any]) -> str:
+    return f"an {dtype}" if dtype.kind == "i" else f"a {dtype}"
 
 
 def _value_bytes(value: Any) -> bytes:
     """Return the bytes of something that is passed as it is, or none."""
     if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
-        return b"" if value.dtype.hasobject else value.tobytes()
+        return b"" if value.dtype.hasobject else _little_endian(value).tobytes()
     return value if isinstance(value, bytes) else b""
+
+
+def _little_endian(value: Any) -> Any:
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("<"))
 
 
 def _pointer(value: Any, name: str, bound: Arguments) -> bytes:

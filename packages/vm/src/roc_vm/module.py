@@ -21,15 +21,17 @@ T = TypeVar("T")
 class _Names(Mapping[str, T], Generic[T]):
     """Things by name, each made when it is first asked for. A C++ name is also found as the source spells it."""
 
-    def __init__(self, owners: dict[str, CodeObject], make: Callable[[CodeObject, str], T], label: str) -> None:
-        self._owners, self._make, self._label = owners, make, label
+    def __init__(
+        self, owners: dict[str, CodeObject], make: Callable[[CodeObject, str], T], label: str, noun: str
+    ) -> None:
+        self._owners, self._make, self._label, self._noun = owners, make, label, noun
         self._made: dict[str, T] = {}
 
     def __getitem__(self, wanted: str) -> T:
         if wanted not in self._made:
             names = [wanted] if wanted in self._owners else matching(self._owners, str(wanted))
             if len(names) != 1:
-                raise no_such_name(str(wanted), self._owners, self._label)
+                raise no_such_name(str(wanted), self._owners, self._label, self._noun)
             if names[0] not in self._made:
                 self._made.setdefault(names[0], self._make(self._owners[names[0]], names[0]))
             self._made[wanted] = self._made[names[0]]
@@ -58,7 +60,9 @@ class Module(_Names[Kernel]):
         owners: dict[str, CodeObject] = {}
         for each in code_objects:
             owners |= {name: each for name in each.kernels if name not in owners}
-        super().__init__(owners, lambda each, name: Kernel(image(each), each.kernels[name]), self.code_object.label)
+        super().__init__(
+            owners, lambda each, name: Kernel(image(each), each.kernels[name]), self.code_object.label, "kernel"
+        )
 
     @cached_property
     def globals(self) -> Mapping[str, Array]:
@@ -75,7 +79,7 @@ class Module(_Names[Kernel]):
             for name, symbol in each.symbols.items()
             if symbol.kind == "object" and not name.endswith(".kd")
         }
-        return _Names(owners, variable, f"{self.code_object.label} (variables)")
+        return _Names(owners, variable, self.code_object.label, "variable")
 
     def __repr__(self) -> str:
         return f"<module {self.code_object.label!r} for {self.code_object.target}, {len(self)} kernels>"

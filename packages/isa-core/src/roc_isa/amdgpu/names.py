@@ -12,7 +12,7 @@ _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)")
 
 
 class UnknownKernel(RocError, KeyError):
-    """A file has no kernel of that name, or several."""
+    """A file has no kernel or variable of that name, or several."""
 
     __str__ = Exception.__str__
 
@@ -26,10 +26,10 @@ def matching(symbols: Collection[str], wanted: str) -> list[str]:
     return [symbol for symbol in candidates if _squeeze(wanted) in _spellings(symbol)]
 
 
-def no_such_name(wanted: str, symbols: Collection[str], label: str) -> UnknownKernel:
-    """Return the error for a name that matches nothing, or several kernels where one is needed."""
+def no_such_name(wanted: str, symbols: Collection[str], label: str, noun: str = "kernel") -> UnknownKernel:
+    """Return the error for a name that matches nothing, or several things where one is needed."""
     if several := matching(symbols, wanted):
-        return UnknownKernel(f"{label}: {wanted!r} names {len(several)} kernels; choose from {listed(several)}")
+        return UnknownKernel(f"{label}: {wanted!r} names {len(several)} {noun}s; choose from {listed(several)}")
     import difflib
 
     from roc_isa.amdgpu.objects import demangle
@@ -37,7 +37,7 @@ def no_such_name(wanted: str, symbols: Collection[str], label: str) -> UnknownKe
     names = sorted({_qualified_name(demangle(symbol)) for symbol in symbols})
     close = difflib.get_close_matches(wanted, names, n=1)
     hint = f"did you mean {close[0]!r}?" if close else f"it has {listed(names) or 'none'}"
-    return UnknownKernel(f"{label}: no kernel is named {wanted!r}; {hint}")
+    return UnknownKernel(f"{label}: no {noun} is named {wanted!r}; {hint}")
 
 
 def listed(symbols: Collection[str]) -> str:

@@ -11,15 +11,13 @@ import numpy as np
 
 import roc_vm
 from roc_isa.amdgpu.names import listed
-from roc_vm.arguments import _declared_types
+from roc_vm.arguments import parameters_of
 from roc_vm.jobs.compare import Expectation
 from roc_vm.jobs.types import Array, JobError, element_type, type_name
 from roc_vm.jobs.values import Argument, Reference, Struct, Value
 
 if TYPE_CHECKING:
-    from roc_isa.amdgpu.objects import KernelArgument, KernelInfo
-
-_CLASHES = ({"f", "i"}, {"f", "u"})
+    from roc_isa.amdgpu.objects import KernelArgument
 
 
 @dataclass
@@ -46,7 +44,7 @@ class Launch:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.kernel = find_kernel(job)
-        parameters = _parameters(self.kernel.info)
+        parameters = parameters_of(self.kernel.info)
         arguments = _in_kernel_order(job.args, parameters)
         if parameters and len(arguments) != len(parameters):
             takes = ", ".join(map(_describe, parameters))
@@ -111,7 +109,9 @@ class Launch:
 
     def _resolve(self, value: Value) -> object:
         if isinstance(value, Reference):
-            return self.buffer(value.name)
+            value = self.buffer(value.name)
+        if isinstance(value, np.ndarray) and value.ndim:
+            return value.view(f"V{value.itemsize}")  # A type that was written out is meant, whatever the parameter's.
         if not isinstance(value, Struct):
             return value
         fields = [
@@ -138,15 +138,6 @@ def find_kernel(job: Job) -> roc_vm.Kernel:
     return module[names[0]]
 
 
-def _parameters(kernel: KernelInfo) -> list[KernelArgument]:
-    """Return the caller's arguments, with the types in the kernel's C++ name where the metadata has none."""
-    parameters = [each for each in kernel.args if not each.hidden]
-    declared = _declared_types(kernel.name)
-    if len(declared) != len(parameters):
-        return parameters
-    return [each._replace(type_name=each.type_name or name) for each, name in zip(parameters, declared, strict=True)]
-
-
 def _in_kernel_order(arguments: Sequence[Argument], parameters: Sequence[KernelArgument]) -> list[Argument]:
     """Put each argument that is named as a parameter is in that one's place. The others keep their order."""
     if len(arguments) != len(parameters):
@@ -167,11 +158,9 @@ def _misfit(argument: Argument, parameter: KernelArgument) -> str | None:
     if parameter.value_kind == "global_buffer" and isinstance(value, int | float | np.generic):
         return f"is a pointer: give a buffer, such as out:f32:64 or f32:{value}, (with the comma), or null"
     declared = element_type(parameter.type_name or "")
-    if declared is None or not isinstance(value, np.ndarray | np.generic):
+    if declared is None or not isinstance(value, np.ndarray):
         return None
     given, wanted = type_name(value.dtype), type_name(declared)
-    if isinstance(value, np.generic) and parameter.size == declared.itemsize and {given[0], wanted[0]} in _CLASHES:
-        return f"is given as {given}: write {wanted}:{value}, or its bits after bytes:"
     too_wide = given in ("f64", "i64") and 1 < declared.itemsize < 8
     if argument.is_untyped_file and (too_wide or (given[0], wanted[0]) == ("i", "f")):
         return f"is given a file of {value.dtype}: put {wanted}: before the file's name to convert it"
