@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import roc_vm
 from roc_isa.amdgpu.names import matching
-from roc_isa.amdgpu.source import clang
+from roc_isa.amdgpu.source import clang, compile_source
 from support.command import KERNELS, output, refusal
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
@@ -81,6 +81,18 @@ def test_hip_uses_the_libraries_that_come_with_triton(tmp_path):
     expected = np.sin(x.astype(float))[np.arange(32) ^ 1]
     roc_vm.load(tmp_path / "f.hip", arch="gfx1200")["f<1>"].launch(grid=1, block=32, args=[x])
     assert_allclose(x, expected, atol=2e-7)
+
+
+@needs_clang
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+@pytest.mark.parametrize(("arch", "level"), [("gfx942", "-O3"), ("gfx1100", "-O3"), ("gfx1201", "-O1")])
+def test_hips_libraries_keep_only_the_targets_own_code(tmp_path, arch, level):
+    source = "__global__ void f(int *x) { x[threadIdx.x] = __syncthreads_count(x[threadIdx.x] % 3); }"
+    (tmp_path / "f.hip").write_text(f"#include <hip/hip_runtime.h>\n{source}")
+    x = np.arange(128, dtype=np.int32)
+    expected = np.count_nonzero(x % 3)
+    roc_vm.load(compile_source(tmp_path / "f.hip", arch, flags=[level]))["f"].launch(grid=1, block=128, args=[x])
+    assert_array_equal(x, expected)
 
 
 @needs_clang

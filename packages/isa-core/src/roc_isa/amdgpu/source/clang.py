@@ -108,11 +108,12 @@ class _Build:
             exports.write_text("{ local: __clang_ocl_kern_imp_*; };")
             options += ["-ffunction-sections", "-Xlinker", "--gc-sections", "-Xlinker", f"--version-script={exports}"]
         try:
-            self._run(options)
+            self._run(self._language, options)
         except CompilationError as error:
             if not _LACKS_HIP_HEADER.search(error.diagnostics) or self._language != "hip":
                 raise
-            self._run(["-include", "hip/hip_runtime.h", *options])  # Kernels written for hipRTC or nvcc count on it.
+            # Kernels written for hipRTC or nvcc count on the header.
+            self._run("hip", ["-include", "hip/hip_runtime.h", *options])
         if not output.exists() or not output.read_bytes().startswith((b"\x7fELF", b"__CLANG", b"CCOB")):
             raise CompilationError(f"{self._file}: with these flags, the compiler writes no code object")
         return read_code_object(output.read_bytes(), self._target).data
@@ -131,13 +132,16 @@ class _Build:
         major, minor, stepping = self._arch.version
         version = re.findall(r"-mcode-object-version=(\d)", " ".join(["-mcode-object-version=5", *self._flags]))[-1]
         wrappers = Path(_resource_folder(self._compiler), "include", "cuda_wrappers")
+        controls = [
+            *(f"-DISA_VERSION={major * 1000 + minor * 100 + stepping}", f"-DWAVE_SIZE={self._wave_size}"),
+            *(f"-DOBJECT_VERSION={version}", "-Xclang", "-mcode-object-version=none"),
+        ]
         return [
             *("-nogpuinc", "-isystem", str(wrappers), "-isystem", str(backend / "include")),
-            *(f"-D__ROC_ISA_VERSION={major * 1000 + minor * 100 + stepping}", f"-D__ROC_WAVE_SIZE={self._wave_size}"),
-            *(f"-mcode-object-version={version}", f"-D__ROC_OBJECT_VERSION={version}"),
-            *("-include", "__clang_hip_runtime_wrapper.h", "-include", str(_INCLUDE / "library_controls.h")),
+            *(f"-mcode-object-version={version}", "-include", "__clang_hip_runtime_wrapper.h"),
             *_link(backend / "lib" / "ocml.bc"),
             *_link(backend / "lib" / "ockl.bc"),
+            *self._own_library("library_controls.cl", controls),
         ]
 
     def core_library(self) -> list[str]:
@@ -145,20 +149,24 @@ class _Build:
         if self._language == "hip":
             attributes = [f"-D__{name}__=__attribute__(({name}))" for name in ("global", "device", "host", "shared")]
             return ["-nogpuinc", "-isystem", str(_INCLUDE), *attributes]
-        bitcode = self._folder / "core.bc"
         options = ["-cl-fp32-correctly-rounded-divide-sqrt", *(flag for flag in self._flags if _SETS_ABI.match(flag))]
-        self._run([*options, "-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / "opencl_core.cl"), "-o", str(bitcode)])
+        return self._own_library("opencl_core.cl", options)
+
+    def _own_library(self, name: str, options: list[str]) -> list[str]:
+        """Compile one of roc's OpenCL C files, and return the options that link it."""
+        bitcode = (self._folder / name).with_suffix(".bc")
+        self._run("cl", [*options, "-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / name), "-o", str(bitcode)])
         return _link(bitcode)
 
-    def _run(self, options: list[str]) -> None:
-        if self._language == "cl":
+    def _run(self, language: str, options: list[str]) -> None:
+        if language == "cl":
             base = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self._target}", "-cl-std=CL2.0", "-cl-kernel-arg-info"]
         else:
             base = [f"--offload-arch={self._target}", "-c", "--offload-device-only", "--no-gpu-bundle-output"]
             base += ["-fhip-kernel-arg-name", "-fuse-cuid=none"]
         if self._wave_size != self._arch.wave_sizes[0]:
             base.append("-mwavefrontsize64")
-        command = [self._compiler, "-x", self._language, "-O3", "-fno-color-diagnostics", *base, *options]
+        command = [self._compiler, "-x", language, "-O3", "-fno-color-diagnostics", *base, *options]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
         if done.returncode:
             raise CompilationError(self._summary(done.stderr, done.returncode), done.stderr)
