@@ -67,6 +67,14 @@ def test_hip_that_defines_the_runtimes_names_itself_compiles(tmp_path):
 
 
 @needs_clang
+@pytest.mark.parametrize("flag", ["-O3", "-O0", "-mcode-object-version=4", "-cl-std=CL1.2"])
+def test_opencl_printf_needs_only_clang(bare_clang, tmp_path, flag):
+    (tmp_path / "p.cl").write_text('kernel void p() { printf("%d: %.1f %s\\n", (int)get_global_id(0), 0.5f, "a"); }')
+    lines = output("run", tmp_path / "p.cl", "--grid=2", "--block=70", "-X", flag).splitlines()
+    assert sorted(lines) == sorted(f"{item}: 0.5 a" for item in range(140))
+
+
+@needs_clang
 def test_a_missing_built_in_says_what_to_install(bare_clang, tmp_path):
     (tmp_path / "ids.cl").write_text(IDS)
     assert "install libclc" in refusal("run", tmp_path / "ids.cl")

@@ -130,7 +130,7 @@ class _Build:
         if backend is None or not (backend / "include" / "hip" / "hip_runtime.h").exists():
             return []
         major, minor, stepping = self._arch.version
-        version = re.findall(r"-mcode-object-version=(\d)", " ".join(["-mcode-object-version=5", *self._flags]))[-1]
+        version = self._object_version()
         wrappers = Path(_resource_folder(self._compiler), "include", "cuda_wrappers")
         controls = [
             *(f"-DISA_VERSION={major * 1000 + minor * 100 + stepping}", f"-DWAVE_SIZE={self._wave_size}"),
@@ -150,7 +150,12 @@ class _Build:
             attributes = [f"-D__{name}__=__attribute__(({name}))" for name in ("global", "device", "host", "shared")]
             return ["-nogpuinc", "-isystem", str(_INCLUDE), *attributes]
         options = ["-cl-fp32-correctly-rounded-divide-sqrt", *(flag for flag in self._flags if _SETS_ABI.match(flag))]
-        return self._own_library("opencl_core.cl", options)
+        printf = [f"-D__ROC_OBJECT_VERSION={self._object_version()}", "-include", str(_INCLUDE / "opencl_printf.h")]
+        return [*self._own_library("opencl_core.cl", options), *printf]
+
+    def _object_version(self) -> str:
+        """Return the code object version that the flags ask for, or else 5, whose launch ABI later ones share."""
+        return str(re.findall(r"-mcode-object-version=(\d)", " ".join(["-mcode-object-version=5", *self._flags]))[-1])
 
     def _own_library(self, name: str, options: list[str]) -> list[str]:
         """Compile one of roc's OpenCL C files, and return the options that link it."""
