@@ -97,6 +97,13 @@ def test_odd_names_stay_text(tmp_path):
     assert (len(drawn["objects"]), len(drawn["edges"])) == (1 + 3, 3)
 
 
+@pytest.mark.parametrize("name", ["grüß", "two words", "a;b//c", "1st", 'a\\"b'])
+def test_a_listing_with_odd_names_assembles_again(tmp_path, name):
+    path = tmp_path / "odd.o"
+    path.write_bytes(toolchain.llvm_object(f'.type "{name}",@function\n"{name}":\ns_nop 0\ns_branch -2', "gfx942"))
+    assert roc_isa.assemble(output("decode", path), "gfx942") == bytes.fromhex("000080bf feff82bf")
+
+
 def test_padding_is_not_counted_as_instructions(tmp_path):
     code = toolchain.llvm_object("f: s_endpgm\n.zero 12\ng: .zero 8\ns_nop 0\ns_endpgm", "gfx942")
     (tmp_path / "a.o").write_bytes(code)

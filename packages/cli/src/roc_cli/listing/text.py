@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from roc_cli.output import printable
 from roc_isa.amdgpu.objects import demangle
+from roc_isa.assembly.lexer import NAME
 
 if TYPE_CHECKING:
     from roc_cli.listing.regions import Region
@@ -88,7 +89,7 @@ class _Printer:
             if symbol.kind != "label":
                 readable = demangle(symbol.name)
                 above[line] += "\n" + (self.comment(readable, _YELLOW) if readable != symbol.name else "")
-            names[line] = printable(symbol.name)
+            names[line] = _label(symbol.name)
             above[line] += self._paint(f"{names[line]}:", _YELLOW) + "\n"
         return names
 
@@ -123,6 +124,13 @@ class _Printer:
 
     def _paint(self, text: str, colour: str) -> str:
         return f"{colour}{text}{_RESET}" if self._colour else text
+
+
+def _label(name: str) -> str:
+    """Return a symbol as assembly spells it: in quotes, unless it is a plain name."""
+    if re.fullmatch(NAME, name, re.ASCII):
+        return name
+    return '"' + printable(re.sub(r'["\\]', r"\\\g<0>", name)) + '"'
 
 
 def _words(encoding: bytes) -> str:
