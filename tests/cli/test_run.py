@@ -32,6 +32,16 @@ def test_names_put_arguments_in_their_places():
     assert output(*saxpy("n=3", "y=ones:f32:3", "a=0.5", "x=f32:2,4,6")) == "y: f32[3] = [2.0 3.0 4.0]\n"
 
 
+def test_a_global_size_leaves_the_last_workgroup_partial(folder):
+    (folder / "a.launch.toml").write_text(f"version = 1\nfile = '{KERNELS / 'iota.s'}'\nblock = 8\nglobal_size = 3")
+    command = ["run", "a.launch.toml", "--arg=out:u32:8"]
+    assert output(*command) == "out: u32[8] = [0 1 2 0 0 0 0 0]\n"
+    assert output(*command, "--global-size=5") == "out: u32[8] = [0 1 2 3 4 0 0 0]\n"
+    assert output(*command, "--grid=1") == "out: u32[8] = [0 1 2 3 4 5 6 7]\n"
+    assert "either" in refusal(*command, "--grid=1", "--global-size=5")
+    assert "cluster on gfx" in refusal(*command, "--cluster=2")
+
+
 def test_a_buffer_can_be_passed_twice():
     assert output(*saxpy(2, "v=f32:1,2", "@v", 2)) == "v: f32[2] = [3.0 6.0]\n"
 

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import roc_vm
 from roc_isa.amdgpu.names import matching
 from roc_isa.amdgpu.source import clang, compile_source
-from support.command import KERNELS, output, refusal
+from support.command import KERNELS, output, refusal, roc
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
 
@@ -72,6 +72,16 @@ def test_opencl_printf_needs_only_clang(bare_clang, tmp_path, flag):
     (tmp_path / "p.cl").write_text('kernel void p() { printf("%d: %.1f %s\\n", (int)get_global_id(0), 0.5f, "a"); }')
     lines = output("run", tmp_path / "p.cl", "--grid=2", "--block=70", "-X", flag).splitlines()
     assert sorted(lines) == sorted(f"{item}: 0.5 a" for item in range(140))
+
+
+@needs_clang
+def test_deep_recursion_takes_a_larger_stack(bare_clang, tmp_path):
+    down = "__device__ int down(int n) { volatile int kept = n; return n ? down(n - 1) ^ kept * 3 : 0; }"
+    (tmp_path / "r.hip").write_text(f"{down}\n__global__ void f(int *x) {{ *x = down(*x); }}")
+    command = ["run", tmp_path / "r.hip", "--block=1", "--arg=i32:1500,"]
+    assert "stack overflow" in roc(*command).err
+    expected = np.bitwise_xor.reduce(3 * np.arange(1501))
+    assert output(*command, "--stack-bytes=100000") == f"x: i32[1] = [{expected}]\n"
 
 
 @needs_clang

@@ -15,6 +15,7 @@ from roc_isa.amdgpu.objects import list_targets
 from roc_isa.amdgpu.objects.targets import parse_target_id, requested_target
 from roc_isa.amdgpu.source import compile_source, is_assembly, is_source
 from roc_testing.targets import one_of_each_family, parse_targets, processor
+from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs import Expectation, Job, JobError, parse_arguments, parse_expected
 from roc_vm.jobs.types import parse_shape
 
@@ -32,7 +33,10 @@ _LAUNCH_KEYS: Mapping[str, tuple[type, ...]] = {
     "kernel": (str,),
     "grid": _SIZE,
     "block": _SIZE,
+    "global_size": _SIZE,
+    "cluster": _SIZE,
     "shared_bytes": (int,),
+    "stack_bytes": (int,),
     "args": (list,),
     "buffers": (list,),
     "expect": (dict,),
@@ -71,17 +75,22 @@ class LaunchFile:
             if target is None:
                 raise JobError(f"it is not for {arch}, but for {', '.join(self._own_targets or ())}")
             table, folder = self._for_target(target), self.path.parent
+            if "grid" in table and "global_size" in table:
+                raise JobError("give either `grid` or `global_size`")
             args = parse_arguments(map(_text, table.get("args", ())), folder)
             return Job(
                 self._code(table, target),
                 target,
                 table.get("kernel"),
-                parse_shape(_text(table.get("grid", 1)), "`grid`"),
-                parse_shape(_text(table["block"]), "`block`") if "block" in table else None,
+                _size(table, "grid") or (1,),
+                _size(table, "block"),
                 table.get("shared_bytes", 0),
                 args,
                 parse_arguments(map(_text, table.get("buffers", ())), folder, len(args)),
                 [_expectation(name, entry, table, folder) for name, entry in table.get("expect", {}).items()],
+                _size(table, "global_size"),
+                _size(table, "cluster"),
+                table.get("stack_bytes", DEFAULT_STACK_BYTES),
             )
 
     @cached_property
@@ -192,6 +201,10 @@ def _text(value: object) -> str:
     if type(value) not in (str, *_NUMBER):
         raise JobError(f"{str(value)[:40]} is neither a string nor a number")
     return str(value)
+
+
+def _size(table: Table, key: str) -> tuple[int, ...] | None:
+    return parse_shape(_text(table[key]), f"`{key}`") if key in table else None
 
 
 def _expectation(name: str, entry: Any, table: Table, folder: Path) -> Expectation:

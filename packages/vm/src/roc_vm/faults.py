@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from roc_isa.semantics import GroupSlot, Stop
 from roc_vm.errors import Cause, KernelFault, Trap
+from roc_vm.geometry import has_dynamic_stack
 from roc_vm.memory import Region
 from roc_vm.state import NEW, NOWHERE
 from roc_vm.tracer import Tracer
@@ -78,7 +79,8 @@ def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
         return f"{access} is not aligned to its size"
     if group.scratch_area.start <= trap.address < group.scratch_area.end:
         size = workspace.geometry.scratch_bytes
-        return f"stack overflow: {access} is outside the {size} bytes of scratch that a work-item has (see stack_bytes)"
+        advice = " (see stack_bytes)" if has_dynamic_stack(workspace.info) else ""
+        return f"stack overflow: {access} is outside the {size} bytes of scratch that a work-item has{advice}"
     for region in workspace.regions:
         if region.start <= trap.address <= region.end - trap.size and not region.writable:
             return f"{access} is in {region.name}, which is read-only"

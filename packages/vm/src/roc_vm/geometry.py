@@ -123,9 +123,14 @@ def _lds(request: Request, info: KernelInfo, abi: LaunchAbi) -> tuple[int, tuple
     return total, tuple(offsets)
 
 
+def has_dynamic_stack(info: KernelInfo) -> bool:
+    """Tell whether the compiler couldn't bound a kernel's stack, so that `stack_bytes` sizes it."""
+    return bool(info.descriptor.uses_dynamic_stack or info.metadata.get(".uses_dynamic_stack"))
+
+
 def _scratch(request: Request, info: KernelInfo, abi: LaunchAbi) -> int:
     total, stack = info.descriptor.private_segment_fixed_size, count(request.stack_bytes, "stack_bytes")
-    if info.descriptor.uses_dynamic_stack or info.metadata.get(".uses_dynamic_stack"):
+    if has_dynamic_stack(info):
         total += stack
     if total > abi.scratch_bytes:
         raise LaunchError(f"a work-item needs {total} bytes of scratch, and {abi.arch.name} has {abi.scratch_bytes}")

@@ -29,9 +29,14 @@ def run(
     arch: Arch = None,
     grid: Annotated[str | None, typer.Option(metavar="X[,Y[,Z]]", help="How many workgroups; 1 by default.")] = None,
     block: Annotated[str | None, typer.Option(metavar="X[,Y[,Z]]", help="How many work-items in each.")] = None,
+    global_size: Annotated[
+        str | None, typer.Option(metavar="X[,Y[,Z]]", help="How many work-items in all, in place of --grid.")
+    ] = None,
+    cluster: Annotated[str | None, typer.Option(metavar="X[,Y[,Z]]", help="How many workgroups in a cluster.")] = None,
     arg: Annotated[Texts, typer.Option(metavar="[NAME=]VALUE", help="The kernel's next argument; see above.")] = None,
     buffer: Annotated[Texts, typer.Option(metavar="NAME=VALUE", help="A buffer that only a struct points to.")] = None,
     shared_bytes: Annotated[int | None, typer.Option(metavar="N", help="The size of the dynamic LDS.")] = None,
+    stack_bytes: Annotated[int | None, typer.Option(metavar="N", help="The stack of a kernel that recurses.")] = None,
     show: Annotated[Texts, typer.Option("--print", metavar="NAME", help="Print a buffer in full.")] = None,
     save: Annotated[Texts, typer.Option(metavar="NAME=FILE", help="Save a buffer, as .npy or as raw .bin.")] = None,
     expect: Annotated[Texts, typer.Option(metavar="NAME=VALUE", help="Compare a buffer; exit 1 if it differs.")] = None,
@@ -78,9 +83,15 @@ def run(
     from roc_vm.jobs.types import parse_shape
 
     tool = tools.Tools(check, trace, workgroups, waves, lanes, profile, as_json, html)
+    if grid is not None and global_size is not None:
+        raise UsageError("give either --grid or --global-size")
     job = _open_job(file, arch, flags or [], wave_size)
     job.kernel = kernel or job.kernel
-    job.grid = job.grid if grid is None else parse_shape(grid, "--grid")
+    if grid is not None:
+        job.grid, job.global_size = parse_shape(grid, "--grid"), None
+    job.global_size = job.global_size if global_size is None else parse_shape(global_size, "--global-size")
+    job.cluster = job.cluster if cluster is None else parse_shape(cluster, "--cluster")
+    job.stack_bytes = job.stack_bytes if stack_bytes is None else stack_bytes
     job.block = job.block if block is None else parse_shape(block, "--block")
     job.shared_bytes = job.shared_bytes if shared_bytes is None else shared_bytes
     job.args = parse_arguments(arg) if arg else job.args

@@ -12,6 +12,7 @@ import numpy as np
 import roc_vm
 from roc_isa.amdgpu.names import listed
 from roc_vm.arguments import parameters_of
+from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs.compare import Expectation
 from roc_vm.jobs.types import Array, JobError, element_type, type_name
 from roc_vm.jobs.values import Argument, Reference, Struct, Value
@@ -36,6 +37,10 @@ class Job:
     buffers: list[Argument] = field(default_factory=list)
     """Named buffers that the kernel reaches only through a struct."""
     expected: list[Expectation] = field(default_factory=list)
+    global_size: tuple[int, ...] | None = None
+    """Work-items, in place of `grid`."""
+    cluster: tuple[int, ...] | None = None
+    stack_bytes: int = DEFAULT_STACK_BYTES
 
 
 class Launch:
@@ -75,9 +80,16 @@ class Launch:
     def run(self, **options: Any) -> Any:
         """Launch the kernel, with more keywords for `Kernel.launch`, and return what that returns."""
         job = self.job
-        buffers = [argument.value for argument in job.buffers]
         return self.kernel.launch(
-            grid=job.grid, block=self._block, args=self._args, shared_bytes=job.shared_bytes, buffers=buffers, **options
+            grid=job.grid if job.global_size is None else None,
+            global_size=job.global_size,
+            block=self._block,
+            cluster=job.cluster,
+            args=self._args,
+            buffers=[argument.value for argument in job.buffers],
+            shared_bytes=job.shared_bytes,
+            stack_bytes=job.stack_bytes,
+            **options,
         )
 
     def mismatches(self) -> list[str]:
