@@ -106,6 +106,7 @@ def test_missing_barrier(arch, shuffle, missing):
         ("p[INDEX] = INDEX + 1; SYNC; q[INDEX] = p[INDEX ^ 128]", True),
         ("((global uchar *)p)[ITEM * 3 + GROUP] = GROUP + 1", False),
         ("ADD(p + ITEM % 4, 1)", False),
+        ("if (!p[GROUP]) p[GROUP] = ITEM / 64 + 1", True),
         ("q[INDEX] = ADD(p, 1)", False),
         ("if (GROUP == 0 && ITEM == 0) *p = 5; else ADD(p, 1)", True),
     ],
@@ -115,6 +116,15 @@ def test_global_races(arch, statement, racy):
     findings = found(launcher, 3, 128, np.zeros(512, np.int32), np.zeros(512, np.int32))
     assert {each.kind for each in findings} == ({"race"} if racy else set())
     assert all("of argument 0" in str(each) and "the other access is" in str(each) for each in findings)
+
+
+@pytest.mark.parametrize(("writers", "racy"), [("v_cmpx_gt_u32 vcc, 64, v60", False), ("", True)])
+def test_a_load_that_its_wave_drops_is_no_race(writers, racy):
+    load = "v_and_b32 v1, 255, v1\nglobal_load_dword v2, v1, s[90:91]\ns_waitcnt vmcnt(0)\nv_add_u32 v2, 1, v2"
+    store = "v_and_b32 v3, 64, v60\nv_lshl_add_u32 v1, v3, 2, v1\nglobal_store_dword v1, v2, s[90:91]"
+    assert {each.kind for each in assembled("gfx942", f"{load}\n{writers}\n{store}", 128)} == (
+        {"race"} if racy else set()
+    )
 
 
 @pytest.mark.parametrize("arch", ARCHS)

@@ -45,6 +45,14 @@ def test_vector_add():
     assert_array_equal(total, x + y)
 
 
+def test_spare_waves_of_a_kernel_that_works_in_place_are_no_race(monkeypatch):
+    monkeypatch.setenv("ROC_CHECK", "1")
+    x, y = normal(2, 100)
+    total = x.copy()
+    kernels.add[(4,)](tensor(total), tensor(total), tensor(y), 100, BLOCK=32)
+    assert_array_equal(total, x + y)
+
+
 def test_softmax_of_a_strided_view():
     scores, result = tensor(normal(19, 200))[:, 3:184], np.zeros((19, 181), np.float32)
     kernels.softmax[(4,)](tensor(result), scores, 19, 181, scores.stride(0), WIDTH=256)

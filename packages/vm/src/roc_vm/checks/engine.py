@@ -6,6 +6,7 @@ import ctypes
 
 from roc_vm import faults
 from roc_vm.checks import stamps
+from roc_vm.checks.idioms import steers
 from roc_vm.checks.races import STAMPS_AT_ONCE
 from roc_vm.checks.records import MAX_FINDINGS, Finding, GroupChecks, Problem, Watched
 from roc_vm.checks.tracer import CheckingTracer
@@ -22,7 +23,7 @@ MAX_CHECKED_WORKGROUPS = 1 << 27
 _LISTED = 10
 _KINDS = {
     **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, Problem.LDS_IN_FLIGHT), "missing wait"),
-    **dict.fromkeys((Problem.LDS_RACE, Problem.GLOBAL_RACE), "race"),
+    **dict.fromkeys((Problem.LDS_RACE, Problem.GLOBAL_RACE, Problem.RACING_LOAD), "race"),
     **dict.fromkeys(
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
@@ -79,6 +80,8 @@ class CheckingEngine(JitEngine):
 
     def conclude(self, fault: KernelFault | None) -> None:
         rows = [row for row in self._findings if row.count]
+        if not fault and len(rows) < MAX_FINDINGS:  # Otherwise a load may have caused the fault, or hidden a finding.
+            rows = [row for row in rows if not self._is_idle_load(row)]
         limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
         found = [self._describe(row) for row in (rows[: rows.index(limits[0]) + 1] if limits else rows)]
         if not found:
@@ -90,6 +93,10 @@ class CheckingEngine(JitEngine):
         vars(summary).update(vars(found[0]), findings=found)
         raise summary from None
 
+    def _is_idle_load(self, row: Finding) -> bool:
+        """Tell whether the waves of a racing load wrote nothing after it, and wouldn't have for another value."""
+        return row.problem == Problem.RACING_LOAD and not row.has_effect and not steers(self.tracer, row.site)
+
     def _describe(self, row: Finding) -> KernelFault:
         problem = Problem(row.problem)
         x, y, z = row.workgroup
@@ -100,7 +107,7 @@ class CheckingEngine(JitEngine):
         fault.args = (f"{fault}{self._other_party(problem, row)}" + (f" [{row.count} times]" if row.count > 1 else ""),)
         fault.kind, fault.address = (
             _KINDS[problem],
-            row.detail if problem in (Problem.GLOBAL_RACE, Problem.PAST_BUFFER) else None,
+            row.detail if problem in (Problem.GLOBAL_RACE, Problem.RACING_LOAD, Problem.PAST_BUFFER) else None,
         )
         return fault
 
@@ -113,7 +120,7 @@ class CheckingEngine(JitEngine):
                 return f"LDS address {row.detail:#x} is used before its load was waited for"
             case Problem.LDS_RACE:
                 return f"LDS address {row.detail:#x} is accessed with no barrier since another wave's access"
-            case Problem.GLOBAL_RACE:
+            case Problem.GLOBAL_RACE | Problem.RACING_LOAD:
                 return f"global memory {self._place(row.detail)}, is accessed in no order with another wave's access"
             case Problem.PAST_LDS:
                 return f"LDS address {row.detail:#x} is past the workgroup's {self._workspace.geometry.lds_bytes} bytes"

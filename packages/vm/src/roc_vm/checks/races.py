@@ -13,7 +13,16 @@ from typing import NamedTuple
 
 from roc_isa.semantics import GroupSlot, Slot, Space
 from roc_vm.checks.deferred import before_lds_write
-from roc_vm.checks.records import MAX_QUEUES, MAX_TRANSFERS, GroupChecks, Problem, Watched, report, wave_checks
+from roc_vm.checks.records import (
+    MAX_QUEUES,
+    MAX_TRANSFERS,
+    GroupChecks,
+    Problem,
+    Watched,
+    confirm_racing_loads,
+    report,
+    wave_checks,
+)
 from roc_vm.checks.stamps import BYTES, EPOCH_SHIFT, MARK_SHIFT, WAVE_SHIFT, Clock, Mark, mark_of, site_of
 from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
 from roc_vm.jit.operands import addresses_of, lanes_with_room
@@ -63,6 +72,9 @@ def _watch(space: Space, use: Use, size: int, lanes: int, builder: Builder, grou
     if space is Space.LOCAL and use is not Use.READ:
         before_lds_write(group, signals, waits)
     clock, mask = Clock(group, signals, waits, site), lanes_with_room(mask, room, size, lanes)
+    if use >= Use.WRITE and use is not Use.READ_FLAG:
+        with builder.when(mask != 0):
+            confirm_racing_loads(group)
     addresses = addresses_of(base, low, high, lanes)
     addresses = addresses & 0xFFFF_FFFF if space is Space.LOCAL else addresses
     (listed := builder.stack(8 * lanes)).store(addresses)
@@ -184,7 +196,8 @@ def _examine(space: Space, use: Use) -> Routine:
                     with builder.when(_are_equal(memory, data, stride, size)):
                         mark.set(Mark.REPEAT if use is Use.WRITE else Mark.IN_FLIGHT)
                         builder.goto(excused)
-                race = Problem.LDS_RACE if space is Space.LOCAL else Problem.GLOBAL_RACE
+                in_memory = Problem.GLOBAL_RACE if use >= Use.WRITE else Problem.RACING_LOAD
+                race = Problem.LDS_RACE if space is Space.LOCAL else in_memory
                 report(
                     group,
                     in_flight.select(site.like(Problem.LDS_IN_FLIGHT), race),
@@ -339,7 +352,7 @@ def _begin_wave(builder: Builder, group: Var) -> None:
         _fill_with_ones(state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") - LDS_MIRROR)
     _fill_with_ones(own.scratch.start.get().cast("inttoptr", "ptr") + SCRATCH_MIRROR, own.scratch.size.get())
     wave.identity.set(identity | own.scalars[Slot.WAVE_INDEX].get().resize("i64") << WAVE_SHIFT)
-    for cell in wave.synchronised, wave.acquired, wave.transfer_count:
+    for cell in wave.synchronised, wave.acquired, wave.racing_loads, wave.transfer_count:
         cell.set(0)
 
 

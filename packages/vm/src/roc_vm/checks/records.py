@@ -26,6 +26,8 @@ class Problem(enum.IntEnum):
     LDS_IN_FLIGHT = enum.auto()
     LDS_RACE = enum.auto()
     GLOBAL_RACE = enum.auto()
+    RACING_LOAD = enum.auto()
+    """A global race that counts only if the value can have an effect: Triton's spare waves load, and stop."""
     UNDEFINED_STORE = enum.auto()
     UNDEFINED_ADDRESS = enum.auto()
     UNDEFINED_BRANCH = enum.auto()
@@ -48,6 +50,7 @@ class Finding(ctypes.Structure):
         ("detail", c_uint64),  # An address or a register.
         ("stamp", c_uint64),  # Of the other access.
         ("count", c_uint64),
+        ("has_effect", c_uint64),  # Whether a wave has written something after this racing load.
     )
 
 
@@ -105,6 +108,7 @@ class WaveChecks(ctypes.Structure):
         ("identity", c_uint64),
         ("synchronised", c_uint32),  # One more than its barrier waits when it last read another wave's flag.
         ("acquired", c_uint32),  # 1 when it has read another workgroup's flag, and 2 once it has invalidated too.
+        ("racing_loads", c_uint64),  # A bit for each such finding since its last write.
         ("last_ticket", c_uint64),
         ("awaited", c_uint32),  # A bit for each queue that has yet to fill a register or LDS.
         ("transfer_count", c_uint32),
@@ -138,13 +142,23 @@ def report(
     group.builder.call(REPORT, group, problem, site, lanes, detail, other_site, stamp)
 
 
+def confirm_racing_loads(group: Var) -> None:
+    """Write what happens when a wave writes: all that it has loaded may have an effect."""
+    builder, racing = group.builder, wave_checks(group).racing_loads
+    with builder.when(racing.get() != 0, rare=True):
+        with builder.each_bit(racing.get()) as (index, _):
+            _findings(group)[index].has_effect.set(1)
+        racing.set(0)
+
+
+def _findings(group: Var) -> Record:
+    return Record(tool_record(group, GroupChecks).findings.get(), Finding * MAX_FINDINGS)
+
+
 def _report(
     builder: Builder, group: Var, problem: Var, site: Var, lanes: Var, detail: Var, other_site: Var, stamp: Var
 ) -> None:
-    state, findings = (
-        Record(group, GroupState),
-        Record(tool_record(group, GroupChecks).findings.get(), Finding * MAX_FINDINGS),
-    )
+    state, findings = Record(group, GroupState), _findings(group)
     with builder.count(MAX_FINDINGS) as (index, _):
         row = findings[index]
         with builder.when(row.count.get() == 0):
@@ -159,6 +173,9 @@ def _report(
             (row.problem.get() == problem) & (row.site.get() == site) & (row.other_site.get() == other_site)
         ):
             row.count.add(1)
+            with builder.when(problem == Problem.RACING_LOAD):
+                racing = wave_checks(group).racing_loads
+                racing.set(racing.get() | lanes.like(1) << index.resize("i64"))
             builder.ret()
 
 
