@@ -23,7 +23,7 @@ _UNLESS_TOLD = ("float64", "int64")
 def parameters_of(info: KernelInfo) -> list[KernelArgument]:
     """Return the caller's arguments, with the types in the kernel's C++ name where the metadata has none."""
     parameters = [arg for arg in info.args if not arg.hidden]
-    declared = _declared_types(info.name)
+    declared = declared_types(info.name)
     if len(declared) != len(parameters):
         return parameters
     return [arg._replace(type_name=arg.type_name or name) for arg, name in zip(parameters, declared, strict=True)]
@@ -199,7 +199,7 @@ def _local_size(value: Any, name: str) -> int:
     return int(value)
 
 
-def _declared_types(name: str) -> list[str]:
+def declared_types(name: str) -> list[str]:
     """Return the parameter types in a mangled name."""
     text, count = demangle(name) if name.startswith("_Z") else "", 1
     while count:  # Drop what is nested in brackets, but for the last pair: the parameter list.

@@ -64,6 +64,8 @@ class Machine(Scope):
         self.offset = self.next_offset = 0
         """Where the current and the next instruction are, from the origin."""
         self.instructions = 0
+        self.mode = mode
+        """The MODE register. A trace ends where that stops being known."""
         self.effects: list[Node] = []
         self.writes: dict[Register, Node] = {}
         """The final value of each register that the finished instructions wrote."""
@@ -91,6 +93,8 @@ class Machine(Scope):
         else:
             self.writes.update(self._pending)
             self.instructions += 1
+            mode = self._pending.get((_SCALAR, _MODE))
+            self.mode = mode.attr if mode and mode.op == "const" else self.mode
         finally:
             self._pending.clear()
 

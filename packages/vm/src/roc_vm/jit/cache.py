@@ -8,8 +8,8 @@ import hashlib
 import os
 import sys
 import tempfile
-import zlib
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import llvmlite
@@ -45,21 +45,23 @@ def _sources_digest(contributors: tuple[object, ...]) -> str:
         files = _source_files(contributor)
         if not files:  # Nothing on disk says what such a plugin does, so what it takes part in is never found again.
             digest.update(os.urandom(16))
-        for file in files:
-            content = file.read_bytes()
-            digest.update(f"{file.name} {len(content)} {zlib.crc32(content)};".encode(errors="replace"))
+        for path in files:
+            with open(path, "rb", buffering=0) as file:
+                digest.update(hashlib.sha256(file.read()).digest())
     return digest.hexdigest()
 
 
-def _source_files(contributor: object) -> list[Path]:
+def _source_files(contributor: object) -> list[str]:
     """Return the files of the package, or the lone module, that a plugin's module is in."""
-    if not isinstance(contributor, type(sys)):
+    if not isinstance(contributor, ModuleType):
         return []
     top = sys.modules.get(contributor.__name__.partition(".")[0], contributor)
-    if hasattr(top, "__path__"):
-        walk = (each for folder in top.__path__ for each in os.walk(folder) if not each[0].endswith("__pycache__"))
-        return sorted(Path(folder, name) for folder, _, names in walk for name in names)
-    return [Path(top.__file__)] if getattr(top, "__file__", None) and os.path.isfile(top.__file__ or "") else []  # type: ignore[arg-type]
+    files = [] if hasattr(top, "__path__") else [getattr(top, "__file__", None) or ""]
+    for root in getattr(top, "__path__", ()):
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            files += [f"{folder}/{name}" for name in names]
+    return sorted(filter(os.path.isfile, files))
 
 
 class Cache:

@@ -32,13 +32,6 @@ class Wave(Machine):
         """The bit patterns in this trace that are known not to be subnormal floats."""
         self._active: dict[object, Bool] = {}
 
-    @property
-    def mode(self) -> int:
-        """The MODE register."""
-        mode = self.scalar(Slot.MODE).known
-        assert mode is not None  # A trace ends where the mode stops being known.
-        return mode
-
     def in_mode(self, inst: Instruction) -> Instruction:
         if self.mode & _SKIPS_VECTORS and self.arch.has("vgpr-index-mode") and inst.flags & _VECTOR_UNITS:
             return Decoder(self.arch).decode(_S_NOP)
