@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
@@ -18,6 +20,7 @@ PRINTF_BUFFER_BYTES = 256 << 20
 MAX_PENDING_BYTES = 256 << 20
 """How much of their messages all work-items together may have sent without finishing them."""
 
+_SECONDS_PAST_TIMEOUT = 0.5
 _HELD_ERRORS = 1 << 16
 _FULL = PRINTF_BUFFER_BYTES - (64 << 10)
 """A record that doesn't fit is dropped without a trace, so a buffer that is nearly full counts as overflowed."""
@@ -123,18 +126,18 @@ class Services:
                 served = True
         return served
 
-    def finish(self, trapped: bool = False) -> str | None:
-        """Print what is left. If the kernel trapped, return the message of its failed assertion, if any, instead."""
+    def finish(self, trapped: bool = False, timed_out: bool = False) -> str | None:
+        """Print what is left, and return what a fault should add: a failed assertion, or that output was cut short."""
         self.serve()
-        if self._records is not None:
-            self._print_records(self._records)
+        deadline = time.monotonic() + _SECONDS_PAST_TIMEOUT if timed_out else math.inf
+        is_whole = self._records is None or self._print_records(self._records, deadline)
         errors, self._errors = self._errors, []
         if trapped and errors:
             reported = next((text for text in errors if _is_assertion(text)), errors[-1])
             sys.stderr.writelines(text for text in errors if text != reported and not _is_assertion(text))
             return " ".join(reported.split())
         sys.stderr.writelines(errors)
-        return None
+        return None if is_whole else "only the start of its output is printed"
 
     def _answer(self, service: int, request: Array) -> int:
         if service == _PRINT:
@@ -180,9 +183,13 @@ class Services:
             sys.stderr.writelines(self._errors[:-1])
             del self._errors[:-1]
 
-    def _print_records(self, records: Array) -> None:
+    def _print_records(self, records: Array, deadline: float) -> bool:
+        """Print the buffered output, and return whether the time sufficed. An endless loop leaves minutes of it."""
         used, records[0] = int(records[0]), 0
         for text in printf.expand_buffer(records[2:].view(np.uint8)[:used].tobytes(), self._formats):
+            if time.monotonic() > deadline:
+                return False
             self._write(text)
         if used > _FULL:
             raise KernelFault(f"printf: the kernel's output has filled the buffer of {PRINTF_BUFFER_BYTES >> 20} MiB")
+        return True

@@ -196,7 +196,8 @@ def _run(dispatch: Dispatch, services: Services | None) -> None:
     try:
         dispatch.run()
     except KernelFault as fault:
-        message = services.finish(trapped=fault.address is None and not isinstance(fault, TimeoutError))
+        timed_out = isinstance(fault, TimeoutError)
+        message = services.finish(trapped=fault.address is None and not timed_out, timed_out=timed_out)
         if message:
             fault.args = (f"{fault}: {message}",)
         raise
