@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from roc_isa.operand import RegisterSet
 from roc_vm.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ def _only_polls(loop: list[Instruction], load: Instruction) -> bool:
 def steers(tracer: Tracer, site: int) -> bool:
     """Tell whether a load's result reaches a branch, EXEC or an address, in the code that follows it to the end."""
     (_, load), *later = _following(tracer, site, _FAR)
-    reached = load.defs
+    reached: frozenset[str] = load.defs
     for _, inst in later:
         if inst.opcode == "s_endpgm" or not reached:
             return False
@@ -58,14 +57,14 @@ def steers(tracer: Tracer, site: int) -> bool:
         if any(_is_steered(part, reached) for part in readers):
             return True
         kept = reached - inst.defs - inst.implicit_defs
-        reached = RegisterSet(kept.union(*(part.defs | part.implicit_defs for part in readers)))
+        reached = kept.union(*(part.defs | part.implicit_defs for part in readers))
     return True
 
 
-def _is_steered(inst: Instruction, reached: RegisterSet) -> bool:
+def _is_steered(inst: Instruction, reached: frozenset[str]) -> bool:
     addresses = [inst.operands[role].register for role in _ADDRESS_ROLES if role in inst.operands]
     decides = inst.flags & {"branch", "call"} or inst.implicit_defs & {"exec_lo", "exec_hi"}
-    return bool(decides) or any(register in reached for register in addresses if register)
+    return bool(decides) or any(reached.intersection(register.names) for register in addresses if register)
 
 
 def precedes_exchange(tracer: Tracer, site: int) -> bool:
