@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import roc_vm
 from roc_isa.amdgpu.names import matching
-from roc_isa.amdgpu.source import clang, compile_source
+from roc_isa.amdgpu.source import CompilationError, clang, compile_source
 from support.command import KERNELS, output, refusal, roc
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
@@ -85,6 +85,29 @@ def test_deep_recursion_takes_a_larger_stack(bare_clang, tmp_path):
 
 
 @needs_clang
+def test_a_timeout_cuts_buffered_output_short(bare_clang, tmp_path, monkeypatch):
+    monkeypatch.setattr("roc_vm.hostcall._SECONDS_PAST_TIMEOUT", -1)
+    (tmp_path / "p.cl").write_text('kernel void p(volatile global int *x) { while (!*x) printf("%d\\n", 1); }')
+    outcome = roc("run", tmp_path / "p.cl", "--block=1", "--arg=out:i32:1", "--timeout=0.2")
+    assert (outcome.status, outcome.out) == (1, "")
+    assert "timeout" in outcome.err
+    assert "only the start of its output" in outcome.err
+
+
+@needs_clang
+def test_linear_ids(bare_clang, tmp_path):
+    (tmp_path / "l.cl").write_text("kernel void l(global int *x) {x[get_global_linear_id()] = get_local_linear_id();}")
+    x = np.zeros((4, 6, 8), np.int32)
+    roc_vm.load(tmp_path / "l.cl")["l"].launch(grid=(2, 2, 2), block=(4, 3, 2), args=[x])
+    assert_array_equal(x, np.tile(np.arange(24).reshape(2, 3, 4), (2, 2, 2)))
+
+
+def test_a_name_that_is_too_long_is_a_missing_file():
+    with pytest.raises(CompilationError, match="No such file"):
+        roc_vm.load("x" * 5000 + ".s")
+
+
+@needs_clang
 def test_a_missing_built_in_says_what_to_install(bare_clang, tmp_path):
     (tmp_path / "ids.cl").write_text(IDS)
     assert "install libclc" in refusal("run", tmp_path / "ids.cl")
@@ -103,7 +126,7 @@ def test_hip_uses_the_libraries_that_come_with_triton(tmp_path):
 
 @needs_clang
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize(("arch", "level"), [("gfx942", "-O3"), ("gfx1100", "-O3"), ("gfx1201", "-O1")])
+@pytest.mark.parametrize(("arch", "level"), [("gfx942", "-O3"), ("gfx11-generic", "-O3"), ("gfx1201", "-O1")])
 def test_hips_libraries_keep_only_the_targets_own_code(tmp_path, arch, level):
     source = "__global__ void f(int *x) { x[threadIdx.x] = __syncthreads_count(x[threadIdx.x] % 3); }"
     (tmp_path / "f.hip").write_text(f"#include <hip/hip_runtime.h>\n{source}")

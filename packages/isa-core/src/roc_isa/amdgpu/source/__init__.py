@@ -43,8 +43,10 @@ def compile_source(
     language = _LANGUAGES.get(file.suffix.lower())
     if language is None:
         raise CompilationError(f"{file}: can't tell its language: the name must end in {', '.join(_LANGUAGES)}")
-    if not file.is_file():
-        raise CompilationError(f"{file}: {'not a regular file' if file.exists() else 'No such file or directory'}")
+    if not os.path.isfile(file):  # Unlike Path's, it takes a name that is too long.
+        raise CompilationError(
+            f"{file}: {'not a regular file' if os.path.exists(file) else 'No such file or directory'}"
+        )
     if language != "asm":
         from roc_isa.amdgpu.source.clang import compile_with_clang
 

@@ -27,6 +27,8 @@ _SETS_ABI = re.compile(r"-mcode-object-version=|-m(no-)?cumode")
 _LACKS_ROCM = re.compile(r"cannot find (ROCm device library|HIP runtime)")
 _LACKS_HIP_HEADER = re.compile(r"undeclared identifier '(threadIdx|blockIdx|blockDim|gridDim)'")
 _LACKS_NAME = re.compile(r"undefined (hidden )?symbol|undeclared identifier|unknown type name|file not found")
+_LACKS_PART = re.compile(r"undefined hidden symbol|'hip/[^']*' file not found")
+_ONLY_ROCM = "the device library at hand is partial: if that is a part of the language, install ROCm"
 _COMPLETE_LIBRARY = {
     "cl": "roc has only the commonest built-ins: for all of them, install libclc (`apt install libclc-22`) or ROCm",
     "hip": "roc has only the core of HIP: for all of it, install ROCm, or Triton (`pip install triton`) for its copy",
@@ -54,9 +56,10 @@ def compile_with_clang(
                 # HIP's headers need the host's C++ headers, and clash with a file that defines HIP's names itself.
                 with contextlib.suppress(CompilationError):
                     return build.compile(["-nogpulib", *build.core_library()])
-            if library or not _LACKS_NAME.search(str(error)):
+            if not (_LACKS_PART if library else _LACKS_NAME).search(str(error)):
                 raise
-            raise CompilationError(f"{error} ({_COMPLETE_LIBRARY[language]})", error.diagnostics) from None
+            advice = _ONLY_ROCM if library else _COMPLETE_LIBRARY[language]
+            raise CompilationError(f"{error} ({advice})", error.diagnostics) from None
 
 
 def find_compiler(language: str) -> str | None:
@@ -154,8 +157,9 @@ class _Build:
         return [*self._own_library("opencl_core.cl", options), *printf]
 
     def _object_version(self) -> str:
-        """Return the code object version that the flags ask for, or else 5, whose launch ABI later ones share."""
-        return str(re.findall(r"-mcode-object-version=(\d)", " ".join(["-mcode-object-version=5", *self._flags]))[-1])
+        """Return the code object version that the flags ask for, or else the oldest with today's launch ABI."""
+        asked: list[str] = re.findall(r"-mcode-object-version=(\d)", " ".join(self._flags))
+        return asked[-1] if asked else "6" if self._arch.has("requires-cov6") else "5"
 
     def _own_library(self, name: str, options: list[str]) -> list[str]:
         """Compile one of roc's OpenCL C files, and return the options that link it."""

@@ -16,6 +16,12 @@ BUILTIN uint get_work_dim(void) { return ((constant ushort *)__builtin_amdgcn_di
 BUILTIN size_t get_global_offset(uint d) { return 0; }
 BUILTIN size_t get_global_id(uint d) { return get_group_id(d) * get_enqueued_local_size(d) + get_local_id(d); }
 BUILTIN size_t get_num_groups(uint d) { return (uint)(get_global_size(d) - 1) / (uint)get_enqueued_local_size(d) + 1; }
+BUILTIN size_t get_global_linear_id(void) {
+  return (get_global_id(2) * get_global_size(1) + get_global_id(1)) * get_global_size(0) + get_global_id(0);
+}
+BUILTIN size_t get_local_linear_id(void) {
+  return (get_local_id(2) * get_local_size(1) + get_local_id(1)) * get_local_size(0) + get_local_id(0);
+}
 
 BUILTIN void mem_fence(cl_mem_fence_flags flags) { __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "workgroup"); }
 BUILTIN void barrier(cl_mem_fence_flags flags) {
