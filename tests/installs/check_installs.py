@@ -1,6 +1,6 @@
 """Builds every package, and tries subsets of them in empty environments outside the checkout.
 
-These download their dependencies, so `tox -e installs` names this file; pytest doesn't collect it by itself.
+These download their dependencies, so tox names this file; pytest doesn't collect it by itself.
 """
 
 import shutil
