@@ -58,7 +58,7 @@ class Clock:
         self._identity: Var = self.wave.identity.get()
         self._barrier: Var = self.checks.identity.get() | waits.resize("i64") << EPOCH_SHIFT
         place = (site >> 2 & (1 << SITE_BITS) - 1).resize("i64") << SITE_SHIFT
-        self.now = self._identity | signals.resize("i64") << EPOCH_SHIFT | place
+        self.now: Var = self._identity | signals.resize("i64") << EPOCH_SHIFT | place
         """The stamp of an access by this instruction, with no bytes."""
 
     def is_of_group(self, stamp: Var) -> Var:
