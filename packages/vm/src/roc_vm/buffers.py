@@ -30,9 +30,9 @@ def locate(value: Any, name: str, keep: list[object]) -> tuple[int, Region]:
 
 def _as_array(value: Any, name: str) -> Array:
     try:
-        if hasattr(value, "__dlpack__"):
-            return np.from_dlpack(value)
         if not isinstance(value, np.generic):
+            if hasattr(value, "__dlpack__"):
+                return np.from_dlpack(value)
             view = memoryview(value)
             return np.frombuffer(view, np.uint8) if view.c_contiguous and "O" not in view.format else np.asarray(view)
     except (TypeError, ValueError, BufferError, RuntimeError):
