@@ -23,7 +23,7 @@ _LOOP_SECONDS = 2e-4
 _GAP = 10
 _KINDS = ("SWMMAC", "WMMA", "MFMA", "trans", "double", "dot", "packed", "atomic", "load", "store")
 _UNTIMED = {"branch", "call", "return", "terminator", "barrier", "gws", "tensor"}
-_UNTIMED_WORDS = ("barrier", "sendmsg", "pc_", "branch", "rfe", "getreg", "sleep")
+_UNTIMED_WORDS = ("barrier", "sendmsg", "pc_", "branch", "rfe", "getreg", "sleep", "illegal")
 
 
 def opcodes(_: Toolchain, targets: Sequence[str], __: Sequence[Workload]) -> Table:

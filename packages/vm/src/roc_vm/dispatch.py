@@ -27,7 +27,7 @@ MAX_RESIDENT_WORKGROUPS = 4096
 STALL_SECONDS = 3.0
 """How long that many workgroups may all spin, while others have yet to start, before the launch faults."""
 
-_FIRST_BUDGET = 200_000
+_FIRST_BUDGET = 100_000
 """The fuel that the calling thread burns alone. A launch that needs no more isn't worth waking another for."""
 _BUDGET = 500_000
 """The fuel between returns to Python, for each thread that competes for the GIL, and one more."""
@@ -84,7 +84,7 @@ class Dispatch:
 
     def run(self) -> None:
         workspace = self._workspace
-        workspace.state.batch = max(1, min(workspace.total // (32 * self._threads), _LARGEST_BATCH))
+        workspace.state.batch = max(1, min(workspace.total // (64 * self._threads), _LARGEST_BATCH))
         if self._random:
             workspace.state.shuffle[:] = _permutation(math.prod(workspace.state.clusters), self._random)
         if self._slice(workspace.first_workgroup, _FIRST_BUDGET) != Status.DONE:
@@ -129,7 +129,7 @@ class Dispatch:
     def _admit(self, count: int) -> list[Workgroup]:
         with self._lock:
             groups = [
-                self._equipped(Workgroup(self._workspace))
+                self._equipped(self._workspace.another_workgroup())
                 for _ in range(min(count, MAX_RESIDENT_WORKGROUPS - len(self._groups)))
             ]
             self._groups += groups
@@ -139,6 +139,11 @@ class Dispatch:
         with self._lock:
             self._groups.remove(group)
             self._retired += group.state.finished
+            if (
+                group is not self._workspace.first_workgroup
+                and len(self._workspace.spare_workgroups) < self._threads - 1
+            ):
+                self._workspace.spare_workgroups.append(group)
 
     def _work(self, first: Workgroup, progress: Progress | None) -> None:
         resident = [first]

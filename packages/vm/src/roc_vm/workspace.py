@@ -57,6 +57,8 @@ class Workspace:
             )
             state.cluster_states = self.addresses[GroupSlot.CLUSTER_STATE]
         self.first_workgroup = Workgroup(self)
+        self.spare_workgroups: list[Workgroup] = []
+        """Those that the other threads have finished with."""
         self.is_reusable = not mirrored and geometry.scratch_bytes * math.prod(geometry.block) <= _MOST_SCRATCH_TO_CLEAR
 
     def _map(self, slot: GroupSlot, size: int, name: str, writable: bool = False) -> Array:
@@ -96,6 +98,14 @@ class Workspace:
         for argument in self.info.args:
             if argument.value_kind in values:
                 self._set(argument.offset, argument.size, values[argument.value_kind])
+
+    def another_workgroup(self) -> Workgroup:
+        """Return a workgroup that is as good as new."""
+        if not (self.spare_workgroups and self.is_reusable):
+            return Workgroup(self)
+        group = self.spare_workgroups.pop()
+        group.reset()
+        return group
 
     def reset(self) -> None:
         """Forget the last launch."""
