@@ -43,6 +43,7 @@ class Cause(enum.IntEnum):
     MISALIGNED = 3
     INSTRUCTION = 4
     """The instruction's definition says why."""
+    NO_LDS = 5
 
 
 @dataclass

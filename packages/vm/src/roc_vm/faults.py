@@ -32,7 +32,7 @@ def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgrou
     """Return the error for a trap of the wave whose turn it is."""
     problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
     fault = located(KernelFault, problem, tracer, group.place, group.current, trap.offset, trap.lane)
-    fault.address = None if trap.cause is Cause.INSTRUCTION else trap.address
+    fault.address = None if trap.cause in (Cause.INSTRUCTION, Cause.NO_LDS) else trap.address
     return fault
 
 
@@ -73,6 +73,8 @@ def cite(tracer: Tracer, offset: int) -> str:
 
 
 def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
+    if trap.cause is Cause.NO_LDS:
+        return "the kernel uses LDS, but has none: give the size of its dynamic LDS as shared_bytes"
     verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}[trap.cause]
     access = f"a {trap.size}-byte {verb} at {trap.address:#x}"
     if trap.cause is Cause.MISALIGNED:

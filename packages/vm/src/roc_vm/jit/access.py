@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 
 from roc_isa.semantics.ir import Access, Space
+from roc_vm.errors import Cause
 from roc_vm.jit import patterns
 from roc_vm.jit.atomics import atomic
 from roc_vm.jit.builder import Builder, Cell, Routine, Var, vector
@@ -149,6 +150,7 @@ def _each_lane(builder: Builder, *params: Var) -> None:
             target = (address & ~3) + (place >> 2) * operands.pitch.resize("i64") + (place & 3)
             pointer = builder.variable(target.cast("inttoptr", "ptr"))
             with builder.when(space == Space.LOCAL):
+                fault_lane_if(group.lds_bytes.get() == 0, operands, Cause.NO_LDS, lane, size)
                 offset = address + byte & 0xFFFF_FFFF
                 builder.goto_if(offset + dword > group.lds_bytes.get().resize("i64"), next_piece)
                 pointer.set(group.lds.get() + offset)

@@ -38,7 +38,9 @@ def atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Bui
     lds, capacity, shift = group.lds.get(), group.lds_bytes.get().resize("i64"), operands.base.resize("i32")
     with builder.each_bit(mask) as (lane, next_lane):  # A workgroup's waves take turns on one thread.
         address = ((operands.low + lane * 4).load("i32") + shift).resize("i64")
-        builder.goto_if(address + size > capacity, next_lane, rare=True)
+        with builder.when(address + size > capacity, rare=True):
+            fault_lane_if(capacity == 0, operands, Cause.NO_LDS, lane, lane.like(size))
+            builder.goto(next_lane)
         fault_lane_if(address & size - 1 != 0, operands, Cause.MISALIGNED, lane, lane.like(size))
         (lds + address).store(take_turn(lane, (lds + address).load(word)))
 

@@ -95,6 +95,8 @@ class Frame:
         dword_end = np.minimum((byte | 3) + 1, access.size)
         moved = lanes_of(mask, lanes)[:, None] & (dword_end <= room[:, None])
         if access.space is Space.LOCAL:
+            if not len(self.lds) and moved.any():
+                raise Trap(Cause.NO_LDS, access.offset, int(moved.any(axis=1).argmax()))
             dword_start = (first + (byte & ~np.uint64(3))) & 0xFFFF_FFFF
             return dword_start + (byte & 3), moved & (dword_start + min(access.size, 4) <= len(self.lds))
         allowed = self.memory.allows(addresses, writing)
