@@ -48,7 +48,7 @@ def test_null_pointer(access, engine):
 @pytest.mark.parametrize("access", ["out[ITEM] = p[ITEM]", "*out = *p", "p[ITEM] = 1", "ADD(p, 1)"])
 def test_forgotten_dynamic_lds(access, engine):
     source = f"kernel void k(global int *out, int at) {{ local int *p = (local int *)at; {access}; }}"
-    with pytest.raises(roc_vm.KernelFault, match="uses LDS, but has none.*shared_bytes"):
+    with pytest.raises(roc_vm.KernelFault, match=r"uses LDS, but has none.*shared_bytes"):
         kernel(source).launch(1, 4, [np.zeros(4, np.int32), 16], engine=engine)
     kernel(source).launch(1, 4, [np.zeros(4, np.int32), 16], engine=engine, shared_bytes=32)
 
