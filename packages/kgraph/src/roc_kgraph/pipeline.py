@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import re
-from collections.abc import Iterator
 
 from roc_isa import Architecture
+from roc_isa.collector import without_cycle_collection
 from roc_kgraph import transforms as passes
 from roc_kgraph.backend.allocate import allocate
 from roc_kgraph.backend.emit import list_kernel
@@ -54,19 +52,7 @@ def lower(
     return graph.transform(*(each for each in transforms if each.name not in disabled))
 
 
-@contextlib.contextmanager
-def _without_collection() -> Iterator[None]:
-    """A compile makes many objects and no garbage cycles to speak of, so the collector would only scan them."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_cycle_collection()
 def generate(
     graph: KernelGraph, arch: str | Architecture | Target | None = None, wave_size: int | None = None
 ) -> CompiledKernel:
