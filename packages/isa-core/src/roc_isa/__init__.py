@@ -1,6 +1,5 @@
 """Instructions, decoders, code objects and plugin hooks for roc."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from roc_isa.architecture import Architecture
@@ -14,6 +13,7 @@ from roc_isa.errors import (
     Unsupported,
 )
 from roc_isa.hooks import hookimpl
+from roc_isa.lazy import lazy_names
 from roc_isa.registry import architectures, get_architecture
 
 if TYPE_CHECKING:
@@ -50,9 +50,4 @@ _MODULE_OF = {
     "Instruction": "instruction",
     **dict.fromkeys(("Operand", "OperandKind", "RegisterClass", "RegisterRef"), "operand"),
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULE_OF)

@@ -1,8 +1,8 @@
 """Runs AMD GPU code objects on the CPU."""
 
-import importlib
 from typing import TYPE_CHECKING
 
+from roc_isa.lazy import lazy_names
 from roc_vm.errors import KernelFault, KernelTimeout, LaunchError
 
 if TYPE_CHECKING:
@@ -46,9 +46,4 @@ _MODULE_OF = {
     "Module": "module",
     "load": "module",
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULE_OF)

@@ -1,7 +1,8 @@
 """Static analysis of machine code: control flow, liveness, modes, and the waits and hazards that it must heed."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from roc_isa.lazy import lazy_names
 
 if TYPE_CHECKING:
     from roc_isa.analysis.counters import Event, WaitCounters, wait_counters
@@ -45,9 +46,4 @@ _MODULE_OF = {
     }.items()
     for name in names
 }
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+__getattr__ = lazy_names(__name__, _MODULE_OF)
