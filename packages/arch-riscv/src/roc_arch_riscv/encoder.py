@@ -12,6 +12,7 @@ from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.fixups import Encoded, Fixup
 from roc_isa.assembly.lexer import StatementError, Tokens, quote, suggest
 from roc_isa.assembly.values import Operation
+from roc_isa.integers import signed
 
 PCREL_LO = "@pcrel_lo"
 """Marks the label of an `auipc`, whose distance the dialect then looks up."""
@@ -24,12 +25,8 @@ def _shape(syntax: str) -> str:
     return _FIELD_NAME.sub(lambda match: "r" if match[0].startswith("r") else "i", syntax)
 
 
-def _signed(value: int, bits: int) -> int:
-    return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
-
-
 def _low(value: int) -> int:
-    return _signed(value, 12)
+    return signed(value, 12)
 
 
 def _high(value: int) -> int:
@@ -112,7 +109,7 @@ class Encoder:
     def _convert(self, field: Field, modifier: str, value: int) -> int:
         if modifier:
             return field.insert(_high(value) if modifier.endswith("hi") else _low(value))
-        return _checked(field, _signed(value, 32) if self._bits == 32 and field.signed and value >> 31 == 1 else value)
+        return _checked(field, signed(value, 32) if self._bits == 32 and field.signed and value >> 31 == 1 else value)
 
     def _far(self, name: str, target: Argument, base: object, **values: object) -> Encoded:
         """An `auipc` and an instruction that adds the rest of the distance."""
@@ -142,19 +139,19 @@ class Encoder:
             return self._plain(Form("li", "rd, imm", "addi", {"rs1": 0}), tokens, arguments)
         if not -(1 << self._bits - 1) <= value < 1 << self._bits:
             raise tokens.error(f"{value} doesn't fit in {self._bits} bits", position)
-        return self._constant(rd, _signed(value, self._bits)), ()
+        return self._constant(rd, signed(value, self._bits)), ()
 
     def _constant(self, rd: object, value: int) -> bytes:
         """Build the upper bits, and then add the low twelve."""
         low, add = _low(value), "addi"
         if value == low:
             return self._word("addi", rd=rd, imm=low)
-        if value == _signed(value, 32):
+        if value == signed(value, 32):
             code = self._word("lui", rd=rd, imm=_high(value))
             if self._bits == 64 and value - low == 1 << 31:
                 add = "addiw"
         else:
-            upper = _signed(value - low, 64)
+            upper = signed(value - low, 64)
             zeros = (upper & -upper).bit_length() - 1
             code = self._constant(rd, upper >> zeros) + self._word("slli", rd=rd, rs1=rd, imm=zeros)
         return code + (self._word(add, rd=rd, rs1=rd, imm=low) if low else b"")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from roc_isa.analysis.flow import flow_forward
+from roc_isa.integers import signed
 
 if TYPE_CHECKING:
     from roc_isa.analysis.graph import Block, ControlFlowGraph
@@ -22,17 +23,12 @@ _WORD = 2**32
 _NEARBY = 12
 
 
-def _signed(value: int, bits: int = 32) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half
-
-
 # Each takes the sources, and then SCC where the opcode reads it.
 _ARITHMETIC: dict[str, Callable[..., int]] = {
     "s_mov_b32": lambda a: a,
     "s_mov_b64": lambda a: a,
-    "s_sext_i32_i16": lambda a: _signed(a, 16),
-    "s_abs_i32": lambda a: abs(_signed(a)),
+    "s_sext_i32_i16": lambda a: signed(a, 16),
+    "s_abs_i32": lambda a: abs(signed(a, 32)),
     "s_add_i32": lambda a, b: a + b,
     "s_add_u32": lambda a, b: a + b,
     "s_addc_u32": lambda a, b, carry: a + b + carry,
@@ -79,7 +75,7 @@ def _taken(block: Block, known: Known) -> Sequence[Block]:
 def _target(known: Known, address: int, inst: Instruction) -> int | None:
     value = _read(known, inst.operands.get("src0"))
     if value is not None and inst.opcode == "s_add_pc_i64":
-        return address + inst.size + _signed(value, 64)
+        return address + inst.size + signed(value, 64)
     return value if known.get("getpc") else None
 
 
@@ -107,7 +103,7 @@ def _results(known: Known, address: int, inst: Instruction) -> Known:
     if len(values) < len(inputs):
         return {}
     if opcode == "s_cmp_ge_i32":
-        return {"scc": _signed(values[0]) >= _signed(values[1])}
+        return {"scc": signed(values[0], 32) >= signed(values[1], 32)}
     result = _ARITHMETIC[opcode](*values)
     carry = {"scc": int(not 0 <= result < _WORD)} if opcode in _WRITES_CARRY else {}
     return _split(inst.operands["sdst"], result) | carry

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 
 from roc_isa.amdgpu.objects.descriptor import fields
+from roc_isa.amdgpu.objects.elf import align_up
 from roc_isa.architecture import Architecture
 from roc_isa.assembly.expressions import Function
 from roc_isa.assembly.lexer import StatementError
@@ -40,7 +41,7 @@ def functions(arch: Callable[[], Architecture]) -> dict[str, Function]:
 def _align_to(value: int, alignment: int) -> int:
     if alignment <= 0:
         raise StatementError(f"can't align to {alignment}")
-    return value + -value % alignment
+    return align_up(value, alignment)
 
 
 def _total_vgprs(arch: Architecture, agprs: int, vgprs: int) -> int:

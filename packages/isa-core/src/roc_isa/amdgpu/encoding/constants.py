@@ -6,8 +6,9 @@ import functools
 import math
 import struct
 
-from roc_isa.amdgpu.encoding.field import fits, signed
+from roc_isa.amdgpu.encoding.field import fits
 from roc_isa.amdgpu.encoding.machine import LITERAL, LITERAL64
+from roc_isa.integers import signed
 
 INTEGERS = {128 + value: value for value in range(65)} | {192 + value: -value for value in range(1, 17)}
 FLOATS = dict(enumerate((0.5, -0.5, 1.0, -1.0, 2.0, -2.0, 4.0, -4.0, 0.15915494309189532), start=240))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 
+from roc_isa.integers import signed
+
 
 class Field:
     """A value whose bits may lie in several runs.
@@ -49,12 +51,6 @@ class Field:
 
 
 field = functools.cache(Field)
-
-
-def signed(value: int, width: int) -> int:
-    """Return the low bits of a value as a two's complement number."""
-    sign = 1 << width - 1
-    return (value & sign - 1) - (value & sign)
 
 
 def fits(value: int, width: int) -> bool:
