@@ -9,7 +9,7 @@ from roc_isa.amdgpu.registers import AGPR_BASE, APERTURES, EXEC, M0, NAMED_SCALA
 from roc_isa.decoder import Decoder
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand, OperandKind
-from roc_isa.semantics import U32, U64, Bool, File, Int, Machine, Slot, ballot, lane_bit, split
+from roc_isa.semantics import U32, U64, Bool, File, Int, Machine, Slot, lane_bit, split
 from roc_isa.semantics.ir import FILE_SIZES
 
 if TYPE_CHECKING:
@@ -42,11 +42,6 @@ class Wave(Machine):
     def mask(self, index: int) -> Int:
         """Return the lane mask that starts at a scalar register: one register in wave32, and two in wave64."""
         return self.pair(index) if self.lanes == 64 else self.scalar(index)
-
-    def set_mask(self, index: int, condition: Bool) -> None:
-        """Write a lane mask with the bits of the active lanes where a condition holds."""
-        for offset, dword in enumerate(split(ballot(condition & self.active), U32)):
-            self.set_scalar(index + offset, dword)
 
     @property
     def exec(self) -> Int:
