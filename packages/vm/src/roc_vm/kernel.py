@@ -21,6 +21,7 @@ from roc_vm.geometry import DEFAULT_STACK_BYTES, Request, Size, count, settle
 from roc_vm.image import Image
 from roc_vm.jit.library import current_library
 from roc_vm.jit.program import Program
+from roc_vm.settings import check_setting
 from roc_vm.tracer import Tracer
 from roc_vm.workspace import Workspace
 
@@ -145,7 +146,7 @@ class Kernel:
             from roc_vm.profiling.engine import ProfilingEngine, ProfilingTracer
 
             return ProfilingEngine(self._program(ProfilingTracer))
-        if os.environ.get("ROC_CHECK") == "1" if check is None else check:
+        if check_setting() if check is None else check:
             from roc_vm.checks.engine import CheckingEngine, CheckingTracer
 
             return CheckingEngine(self._program(CheckingTracer))
