@@ -7,7 +7,7 @@ import pytest
 
 from roc_isa import RocError
 from roc_isa.amdgpu.objects import demangle, read_code_objects
-from support.object_samples import bundle, compressed, host_object, linked, relocatable
+from support.object_samples import archive, bundle, compressed, host_object, kpack, linked, offload_binary, relocatable
 
 ROUNDS = int(os.environ.get("ROC_FUZZ_ROUNDS", "400"))
 EXTREMES = [0, 1, 2, 8, 0x7F, 0xFF, 0xFF00, 0xFFFF, 2**31, 2**32 - 1, 2**40, 2**63, 2**64 - 1]
@@ -19,6 +19,11 @@ SEEDS = {
     "bundle": lambda: bundle({"gfx942": linked("gfx942")}),
     "compressed": lambda: compressed(bundle({"gfx942": linked("gfx942")}), 2, "zlib"),
     "host": lambda: host_object(bundle({"gfx942": linked("gfx942")}, "-compress")),
+    "offload binary": lambda: offload_binary(("gfx942", linked("gfx942"))),
+    "kpack": lambda: kpack({("a#0", "gfx942"): linked("gfx942")}),
+    "plain kpack": lambda: kpack({("a#0", "gfx942"): linked("gfx942")}, "none"),
+    "gnu archive": lambda: archive("gnu", linked("gfx942")),
+    "bsd archive": lambda: archive("bsd", offload_binary(("gfx942", linked("gfx942")))),
 }
 
 

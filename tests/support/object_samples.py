@@ -8,6 +8,7 @@ import tempfile
 import zlib
 from pathlib import Path
 
+import msgpack
 import zstandard
 
 from support.toolchain import compile_opencl, link, run
@@ -71,3 +72,51 @@ def host_object(*bundles: bytes) -> bytes:
     text = '.section .hip_fatbin,"a"\n'
     text += "".join(f".p2align 12\n.byte {','.join(map(str, data))},0\n" for data in bundles)
     return run("llvm-mc", "-triple=x86_64-linux-gnu", "-filetype=obj", "-o", "-", stdin=text)
+
+
+def host_sections(sections: dict[str, bytes]) -> bytes:
+    """Return an x86-64 object with some sections."""
+    text = "".join(f'.section "{name}","a"\n.byte {",".join(map(str, data))}\n' for name, data in sections.items())
+    return run("llvm-mc", "-triple=x86_64-linux-gnu", "-filetype=obj", "-o", "-", stdin=text)
+
+
+def offload_binary(*images: tuple[str, bytes]) -> bytes:
+    """Return LLVM's offload binaries, one after another, for pairs of a target id and an image."""
+    with tempfile.TemporaryDirectory() as folder:
+        options = []
+        for index, (target, data) in enumerate(images):
+            Path(folder, f"{index}.o").write_bytes(data)
+            arch = f",arch={target}" if target else ""
+            options.append(f"--image=file={folder}/{index}.o,triple=amdgcn-amd-amdhsa{arch},kind=openmp")
+        run("llvm-offload-binary", "-o", f"{folder}/out", *options)
+        return Path(folder, "out").read_bytes()
+
+
+def kpack(objects: dict[tuple[str, str], bytes], scheme: str = "zstd-per-kernel") -> bytes:
+    """Return a kpack archive, laid out as ROCm's packer does it, of code objects by key and target id."""
+    table = {"format_version": 1, "gfx_arches": sorted({target for _, target in objects}), "toc": {}}
+    body, blobs = struct.pack("<I", len(objects)) * (scheme != "none"), []
+    for ordinal, ((key, target), data) in enumerate(objects.items()):
+        table["toc"].setdefault(key, {})[target] = {"type": "hsaco", "ordinal": ordinal, "original_size": len(data)}
+        blobs.append({"offset": 64 + len(body), "size": len(data)})
+        frame = zstandard.compress(data)
+        body += data if scheme == "none" else struct.pack("<I", len(frame)) + frame
+    table["compression_scheme"] = scheme
+    table |= {"blobs": blobs} if scheme == "none" else {"zstd_offset": 64, "zstd_size": len(body)}
+    return struct.pack("<4sIQ48x", b"KPAK", 1, 64 + len(body)) + body + msgpack.packb(table)
+
+
+def split_library(name: str, *search_paths: str) -> bytes:
+    """Return a host file whose GPU code is in kpack archives."""
+    reference = msgpack.packb({"kpack_search_paths": search_paths, "kernel_name": name})
+    return host_sections({".hip_fatbin": bytes(64), ".rocm_kpack_ref": reference})
+
+
+def archive(style: str, *members: bytes) -> bytes:
+    """Return a static archive in `gnu` or `bsd` style."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"a_member_with_a_long_name_{index}.o") for index in range(len(members))]
+        for path, data in zip(paths, members, strict=True):
+            path.write_bytes(data)
+        run("llvm-ar", f"--format={style}", "qcS", f"{folder}/out", *paths)
+        return Path(folder, "out").read_bytes()

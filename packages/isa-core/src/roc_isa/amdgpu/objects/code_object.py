@@ -55,7 +55,7 @@ class CodeObject:
         header = self._file.header
         if header.machine != elf.EM_AMDGPU or header.type not in (elf.ET_REL, elf.ET_DYN):
             raise self.error("not an AMD GPU code object")
-        self.version = header.abi_version + 2 if header.os_abi == elf.OSABI_HSA else 0
+        self.version = header.code_object_version
         """The code object version; 0 if it is not for the HSA runtime, and so has code but no kernels."""
         if self.version and self.version not in _VERSIONS:
             raise self.error(f"code object version {self.version} isn't supported, only 3 to 6")

@@ -40,6 +40,19 @@ def decompress(method: str, data: memoryview, offset: int, size: int, label: str
     raise InvalidCodeObject(f"{label}: compressed data ends early, so the file is truncated or damaged")
 
 
+def decompress_frame(frame: memoryview, label: str) -> bytes:
+    """Return the whole of a Zstandard frame that states its expanded size."""
+    import zstandard
+
+    try:
+        size = zstandard.frame_content_size(frame)
+    except zstandard.ZstdError as error:
+        raise InvalidCodeObject(f"{label}: compressed data is damaged: {error}") from None
+    if size < 0:
+        raise InvalidCodeObject(f"{label}: compressed data doesn't state its size")
+    return decompress("zstd", frame, 0, size, label)
+
+
 def section_contents(file: elf.ElfFile, section: elf.SectionHeader) -> bytes:
     """Return a section's bytes, expanded if it is compressed."""
     data = file.contents(section)

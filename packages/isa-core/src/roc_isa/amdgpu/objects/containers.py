@@ -1,16 +1,16 @@
-"""Finds the code objects for a target in a file: a code object, a bundle, or a host program, library or archive."""
+"""Chooses the code objects for a target from a file: a code object, or any container of them."""
 
 from __future__ import annotations
 
-import mmap
 import os
-import stat
 from collections import Counter
 from collections.abc import Iterator
 
 from roc_isa.amdgpu.objects import elf
-from roc_isa.amdgpu.objects.bundles import COMPRESSED_MAGIC, PLAIN_MAGIC, Entry, bundles
 from roc_isa.amdgpu.objects.code_object import CodeObject
+from roc_isa.amdgpu.objects.entries import BITCODE, SPIRV, Entry, Index, intermediate_language, printable
+from roc_isa.amdgpu.objects.files import folder_of, map_file
+from roc_isa.amdgpu.objects.scanning import MAGICS, scan, starts_with
 from roc_isa.amdgpu.objects.targets import Target, requested_target
 from roc_isa.architecture import Architecture
 from roc_isa.errors import InvalidCodeObject
@@ -18,11 +18,11 @@ from roc_isa.registry import architectures
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview
 
-MAX_PIPED_SIZE = 1 << 31
-_ARCHIVE_MAGIC = b"!<arch>\n"
-_MAGICS = (elf.MAGIC, PLAIN_MAGIC, COMPRESSED_MAGIC, _ARCHIVE_MAGIC)
-_BITCODE_MAGIC = b"BC\xc0\xde"
-_MEMBER_HEADER_SIZE = 60
+_NEXT_STEPS = {
+    BITCODE: "bitcode becomes machine code when clang compiles or links it",
+    SPIRV: "SPIR-V is compiled only when it is loaded, so build with --offload-arch=gfx...",
+}
+_MOST_OTHERS_NAMED = 12
 
 
 def read_code_object(source: Source, arch: str | Architecture | None = None, kernel: str | None = None) -> CodeObject:
@@ -50,15 +50,18 @@ def read_code_objects(source: Source, arch: str | Architecture | None = None) ->
     found = _contents(source, label)
     if isinstance(found, CodeObject):
         if arch is not None:
-            _choose([[Entry(requested_target(found.target), bytes)]], arch, label)
+            alone = Index()
+            alone.add([Entry(requested_target(found.target), bytes)])
+            _choose(alone, arch, label)
         yield found
         return
     entries = _choose(found, arch, label)
     for number, entry in enumerate(entries, 1):
-        name = f"{label} ({entry.target}" + (f", object {number} of {len(entries)})" if len(entries) > 1 else ")")
+        place = f"object {number} of {len(entries)}" if len(entries) > 1 else ""
+        name = f"{label} ({', '.join(filter(None, (str(entry.target), place, entry.origin)))})"
         data = entry.read()
-        if data.startswith(_BITCODE_MAGIC):
-            raise InvalidCodeObject(f"{name}: holds LLVM bitcode, not machine code; finish linking it first")
+        if language := intermediate_language(data):
+            raise InvalidCodeObject(f"{name}: holds {language}, not machine code; {_NEXT_STEPS[language]}")
         yield CodeObject(data, name)
 
 
@@ -67,89 +70,51 @@ def list_targets(source: Source) -> dict[str, int]:
     found = _contents(source, _label(source))
     if isinstance(found, CodeObject):
         return {found.target: 1}
-    return dict(Counter(str(entry.target) for bundle in found for entry in bundle))
+    return dict(Counter(str(entry.target) for group in found.groups for entry in group))
 
 
 def _label(source: Source) -> str:
     if isinstance(source, bytes | bytearray | memoryview):
         return "code object"
-    path = os.fsdecode(source)
-    return path if path.isprintable() else repr(path)
+    return printable(os.fsdecode(source))
 
 
-def _map(source: Source, label: str) -> memoryview:
-    """Return a file's bytes, of which only the pages that are used get read."""
+def _contents(source: Source, label: str) -> CodeObject | Index:
+    """Return the code object that the file is, or else its index, which has one at least."""
     if isinstance(source, bytes | bytearray | memoryview):
-        return memoryview(source if isinstance(source, bytes) else bytes(source))
-    try:
-        with open(source, "rb") as file:
-            head = file.read(len(PLAIN_MAGIC))
-            if not head.startswith(_MAGICS):
-                return memoryview(head)
-            if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-                return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-            data = bytearray(head)
-            while len(data) <= MAX_PIPED_SIZE and (chunk := file.read(1 << 20)):
-                data += chunk
-    except (OSError, ValueError) as error:
-        raise InvalidCodeObject(f"{label}: {getattr(error, 'strerror', None) or error}") from None
-    if len(data) > MAX_PIPED_SIZE:
-        raise InvalidCodeObject(f"{label}: longer than the limit of {MAX_PIPED_SIZE >> 30} GiB for a pipe")
-    return memoryview(data)
-
-
-def _contents(source: Source, label: str) -> CodeObject | list[list[Entry]]:
-    """Return the code object that the file is, or else the entries of each bundle in it."""
-    data = _map(source, label)
-    head = bytes(data[: len(PLAIN_MAGIC)])
-    if head.startswith(elf.MAGIC):
-        file = elf.ElfFile(data, label)
-        if file.header.machine == elf.EM_AMDGPU:
-            # A copy, so that the object outlives a rebuild of its file.
-            return CodeObject(source if isinstance(source, bytes) else bytes(data), label)
-        found = _host_bundles(file)
-    elif head.startswith(_ARCHIVE_MAGIC):
-        members = (member for member in _archive_members(data, label) if member[:4] == elf.MAGIC)
-        found = [bundle for member in members for bundle in _host_bundles(elf.ElfFile(member, label))]
-    elif head.startswith(_MAGICS):
-        found = list(bundles(data, label))
-    elif head.startswith(_BITCODE_MAGIC):
-        raise InvalidCodeObject(f"{label}: LLVM bitcode, not machine code; compile it with clang first")
+        data, folder = memoryview(source if isinstance(source, bytes) else bytes(source)), None
     else:
-        what = "not a code object, an offload bundle or an ELF host file" if head else "the file is empty"
-        raise InvalidCodeObject(f"{label}: {what}")
-    if not any(found):
-        raise InvalidCodeObject(f"{label}: holds no AMD GPU machine code (a host file has it in a .hip_fatbin section)")
-    return found
+        data, folder = map_file(source, label, MAGICS), folder_of(source)
+    if starts_with(data, elf.MAGIC) and elf.ElfFile(data, label).header.machine == elf.EM_AMDGPU:
+        # A copy, so that the object outlives a rebuild of its file.
+        return CodeObject(source if isinstance(source, bytes) else bytes(data), label)
+    index = scan(data, label, folder)
+    if not index.groups:
+        usual = " (a host file has it in a .hip_fatbin or .llvm.offloading section)"
+        rest = f", only {_others(index)}" if index.others else usual
+        raise InvalidCodeObject(f"{label}: holds no AMD GPU machine code{rest}")
+    return index
 
 
-def _host_bundles(file: elf.ElfFile) -> list[list[Entry]]:
-    sections = [each for each, name in zip(file.sections, file.section_names, strict=True) if name == ".hip_fatbin"]
-    return [bundle for section in sections for bundle in bundles(file.contents(section), file.label)]
+def _others(index: Index) -> str:
+    """Return a list of what a file holds that roc can't use, and what to do about it."""
+    named = sorted(index.others)
+    listed = ", ".join(named[:_MOST_OTHERS_NAMED]) + ", ..." * (len(named) > _MOST_OTHERS_NAMED)
+    return "; ".join([listed, *(step for language, step in _NEXT_STEPS.items() if language in listed)])
 
 
-def _archive_members(data: memoryview, label: str) -> Iterator[memoryview]:
-    position = len(_ARCHIVE_MAGIC)
-    while position < len(data):
-        start = position + _MEMBER_HEADER_SIZE
-        size = bytes(data[start - 12 : start - 2]).strip()
-        if not size.isdigit() or start + int(size) > len(data):
-            raise InvalidCodeObject(f"{label}: the archive is truncated or damaged")
-        yield data[start : start + int(size)]
-        position = elf.align_up(start + int(size), 2)
-
-
-def _choose(found: list[list[Entry]], arch: str | Architecture | None, label: str) -> list[Entry]:
-    """Return the entry of each bundle that serves the target best."""
-    targets = {str(entry.target): entry.target for bundle in found for entry in bundle}
+def _choose(index: Index, arch: str | Architecture | None, label: str) -> list[Entry]:
+    """Return the entry of each group that serves the target best."""
+    targets = {str(entry.target): entry.target for group in index.groups for entry in group}
     processors = sorted({target.processor for target in targets.values()})
     if arch is None and len(processors) > 1:
         raise InvalidCodeObject(f"{label}: has code for {', '.join(processors)}: name the architecture that you want")
     wanted = Target(processors[0], {}) if arch is None else _wanted(arch, processors)
-    suitable = ([entry for entry in bundle if entry.target.runs_on(wanted)] for bundle in found)
+    suitable = ([entry for entry in group if entry.target.runs_on(wanted)] for group in index.groups)
     chosen = [min(entries, key=_preference) for entries in suitable if entries]
     if not chosen:
-        raise InvalidCodeObject(f"{label}: has no code for {wanted}, only for {', '.join(sorted(targets))}")
+        rest = f", and {_others(index)}" if index.others else ""
+        raise InvalidCodeObject(f"{label}: has no code for {wanted}, only for {', '.join(sorted(targets))}{rest}")
     return chosen
 
 

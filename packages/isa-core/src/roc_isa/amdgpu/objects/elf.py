@@ -57,6 +57,11 @@ class Header(NamedTuple):
     section_count: int
     names_index: int
 
+    @property
+    def code_object_version(self) -> int:
+        """An AMD GPU file's version; 0 if it is not for the HSA runtime."""
+        return self.abi_version + 2 if self.os_abi == OSABI_HSA else 0
+
 
 class SectionHeader(NamedTuple):
     name: int
