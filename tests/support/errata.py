@@ -35,12 +35,6 @@ def _has_unused_bits_set(case: Difference) -> bool:
     return bool((word ^ form.value) & ~used & (1 << 8 * form.size) - 1)
 
 
-def _has_both_literals(case: Difference) -> bool:
-    form, word = case.instruction.form, case.instruction.word
-    sizes = {size for mask, value, size in form.literals if word & mask == value}
-    return len(sizes) > 1 or (form.least_size > form.size and case.says("lit64|0x[0-9a-f]{9}") and case.theirs is None)
-
-
 def _kinds(case: Difference) -> set[OperandKind]:
     return {operand.kind for operand in case.instruction.src_operands + case.instruction.dst_operands}
 
@@ -57,6 +51,7 @@ def _has_three_temporaries(case: Difference) -> bool:
 
 _UNREADABLE = (
     r"NT_RETURN scope:SCOPE_SYS",
+    r"TH_ATOMIC_0x",
     r"^v_fmac_f16_e64\w* \w+\.h",
     r"src_(scc|vccz|execz|pops)",
     r"(_[bf][fp]8|ldexp_f16)_sdwa.*sext",
@@ -76,11 +71,20 @@ DECODING: Errata = {
     "on gfx11, roc takes a scalar address of all ones for none": lambda case: (
         case.theirs is None and case.says("^global.*, off") and case.instruction.word >> 48 & 127 == 127
     ),
-    "LLVM has no answer for a register or a selector that doesn't exist, and prints any": lambda case: (
+    "roc refuses a register, a literal or a selector that can't exist there, and LLVM prints one": lambda case: (
         case.ours is None and bool(re.search("names no|reserved", case.error))
     ),
-    "a 32-bit and a 64-bit literal in one instruction": lambda case: (
-        case.instruction is not None and _has_both_literals(case)
+    "LLVM prints a 64-bit literal as the shorter constant that has its value": lambda case: (
+        case.says(r"lit64\(0x\w{9}") and case.theirs is not None
+    ),
+    "LLVM prints a double's literal as a number that assembles to an inline constant": lambda case: (
+        case.says(r"_f64.*lit\(") and case.theirs is not None and "lit(" not in str(case.theirs)
+    ),
+    "LLVM prints a sign-extended literal as one that gfx1250 takes for positive": lambda case: (
+        case.says(r"_i64.* (0xffffffff\w{8}|lit\(0xffffffff\w{8})") and case.theirs is not None
+    ),
+    "LLVM leaves out the part of s_delay_alu that has no name": lambda case: (
+        case.says("^s_delay_alu 0x") and "()" in str(case.theirs)
     ),
     "LLVM reads a constant, or dpp_ctrl, from the wrong operand in some DPP forms with a tied operand": lambda case: (
         case.has("DPP") and case.says(r"^v_(fmac|cvt_(pk|sr)_[bf]|fma_mix(lo|hi)|dot)")

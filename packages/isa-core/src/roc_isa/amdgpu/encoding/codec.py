@@ -79,12 +79,14 @@ class AmdCodec(Codec):
                         size = longer
                 if size > available:
                     problem = f"{form.mnemonic} is cut short: it takes {size} bytes"
-                    continue
-                word = bits & _ONES[size]
-                try:
-                    return form, word, size, form.text(word)
-                except InvalidInstruction as error:
-                    problem = f"in {form.mnemonic}, {error}"
+                else:
+                    word = bits & _ONES[size]
+                    try:
+                        return form, word, size, form.text(word)
+                    except InvalidInstruction as error:
+                        problem = f"in {form.mnemonic}, {error}"
+                if not form.is_tentative:  # A less particular form would only ignore the bits that are wrong.
+                    break
         if available < 4:
             raise InvalidInstruction(f"an instruction takes at least 4 bytes, and {available} are left")
         raise InvalidInstruction(

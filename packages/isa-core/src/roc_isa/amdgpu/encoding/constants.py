@@ -85,11 +85,17 @@ class ConstantType:
 
     def literal_text(self, literal: int, code: int) -> str:
         """Return a literal's text. `lit()` marks one that the assembler would otherwise encode in another way."""
-        if code == LITERAL64 and literal < 1 << 32:
+        if code == LITERAL64 and (literal < 1 << 32 or literal in self._codes or self._is_high_word(literal)):
             return f"lit64({literal:#x})"
+        if code == LITERAL and self.name == "f64" and not self._codes.keys().isdisjoint((literal, literal << 32)):
+            return f"lit({literal:#x})"
         if code == LITERAL64 or self.name == "f64":
             return self.plain_text(self.literal_value(literal, code))
         return f"lit({literal:#x})" if literal & self._word in self._codes else self.plain_text(literal)
+
+    def _is_high_word(self, bits: int) -> bool:
+        """Tell whether a 32-bit literal can supply a double."""
+        return self.name == "f64" and not bits & 0xFFFFFFFF
 
     def plain_text(self, bits: int) -> str:
         """Return the text for a value, wherever it came from."""
@@ -99,10 +105,13 @@ class ConstantType:
             return str(signed(bits, 32))
         if self.name in ("i16", "f16"):
             return hex(bits & 0xFFFF)
-        return hex(bits >> 32 if self.name == "f64" and not bits & 0xFFFFFFFF else bits)
+        return hex(bits >> 32 if self._is_high_word(bits) else bits)
 
-    def bits_of(self, number: int | float, wide: bool = False) -> int:
-        """Return the bits for a written number. For f64, a 32-bit integer is the high word unless `wide`."""
+    def bits_of(self, number: int | float, wide: bool = False, whole_word: bool = False) -> int:
+        """Return the bits for a written number. For f64, a 32-bit integer is the high word unless `wide`.
+
+        With `whole_word`, a 16-bit operand takes all 32 bits of a literal.
+        """
         if isinstance(number, float):
             if self.format == "bf16" and number == 0.15915494:
                 return self.inline[248]
@@ -110,6 +119,8 @@ class ConstantType:
             if self.width == 64 and not self.is_float and bits not in self._codes:
                 raise BadConstant("a 64-bit integer operand takes no floating-point literal")
             return bits * 0x10001 if self.name == "splat" and bits * 0x10001 in self._codes else bits
+        if whole_word and self.width == 16 and 0 <= number < 1 << 32:
+            return number
         if not fits(number, self.width):
             raise BadConstant(f"{number:#x} doesn't fit in {self.width} bits")
         if self.name == "f64" and fits(number, 32) and not wide and number & self._ones not in self._codes:

@@ -10,6 +10,7 @@ from roc_isa.amdgpu.encoding.machine import Machine
 from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.registers import Literal, Register
 from roc_isa.amdgpu.encoding.slot import Slot
+from roc_isa.errors import InvalidInstruction
 
 Piece = tuple[int, Memo[int, str]]
 """A mask, and the text for each value of the bits under it."""
@@ -46,9 +47,14 @@ class Form:
         marks = [mark for slot in self.slots if isinstance(slot, Register) for mark in slot.literals]
         self.literals = [(mask, value, self.size + size) for mask, value, size in marks if self.least_size == self.size]
         """The mask and value of each source that announces a literal, and the size that the instruction then has."""
+        self.is_tentative = any(slot.is_tentative for slot in self.slots) or (self.encoding, self.size) == ("VOP3P", 16)
+        """Whether words that match it but are refused may be a shorter form, such as a matrix product's prefix."""
         self.template, self.pieces = self._layout()
         self.text = _formatter(self.template, self.pieces)
         """Return a word's text. Raise InvalidInstruction if an operand or a modifier has a reserved value."""
+        sizes = {size for _, _, size in marks}
+        if 8 in sizes and (len(marks) > 2 or self.least_size > self.size):
+            self.text = _with_one_literal(self.text, marks, self.least_size - self.size)
 
     def _layout(self) -> tuple[str, list[Piece]]:
         if self.halves:
@@ -68,6 +74,23 @@ def pair(x: Form, y: Form) -> Form:
     return Form(
         x.machine, name, "", opcode, "VOPD", x.size, x.mask | y.mask, x.value | y.value, flags, notes, slots, (x, y)
     )
+
+
+def _with_one_literal(
+    text: Callable[[int], str], marks: list[tuple[int, int, int]], fixed: int
+) -> Callable[[int], str]:
+    """Make `text` refuse operands that disagree on the size of their literal. The opcode implies `fixed` bytes."""
+
+    def checked(word: int) -> str:
+        announced = fixed
+        for mask, value, size in marks:
+            if word & mask == value:
+                if announced not in (0, size):
+                    raise InvalidInstruction("a 32-bit literal beside a 64-bit one is reserved")
+                announced = size
+        return text(word)
+
+    return checked
 
 
 def _join(modifiers: tuple[Slot, ...]) -> Piece:

@@ -10,7 +10,10 @@ from roc_isa.amdgpu.encoding.machine import AGPR, VGPR, run_name
 from roc_isa.amdgpu.encoding.registers import Widths
 from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import Operand, OperandKind
+
+_LAST_ATTRIBUTE = 32
 
 
 def _vgprs(first: int, width: int) -> Operand:
@@ -109,11 +112,12 @@ class _Named(Immediate):
     """An immediate that is always written as a name."""
 
     names: dict[int, str]
-    unknown: str
 
     def text(self, word: int) -> str:
         value = self.field.get(word)
-        return self.names.get(value, f"{self.unknown}_{value}")
+        if value not in self.names:
+            raise InvalidInstruction(f"{self.role} {value} is reserved")
+        return self.names[value]
 
     def read(self, statement: Statement) -> int:
         return statement.named({name.upper(): value for value, name in self.names.items()}, self.role)
@@ -123,7 +127,6 @@ class ExportTarget(_Named, kind="export_target"):
     """Where an export goes."""
 
     separator = " "
-    unknown = "invalid_target"
 
     def prepare(self) -> None:
         self.names = {n: f"mrt{n}" for n in range(8)} | {8: "mrtz"} | {12 + n: f"pos{n}" for n in range(4)}
@@ -138,8 +141,6 @@ class ExportTarget(_Named, kind="export_target"):
 class Parameter(_Named, kind="parameter"):
     """Which of an attribute's three values `v_interp_mov_f32` reads."""
 
-    unknown = "invalid_param"
-
     def prepare(self) -> None:
         self.names = dict(enumerate(("p10", "p20", "p0")))
 
@@ -151,6 +152,8 @@ class Attribute(Immediate, kind="attribute"):
         self._channel = self.add_field(self.settings["channel"])
 
     def text(self, word: int) -> str:
+        if self.field.get(word) > _LAST_ATTRIBUTE:
+            raise InvalidInstruction(f"attribute {self.field.get(word)} is reserved")
         return f"attr{self.field.get(word)}.{'xyzw'[self._channel.get(word)]}"
 
     def modifiers(self, word: int) -> dict[str, int]:
@@ -158,7 +161,7 @@ class Attribute(Immediate, kind="attribute"):
 
     def read(self, statement: Statement) -> int:
         match = re.fullmatch(r"attr(\d\d?)\.([xyzw])", statement.tokens.peek().lower(), re.ASCII)
-        if not match or int(match[1]) > 32:
+        if not match or int(match[1]) > _LAST_ATTRIBUTE:
             raise statement.mismatch("an attribute, from attr0.x to attr32.w")
         statement.word |= self._channel.put("xyzw".index(match[2]))
         statement.tokens.take()

@@ -74,8 +74,8 @@ class ByteOffset(Immediate, kind="byte_offset"):
 
     def text(self, word: int) -> str:
         offset = self.field.get_signed(word)
-        if offset < 0 and self.field.width == 24 and "unsigned" in self.settings:
-            raise InvalidInstruction("a buffer's offset is negative")
+        if offset < 0 and "unsigned" in self.settings:
+            raise InvalidInstruction("a negative offset is reserved")
         return hex(offset)
 
     def entries(self, word: int) -> Iterable[Entry]:

@@ -24,7 +24,7 @@ def _read_lanes(statement: Statement, count: int, bits: int) -> int:
 
 
 class DppControl(Modifier, kind="dpp_control"):
-    """Which lane each lane of a DPP16 instruction reads. A value that the processor lacks has no text."""
+    """Which lane each lane of a DPP16 instruction reads."""
 
     required = True
 
@@ -45,11 +45,9 @@ class DppControl(Modifier, kind="dpp_control"):
 
     def text(self, word: int) -> str:
         value = self.field.get(word)
-        if self._only_shares and value >> 4 != 0x15:
-            return ""
-        if value < 0x100:
-            return f" quad_perm:[{_spell(value, 4, 2)}]"
-        return f" {self._texts[value]}" if value in self._texts else ""
+        if (self._only_shares and value >> 4 != 0x15) or (value >= 0x100 and value not in self._texts):
+            raise InvalidInstruction(f"dpp_ctrl {value:#x} is reserved")
+        return f" quad_perm:[{_spell(value, 4, 2)}]" if value < 0x100 else f" {self._texts[value]}"
 
     def read(self, statement: Statement, keyword: str) -> int:
         position = statement.tokens.position - 1
@@ -88,6 +86,8 @@ class Dpp8(Modifier, kind="dpp8"):
 
 class Dpp8Fetch(Modifier, kind="dpp8_fetch"):
     """Whether inactive lanes are read. Of the two source codes that announce DPP8, the second says so."""
+
+    is_tentative = True
 
     def prepare(self) -> None:
         self.default = self.field.put(1)

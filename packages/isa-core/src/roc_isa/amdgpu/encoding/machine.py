@@ -39,7 +39,13 @@ class Machine:
             code + high: f"{name}_{half}" for code, name in pairs.items() for high, half in enumerate(("lo", "hi"))
         }
         singles = {self.m0: "m0", 231: "src_flat_scratch_base_hi", LDS_DIRECT: "src_lds_direct"}
+        absent = set() if self.has("globally-addressable-scratch") else {230, 231}
+        absent |= {239, 251, 252} if self.major >= 11 else set()
+        absent |= {LDS_DIRECT} if self.major >= 11 or self.has("gfx90a-insts") else set()
+        self._absent = absent | ({self.null} if self.major < 10 else set())
+        """The codes of the special registers that only other processors have."""
         self._names = {1: halves | singles | _ANY_WIDTH, 2: pairs | _ANY_WIDTH}
+        self._vgprs = 1024 if self.has("1024-addressable-vgprs") else 256
 
     def register(self, code: int, width: int) -> tuple[OperandKind, int, str]:
         """Return the kind, index and name of `width` registers. Hardware ignores a misaligned SGPR's low bits."""
@@ -47,7 +53,10 @@ class Machine:
             if code - AGPR + width <= 256:
                 return OperandKind.AGPR, code - AGPR, run_name("a", code - AGPR, width)
         elif code >= VGPR:
-            return OperandKind.VGPR, code - VGPR, run_name("v", code - VGPR, width)
+            if code - VGPR + width <= self._vgprs:
+                return OperandKind.VGPR, code - VGPR, run_name("v", code - VGPR, width)
+        elif code in self._absent:
+            raise InvalidInstruction(f"operand code {code} names no register of this processor")
         elif code == self.null:
             return OperandKind.SPECIAL, code, "null"
         elif code < self.sgprs:
@@ -74,8 +83,7 @@ class Machine:
 
     def special_registers(self) -> dict[str, tuple[int, int]]:
         """Return the code and width of each special register that the assembler takes. A width of 0 suits any."""
-        absent = set() if self.has("globally-addressable-scratch") else {230, 231}
-        absent |= {239, 251, 252} if self.major >= 11 else set()
+        absent = self._absent - {LDS_DIRECT}  # A rule refuses that one, and says why.
         named = {"null": (self.null, 0)} if self.major >= 10 else {}
         for width, names in self._names.items():
             for code in names.keys() - absent:

@@ -19,7 +19,7 @@ _DIMENSIONS = ("1D", "2D", "3D", "CUBE", "1D_ARRAY", "2D_ARRAY", "2D_MSAA", "2D_
 _HINTS = {
     "LOAD": ("RT", "NT", "HT", "LU", "NT_RT", "RT_NT", "NT_HT", ""),
     "STORE": ("RT", "NT", "HT", "WB", "NT_RT", "RT_NT", "NT_HT", "NT_WB"),
-    "ATOMIC": ("RT", "RETURN", "NT", "NT_RETURN", "CASCADE_RT", "CASCADE_RT", "CASCADE_NT", "CASCADE_NT"),
+    "ATOMIC": ("RT", "RETURN", "NT", "NT_RETURN", "CASCADE_RT", "", "CASCADE_NT", ""),
 }
 
 
@@ -85,8 +85,8 @@ class Integer(Modifier, kind="integer"):
 
     def text(self, word: int) -> str:
         value = self._value(word)
-        if self.field.width == 24 and "top_bit_clear" in self.settings and value >> 23:
-            raise InvalidInstruction("a buffer's offset is negative")
+        if "top_bit_clear" in self.settings and value >> self.field.width - 1:
+            raise InvalidInstruction("a negative offset is reserved")
         if not value and "always" not in self.settings:
             return ""
         return f" {self.role}:{hex(value) if 'hexadecimal' in self.settings else value}"
@@ -118,11 +118,9 @@ class Choice(Modifier, kind="choice"):
 
     def text(self, word: int) -> str:
         value = self.field.get(word)
-        if value < len(self._names):
-            return f" {self.role}:{self._names[value]}" if value or self._is_sdwa else ""
-        if self._is_sdwa:
+        if value >= len(self._names):
             raise InvalidInstruction(f"{self.role} {value} is reserved")
-        return f" {self.role}:{value}"
+        return f" {self.role}:{self._names[value]}" if value or self._is_sdwa else ""
 
     def read_value(self, statement: Statement) -> int:
         return statement.named(names.numbered(self._names), self.role, len(self._names) - 1)
@@ -199,6 +197,7 @@ class TemporalHint(Modifier, kind="temporal_hint"):
         hints = list(enumerate(_HINTS[self._access]))
         hints += [(1, "RT_RETURN")] if self._access == "ATOMIC" else [(3, "BYPASS")]
         self._numbers = {f"TH_{self._access}_{name}": number for number, name in reversed(hints) if name}
+        self._numbers |= {"TH_ATOMIC_0X4": 4, "TH_ATOMIC_0X6": 6} if self._access == "ATOMIC" else {}
         self._numbers |= {"TH_DEFAULT": 0, "TH_LOAD_RT": 0, "TH_STORE_RT": 0, "TH_ATOMIC_RT": 0}
 
     def _name(self, word: int) -> str:
@@ -208,10 +207,13 @@ class TemporalHint(Modifier, kind="temporal_hint"):
             name = "BYPASS"
         if self._access == "ATOMIC" and hint >= 4 and scope < 2:
             name = hex(hint)
-        return f"TH_{self._access}_{name}" if name else hex(hint)
+        return f"TH_{self._access}_{name}"
 
     def text(self, word: int) -> str:
-        return f" th:{self._name(word)}" if self.field.get(word) else ""
+        hint = self.field.get(word)
+        if not _HINTS[self._access][hint]:
+            raise InvalidInstruction(f"the temporal hint {hint} is reserved")
+        return f" th:{self._name(word)}" if hint else ""
 
     def read_value(self, statement: Statement) -> int:
         position, written = statement.tokens.position, statement.tokens.peek().upper()

@@ -81,6 +81,7 @@ class Register(Slot, kind="register"):
         self._widths = Widths(self) if "widths" in settings else None
         self._constants = constant_type(self._constant_type())
         self._has_literal64 = machine.has("64-bit-literals")
+        self._takes_literal64 = self._has_literal64 and self.size == 4 and self._constants.width == 64
         self.literals = self._literal_marks()
         """The mask and value that announce a literal, and its size."""
         if self.literals:
@@ -96,10 +97,8 @@ class Register(Slot, kind="register"):
         if is_sdwa or self._flip & VGPR or self.field.values & LITERAL != LITERAL or self.hidden:
             return []
         mask = self.field.put(511)
-        marks = [(mask, self.field.put(LITERAL), 4)]
-        if self._has_literal64 and self.size <= 8:
-            marks.append((mask, self.field.put(LITERAL64), 8))
-        return [mark for mark in marks if self.size + mark[2] <= self.machine.longest]
+        marks = [(mask, self.field.put(LITERAL), 4)] if "l" in self.accepts else []
+        return [*marks, (mask, self.field.put(LITERAL64), 8)] if marks and self._takes_literal64 else marks
 
     def code(self, word: int) -> int:
         """Return the code of its register or constant."""
@@ -112,19 +111,34 @@ class Register(Slot, kind="register"):
         if code != LITERAL and not (code == LITERAL64 and self._has_literal64):
             return False
         if len(self.literals) <= LITERAL - code:
-            raise InvalidInstruction("this encoding has no room for a literal")
+            kind = "literal" if code == LITERAL else "64-bit literal"
+            raise InvalidInstruction(f"operand code {code} is reserved: {self.role} has no room for a {kind}")
         return True
+
+    def _can_name(self, code: int) -> bool:
+        """Many fields are wide enough for any source's code, though only a register's means anything in them."""
+        if self.role.startswith(("src", "scale")):
+            return True
+        if code >= VGPR:
+            return "v" in self.accepts or "a" in self.accepts
+        return not self.writes and ("c" in self.accepts or code not in INLINE_CODES)
 
     def _width(self, word: int) -> int:
         return self._widths.of(word)[0] if self._widths else self.width
 
     def text(self, word: int) -> str:
         code = self.code(word)
+        if code >= 128 and not self._can_name(code):
+            raise InvalidInstruction(f"operand code {code} names no register that {self.role} can be")
         is_number = True
         if code in INLINE_CODES:
             text = self._constants.inline_text(code)
         elif self._is_literal(code):
-            text = self._constants.literal_text(word >> 8 * self.size, code)
+            literal = word >> 8 * self.size
+            if code == LITERAL and self._takes_literal64 and self._constants.name == "signed64":
+                # Written without its sign, a negative literal would assemble to a positive one of 64 bits.
+                literal = self._constants.literal_value(literal, code)
+            text = self._constants.literal_text(literal, code)
             is_number = not text.startswith("lit")
         else:
             text, is_number = self.machine.register(code, self._width(word))[2], False
@@ -208,7 +222,7 @@ class Register(Slot, kind="register"):
         if isinstance(number, Expression):
             code, literal = LITERAL64 if self._has_literal64 and constants.width == 64 else LITERAL, number
         else:
-            bits = constants.bits_of(number, wide=value.forced == "lit64")
+            bits = constants.bits_of(number, wide=value.forced == "lit64", whole_word=value.forced == "lit")
             if constants.is_float and (value.neg or value.abs) and not (self._neg or self._abs):
                 sign = 1 << constants.width - 1
                 bits = (bits & ~sign if value.abs else bits) ^ sign * value.neg
@@ -223,7 +237,7 @@ class Register(Slot, kind="register"):
         return value._replace(code=code, width=1 + constants.width // 64, number=0, forced="lit")
 
     def _literal(self, constants: ConstantType, bits: int, forced: str) -> tuple[int, int]:
-        allow64 = self._has_literal64 and self.size == 4 and constants.width == 64
+        allow64 = self._takes_literal64
         if allow64 and (forced == "lit64" or (forced and not constants.is_float)):
             return LITERAL64, bits
         if forced and constants.name == "f64" and constants.inline_code(bits) is not None and bits & 0xFFFFFFFF:

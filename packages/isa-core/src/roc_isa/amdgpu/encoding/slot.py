@@ -32,6 +32,8 @@ class Slot:
 
     is_modifier: ClassVar[bool] = False
     """Whether it follows the operands, in any order, and is known by a keyword."""
+    is_tentative: ClassVar[bool] = False
+    """Whether the values that it refuses belong to another form."""
     separator = ", "
     """What stands between it and the next operand."""
     required = False

@@ -9,6 +9,7 @@ from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.immediates import Immediate
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
 from roc_isa.assembly.lexer import quote
+from roc_isa.errors import InvalidInstruction
 
 _DEPENDENCIES = (
     "NO_DEP VALU_DEP_1 VALU_DEP_2 VALU_DEP_3 VALU_DEP_4 TRANS32_DEP_1 TRANS32_DEP_2 TRANS32_DEP_3 "
@@ -104,7 +105,9 @@ class Delay(Immediate, kind="delay"):
 
     def text(self, word: int) -> str:
         values = [(name, part.get(word), known) for name, (part, known) in _DELAYS.items() if part.get(word)]
-        return " | ".join(f"{name}({''.join(known[value : value + 1])})" for name, value, known in values) or "0"
+        if any(value >= len(known) for _, value, known in values):
+            return hex(word)
+        return " | ".join(f"{name}({known[value]})" for name, value, known in values) or "0"
 
     def read(self, statement: Statement) -> int:
         if not _is_call(statement):
@@ -201,7 +204,7 @@ class IndexMode(Immediate, kind="gpr_index"):
     def text(self, word: int) -> str:
         value = self.field.get(word)
         if value > 15:
-            return hex(value)
+            raise InvalidInstruction(f"the mode {value:#x} is reserved")
         return f"gpr_idx({','.join(name for bit, name in enumerate(_INDEXED) if value >> bit & 1)})"
 
     def read(self, statement: Statement) -> int:
