@@ -77,9 +77,26 @@ def test_vm_without_the_compiler(environment, wheels):
     assert "[7.0 9.0]" in environment.roc(*RUN_SAXPY)
 
 
+def assert_complete(environment):
+    assert "[7.0 9.0]" in environment.roc(*RUN_SAXPY)
+    assert all(name in environment.roc("archs") for name in ("gfx908", "gfx1201", "gfx1250", "rv64i"))
+    assert "warning" not in environment.roc("archs")
+    assert environment.roc("--version").startswith("roc 0.")
+    assert "5 passed" in environment.roc("test", SAXPY.parent)
+    assert str(environment.folder) in environment.python("import roc_kgraph, roc_testing; print(roc_kgraph.__file__)")
+
+
 @pytest.mark.parametrize("source", [ROOT, f"git+{ROOT.as_uri()}"], ids=["folder", "git"])
 def test_everything(environment, source):
     environment.install(source)
-    assert "[7.0 9.0]" in environment.roc(*RUN_SAXPY)
-    assert all(name in environment.roc("archs") for name in ("gfx908", "gfx1201", "gfx1250", "rv64i"))
-    assert str(environment.folder) in environment.python("import roc_kgraph, roc_testing; print(roc_kgraph.__file__)")
+    assert_complete(environment)
+
+
+def test_the_root_wheel_without_its_checkout_and_then_beside_parts(environment, wheels, tmp_path):
+    run("git", "clone", ROOT, tmp_path / "clone")
+    run(sys.executable, "-m", "pip", "wheel", tmp_path / "clone", "--wheel-dir", tmp_path / "wheels")
+    shutil.rmtree(tmp_path / "clone")
+    environment.install("--no-index", "--find-links", tmp_path / "wheels", "roc")
+    assert_complete(environment)
+    environment.install(*(wheels[name] for name in ("isa-core", "arch-cdna")))
+    assert_complete(environment)

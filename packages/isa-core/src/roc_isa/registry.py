@@ -38,7 +38,9 @@ class Registry:
 
     def load_installed(self) -> None:
         """Register every plugin in the `roc` entry-point group."""
-        for entry in sorted(entry_points(group="roc"), key=lambda entry: entry.name):
+        # The root wheel and a package that is installed beside it declare the same entry.
+        entries = {(entry.name, entry.value): entry for entry in entry_points(group="roc")}
+        for entry in sorted(entries.values(), key=lambda entry: entry.name):
             try:
                 plugin = entry.load()
             except Exception as error:

@@ -36,7 +36,7 @@ def archs(
         keys = ("name", "family", "number", "isa", "wave_sizes")
         print(json.dumps([{key: getattr(each, key) for key in keys} for each in chosen], indent=2))
     elif not chosen:
-        print("No architecture is installed: in a clone of roc, run `pip install ./packages/arch-cdna`, for one.")
+        print("No architecture is installed: in a clone of roc, run `pip install ./packages/{isa-core,arch-cdna}`.")
     else:
         print_table(("family", "number", "wave sizes", "processors"), map(_family_row, families.values()))
 
