@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from roc_vm.jobs import Expectation
+from roc_vm.jobs.types import element_type
 from support import toolchain
 from support.command import KERNELS, output, refusal, roc
 
@@ -60,6 +62,38 @@ def test_numpys_default_type_is_not_taken_for_the_kernels():
     np.save("x.npy", np.arange(4.0))
     assert "put f32: before" in refusal(*saxpy(1, "x.npy", "out:f32:4", 4))
     assert "[0.0 1.0 2.0 3.0]" in output(*saxpy(1, "f32:x.npy", "out:f32:4", 4))
+
+
+@pytest.mark.parametrize("dtype", ["f2", "u4", "i4", "u1", "?", "V2", "V4", "c16", "i4,f4"])
+def test_a_file_of_another_type_is_refused(dtype):
+    np.save("x.npy", np.zeros(16, dtype))
+    np.savez("x.npz", x=np.zeros(16, dtype))
+    assert all("is given a file of" in refusal(*saxpy(1, file, "out:f32:4", 4)) for file in ("x.npy", "x.npz:x"))
+
+
+@pytest.mark.parametrize("dtype", ["c8", "f4,f4"])
+def test_records_and_complex_numbers_of_the_right_type_are_taken(dtype):
+    np.save("x.npy", np.arange(4, dtype="f4").view(dtype))
+    assert output(*saxpy(1, "x.npy", "out:f32:4", 4)) == "y: f32[4] = [0.0 1.0 2.0 3.0]\n"
+
+
+def test_the_element_types_of_opencl_and_cxx():
+    types = {"float16*": "f4", "_Float16*": "f2", "int8*": "i4", "int8_t*": "i1", "uint16*": "u4", "uchar4*": "u1"}
+    types |= {"signed char const*": "i1", "unsigned long long*": "u8", "unsigned*": "u4", "__half2*": "f2"}
+    assert {name: element_type(name) for name in types} == {name: np.dtype(code) for name, code in types.items()}
+    assert [element_type(name) for name in ("void*", "float**", "View*")] == [None] * 3
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, ml_dtypes.bfloat16])
+def test_no_element_widens_the_tolerance_of_another(dtype):
+    generator, limits = np.random.default_rng(7), ml_dtypes.finfo(dtype)
+    for _ in range(40):
+        value = dtype(10 ** generator.uniform(-4, 2))
+        expected = np.full(generator.integers(2, 50), generator.choice([limits.min, -1e4, 1, -np.inf]), dtype)
+        expected[0] = value
+        for actual, is_right in ((np.nextafter(value, dtype(0)), True), (value * 0.95, False), (0, False)):
+            buffer = np.array([actual, *expected[1:]], dtype)
+            assert (Expectation("y", expected).mismatch(buffer) is None) == is_right
 
 
 def test_a_cxx_name_gives_the_types_that_hips_metadata_lacks():
@@ -118,6 +152,10 @@ def test_a_fault_saves_nothing(folder):
         (saxpy(2, 5, "null", 0), "argument 1 (float* x) is a pointer"),
         (saxpy(2, "arange:i8:200", "null", 0), "128 doesn't fit in i8"),
         (saxpy("x=null", "x=null", "null", 0), "two arguments"),
+        (saxpy("a=2", "Y=null", "X=null", "n=0"), "no parameter named 'Y'; it takes float a, float* x"),
+        (saxpy(2, "source=null", "result=null", 0), "no parameter named 'source'"),
+        (saxpy(2, "Y=ones:f32:1", "@Y", 0), "no parameter named 'Y'"),
+        (saxpy(2, "null", "null", "4=0"), "no parameter named '4'"),
         (saxpy(2, "@z", "null", 0), "no buffer is named 'z'"),
         (saxpy(2, "null", "out:f32:1", 0, more=["--save", "y=no/y.npy"]), "folder that exists"),
         (saxpy(2, "null", "out:f32:1", 0, more=["--expect", "y.npy"]), "say which buffer"),

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from dataclasses import dataclass
 
 import numpy as np
 
-from roc_vm.jobs.types import Array, JobError, float_info, is_small_float, type_name
+from roc_vm.jobs.types import Array, JobError, float_info, is_opaque, type_name
 
 _CHUNK = 1 << 20
 _RELATIVE_TOLERANCES = {4: 1e-5, 8: 1e-12}
@@ -17,8 +17,8 @@ _RELATIVE_TOLERANCES = {4: 1e-5, 8: 1e-12}
 class Expectation:
     """The values that a buffer holds after a launch, within `atol + rtol * |expected|`. NaN equals NaN.
 
-    If neither tolerance is given, integers must be equal. Floats get an `rtol` that suits their type, and values
-    below the median magnitude may be off by as much as the median may: they are often what cancellation left.
+    If neither tolerance is given, integers must be equal, and floats get an `rtol` that suits their type. What one
+    element may be off by never depends on the others.
     """
 
     name: str
@@ -27,14 +27,14 @@ class Expectation:
     atol: float | None = None
 
     def __post_init__(self) -> None:
-        if not all(0 <= (tolerance or 0) < math.inf for tolerance in (self.rtol, self.atol)):
+        if not all(0 <= (tolerance or 0) <= sys.float_info.max for tolerance in (self.rtol, self.atol)):
             raise JobError(f"{self.name}: a tolerance must be a finite number, and not negative")
 
     def aligned_with(self, buffer: Array) -> Array:
         """Return one expected value for each element of a buffer. Raise if the two can't be compared."""
         values = self.values
-        if _is_opaque(values) or _is_opaque(buffer):
-            if values.itemsize != buffer.itemsize or (_is_opaque(buffer) and not _is_opaque(values)):
+        if is_opaque(values) or is_opaque(buffer):
+            if values.itemsize != buffer.itemsize or (is_opaque(buffer) and not is_opaque(values)):
                 hint = "say what its elements are, as in bf16:x.npy"
                 raise JobError(f"{self.name}: can't compare {buffer.dtype} with {values.dtype}; {hint}")
             values = values.view(buffer.dtype)
@@ -48,36 +48,36 @@ class Expectation:
     def mismatch(self, buffer: Array) -> str | None:
         """Describe how a buffer differs, or return None if it is as expected."""
         actual, expected = buffer.reshape(-1), self.aligned_with(buffer)
-        rtol, atol = self._tolerances(actual, expected)
-        count, first = 0, -1
+        is_default = self.rtol is None and self.atol is None
+        rtol, atol = _default_tolerances(actual) if is_default else (float(self.rtol or 0), float(self.atol or 0))
+        count, first, largest = 0, -1, 0.0
         for start in range(0, actual.size, _CHUNK):
-            wrong = np.flatnonzero(
-                ~_close(actual[start : start + _CHUNK], expected[start : start + _CHUNK], rtol, atol)
-            )
+            got, wanted = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
+            wrong = np.flatnonzero(~_close(got, wanted, rtol, atol))
             if wrong.size and not count:
                 first = start + int(wrong[0])
+            if wrong.size and (rtol or atol) and not is_opaque(actual):
+                with np.errstate(all="ignore"):
+                    largest = np.abs(_widened(got[wrong]) - _widened(wanted[wrong])).max(initial=largest)
             count += wrong.size
         if not count:
             return None
         index = ", ".join(map(str, np.unravel_index(first, buffer.shape)))
-        tolerance = f" (rtol {rtol:.3g}, atol {atol:.3g})" if rtol or atol else ""
+        amount = f" by up to {largest:.3g}" if largest > 0 else ""
+        tolerance = f" (rtol {rtol:.3g}, atol {self.atol or 0:.3g})" if rtol or atol else ""
         return (
-            f"{self.name}: {count} of {actual.size} {type_name(buffer.dtype)} values differ{tolerance}; "
+            f"{self.name}: {count} of {actual.size} {type_name(buffer.dtype)} values differ{amount}{tolerance}; "
             f"the first, at [{index}], is {actual[first]!s} and should be {expected[first]!s}"
         )
 
-    def _tolerances(self, actual: Array, expected: Array) -> tuple[float, float]:
-        if self.rtol is not None or self.atol is not None or actual.dtype.kind in "biu" or _is_opaque(actual):
-            return self.rtol or 0.0, self.atol or 0.0
-        limits = float_info(actual.dtype)
-        rtol = _RELATIVE_TOLERANCES.get(limits.bits // 8) or float(limits.eps) * (2 if limits.bits > 8 else 0.5)
-        sample = np.abs(_widened(expected[:: expected.size // 4096 | 1]))
-        sample = np.sort(sample[np.isfinite(sample)])
-        return rtol, rtol * float(sample[(sample.size - 1) // 2]) if sample.size else 0.0
 
-
-def _is_opaque(array: Array) -> bool:
-    return array.dtype.kind == "V" and not is_small_float(array.dtype)
+def _default_tolerances(actual: Array) -> tuple[float, float]:
+    """Return `rtol` and `atol`. The latter is only there for subnormals, which have fewer digits than `rtol` asks."""
+    if actual.dtype.kind in "biu" or is_opaque(actual):
+        return 0.0, 0.0
+    limits = float_info(actual.dtype)
+    rtol = _RELATIVE_TOLERANCES.get(limits.bits // 8) or float(limits.eps) * (2 if limits.bits > 8 else 0.5)
+    return rtol, rtol * float(limits.smallest_normal) if limits.bits > 8 else 0.0
 
 
 def _widened(array: Array) -> Array:
@@ -86,7 +86,7 @@ def _widened(array: Array) -> Array:
 
 
 def _close(actual: Array, expected: Array, rtol: float, atol: float) -> Array:
-    if _is_opaque(actual) or (actual.dtype.kind in "biu" and expected.dtype.kind in "biu" and not rtol and not atol):
+    if is_opaque(actual) or (actual.dtype.kind in "biu" and expected.dtype.kind in "biu" and not rtol and not atol):
         equal: Array = actual == expected
         return equal
     with np.errstate(all="ignore"):

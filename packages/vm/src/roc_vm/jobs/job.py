@@ -14,7 +14,8 @@ from roc_isa.amdgpu.names import listed
 from roc_vm.arguments import parameters_of
 from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs.compare import Expectation
-from roc_vm.jobs.types import Array, JobError, element_type, type_name
+from roc_vm.jobs.matching import match_arguments
+from roc_vm.jobs.types import Array, JobError
 from roc_vm.jobs.values import Argument, Reference, Struct, Value
 
 if TYPE_CHECKING:
@@ -50,13 +51,7 @@ class Launch:
         self.job = job
         self.kernel = find_kernel(job)
         parameters = parameters_of(self.kernel.info)
-        arguments = _in_kernel_order(job.args, parameters)
-        if parameters and len(arguments) != len(parameters):
-            takes = ", ".join(map(_describe, parameters))
-            raise JobError(f"{self.kernel.info.name} takes {len(parameters)} arguments, not {len(arguments)}: {takes}")
-        for position, (argument, parameter) in enumerate(zip(arguments, parameters, strict=False)):
-            if problem := _misfit(argument, parameter):
-                raise JobError(f"argument {position} ({_describe(parameter)}) {problem}")
+        arguments = match_arguments(self.kernel.info.name, job.args, parameters)
         self.buffers: dict[str, Array] = {}
         """Each buffer by its name: the one that it was given, else the kernel's for it, else `arg` and its position."""
         self.outputs: list[str] = []
@@ -148,37 +143,3 @@ def find_kernel(job: Job) -> roc_vm.Kernel:
             f"{label} has several kernels, so name one: {listed(names)}" if names else f"{label} has no kernel"
         )
     return module[names[0]]
-
-
-def _in_kernel_order(arguments: Sequence[Argument], parameters: Sequence[KernelArgument]) -> list[Argument]:
-    """Put each argument that is named as a parameter is in that one's place. The others keep their order."""
-    if len(arguments) != len(parameters):
-        return list(arguments)
-    places = {str(position): position for position in range(len(parameters))}
-    places |= {parameter.name: position for position, parameter in enumerate(parameters) if parameter.name}
-    placed: dict[int, Argument] = {}
-    for argument in arguments:
-        if argument.name in places and placed.setdefault(places[argument.name], argument) is not argument:
-            raise JobError(f"two arguments are given for {argument.name!r}")
-    others = (argument for argument in arguments if argument.name not in places)
-    return [placed.get(position) or next(others) for position in range(len(parameters))]
-
-
-def _misfit(argument: Argument, parameter: KernelArgument) -> str | None:
-    """Describe a slip that a launch would turn into nonsense, such as the float64 that NumPy makes unless told."""
-    value = argument.value
-    if parameter.value_kind == "global_buffer" and isinstance(value, int | float | np.generic):
-        return f"is a pointer: give a buffer, such as out:f32:64 or f32:{value}, (with the comma), or null"
-    declared = element_type(parameter.type_name or "")
-    if declared is None or not isinstance(value, np.ndarray):
-        return None
-    given, wanted = type_name(value.dtype), type_name(declared)
-    too_wide = given in ("f64", "i64") and 1 < declared.itemsize < 8
-    if argument.is_untyped_file and (too_wide or (given[0], wanted[0]) == ("i", "f")):
-        return f"is given a file of {value.dtype}: put {wanted}: before the file's name to convert it"
-    return None
-
-
-def _describe(parameter: KernelArgument) -> str:
-    kind = parameter.type_name or ("pointer" if parameter.value_kind == "global_buffer" else f"{parameter.size} bytes")
-    return f"{kind} {parameter.name}" if parameter.name else kind

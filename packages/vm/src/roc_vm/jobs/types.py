@@ -36,6 +36,7 @@ _C_NAMES = {
     "ushort": "u16",
 }
 _C_NAMES |= {"int": "i32", "uint": "u32", "long": "i64", "ulong": "u64", "fp16": "f16", "fp32": "f32", "fp64": "f64"}
+_DEVICE_NAMES = {"bool": "u8", "size": "u64", "half2": "f16", "bfloat162": "bf16"}
 _INTEGER = re.compile(r"[+-]?(0x[0-9a-f_]+|[0-9][0-9_]*)", re.IGNORECASE)
 
 
@@ -60,9 +61,13 @@ def find_type(name: str) -> np.dtype[Any] | None:
 
 def element_type(declaration: str) -> np.dtype[Any] | None:
     """Return the built-in type that a parameter of OpenCL C or C++ is, points to, or is a vector of."""
-    words = re.sub(r"\b(const|volatile|restrict)\b|\*$", "", declaration).split()
-    name = "".join(words).replace("unsigned", "u").replace("longlong", "long").lstrip("_")
-    return find_type(name) or find_type(name.rstrip("0123456789"))
+    name = "".join(re.sub(r"\b(const|volatile|(__)?restrict|signed)\b", "", declaration).split()).removesuffix("*")
+    name = re.sub(r"^unsigned$", "uint", name).replace("unsigned", "u").replace("longlong", "long")
+    # OpenCL's `float16` and `int8` are vectors, unlike `_Float16` and `int8_t`.
+    if (vector := re.fullmatch(r"([a-z]+)(2|3|4|8|16|vector\[\d+\])", name)) and vector[1] in _C_NAMES:
+        return find_type(vector[1])
+    name = re.sub(r"^_*(hip_)?|_t$", "", name)
+    return find_type(_DEVICE_NAMES.get(name, name))
 
 
 def parse_type(name: str) -> np.dtype[Any]:
@@ -81,6 +86,11 @@ def type_name(dtype: np.dtype[Any]) -> str:
 def is_small_float(dtype: np.dtype[Any]) -> bool:
     """Tell whether a type is one of ml_dtypes'. A .npy file keeps only the size of those."""
     return dtype.type.__module__ == "ml_dtypes"
+
+
+def is_opaque(array: Array) -> bool:
+    """Tell whether an array's elements are raw bytes or records, and no numbers."""
+    return array.dtype.kind == "V" and not is_small_float(array.dtype)
 
 
 def float_info(dtype: np.dtype[Any]) -> Any:

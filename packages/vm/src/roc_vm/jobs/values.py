@@ -56,6 +56,8 @@ class Argument:
     """Whether to show it even if the kernel leaves it as it was."""
     is_untyped_file: bool = False
     """Whether its element type is what a file happened to have."""
+    is_from_launch_file: bool = False
+    """Version 1 of that format lets it have a label of its own, and a file that reads the same as the right type."""
 
 
 def parse_arguments(texts: Iterable[str], folder: Path = Path(), first_seed: int = 0) -> list[Argument]:
