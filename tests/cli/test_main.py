@@ -85,6 +85,22 @@ def test_a_full_disk_is_an_error():
     assert (done.returncode, done.stderr) == (2, "roc: No space left on device\n")
 
 
+@pytest.mark.parametrize(
+    ("redirection", "options", "status", "err"),
+    [
+        (">&-", [], 2, "roc: Bad file descriptor\n"),
+        ("<&- 2>&-", [], 0, ""),
+        ("2>&-", ["--expect", "y=0"], 1, ""),
+        ("2>/dev/full", ["--block", "x"], 2, ""),
+    ],
+)
+def test_closed_streams_give_no_traceback(redirection, options, status, err):
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", *ROC, "run", KERNELS / "saxpy.launch.toml", *options]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (status, err)
+    assert "roc:" not in done.stdout
+
+
 def test_a_dash_reads_standard_input():
     assert b"float* y" in subprocess.check_output([*ROC, "info", "-"], input=SAXPY.read_bytes())
 

@@ -1,6 +1,6 @@
 """Launch files, through `roc run` and `roc test` on local processes."""
 
-import multiprocessing
+import os
 import random
 import shutil
 from xml.etree import ElementTree
@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from roc_testing.launch_file import LaunchFile
-from roc_testing.local import run_locally
-from roc_testing.suite import Case, Status
+from roc_testing.suite import find_launch_files
 from support.command import KERNELS, output, refusal, roc
 
 SAXPY = (KERNELS / "saxpy.launch.toml").read_text()
@@ -99,6 +98,20 @@ def test_a_source_is_for_every_family_and_takes_flags(folder):
         ("grid = 1", 'arch = "gfx942"', "archs = "),
         ("grid = 1", 'archs = ["gfx943"]', "did you mean gfx942"),
         ("grid = 1", "arch.gfx943.grid = 1", "did you mean gfx942"),
+        ("grid = 1", 'arch."gfx942,gfx1100".grid = 1', "must name one"),
+        ("grid = 1", 'arch."gfx942 gfx1100".grid = 1', "must name one"),
+        ("grid = 1", "arch.all.grid = 1", "must name one"),
+        ("grid = 1", 'arch."".grid = 1', "must name one"),
+        ("grid = 1", "arch.gfx950.grid = 1", "[arch.gfx950] can't apply"),
+        ("grid = 1", "arch.rdna4.grid = 1", "[arch.rdna4] can't apply"),
+        ("grid = 1", "arch.rv32i.grid = 1", "[arch.rv32i] can't apply"),
+        ("grid = 1", 'archs = "gfx942:xnack-"\narch."gfx942:xnack+".grid = 1', "can't apply"),
+        ("grid = 1", "arch.gfx942.grid = 1\narch.GFX942.grid = 2", "the same targets"),
+        ("grid = 1", f"rtol = 1{'0' * 400}", "a finite number"),
+        ('"x=', '"X=', "no parameter named 'X'"),
+        ('"x=', '"xx=', "no parameter named 'xx'"),
+        ('"x=', '"z=', "no parameter named 'z'"),
+        ('"a=2.0", "x=arange:f32:8"', '"source=arange:f32:8", "a=2.0"', "no parameter named 'source'"),
         ("saxpy.{", "daxpy.{", "exists for no installed architecture"),
         ("y = [", "z = [", "no buffer is named 'z'"),
     ],
@@ -140,28 +153,86 @@ def test_a_suite_reports_each_case_once(folder):
     ]
 
 
-def test_checks_fail_a_case_whose_results_are_right(folder):
+@pytest.mark.parametrize(
+    ("setting", "options", "status", "summary"),
+    [
+        ("", [], 1, "checks on"),
+        ("", ["--no-check"], 0, "checks off"),
+        ("", ["--engine", "numpy"], 1, "checks on"),
+        ("off", [], 0, "checks off (ROC_CHECK)"),
+        ("0", ["--check"], 1, "checks on (--check overrides ROC_CHECK)"),
+        ("true", ["--no-check"], 0, "checks off (--no-check overrides ROC_CHECK)"),
+    ],
+)
+def test_checks_fail_a_case_whose_results_are_right(folder, monkeypatch, setting, options, status, summary):
+    monkeypatch.setenv("ROC_CHECK", setting)
     (folder / "k.s").write_text((KERNELS / "iota.s").read_text().replace("s_waitcnt lgkmcnt(0)", ""))
     write(folder, (KERNELS / "iota.launch.toml").read_text().replace("iota.s", "k.s"))
-    assert roc("test", folder).status == 0
-    outcome = roc("test", folder, "--check")
-    assert outcome.status == 1
-    assert "s_load_dwordx2" in outcome.out
+    outcome = roc("test", folder, *options)
+    assert (outcome.status, "s_load_dwordx2" in outcome.out) == (status, bool(status))
+    assert outcome.out.endswith(f" s, {summary}\n")
+
+
+def test_roc_check_is_obeyed_or_refused(folder, monkeypatch):
+    path = write(folder, SAXPY)
+    monkeypatch.setenv("ROC_CHECK", "sure")
+    assert all("ROC_CHECK is 'sure'" in refusal(command, path, "--check") for command in ("run", "test"))
+    monkeypatch.setenv("ROC_CHECK", "yes")
+    for tool in ("--profile", "--trace"):
+        assert "--no-check" in refusal("run", path, tool)
+        assert roc("run", path, tool, "--no-check").status == 0
+
+
+@pytest.mark.parametrize("name", ["GFX942", " gfx942 ", "CDNA3", "gfx942:xnack+", "cdna3:xnack+:sramecc-", "rdna3"])
+def test_every_section_is_run(folder, name):
+    path = write(folder, f'{SAXPY}\n[arch."{name}".expect]\ny = -1')
+    assert 1 in [roc("run", path, "--arch", target).status for target in LaunchFile(path).targets()]
+
+
+def test_the_most_particular_section_wins(folder):
+    sections = 'arch."gfx942:xnack+".grid = 4\narch.gfx942.grid = 3\narch.cdna3.grid = 2'
+    file = LaunchFile(write(folder, SAXPY.replace("grid = 1", sections)))
+    assert [file.job(each).grid for each in ("gfx1100", "gfx942", "gfx942:sramecc+:xnack+")] == [(1,), (3,), (4,)]
+
+
+def test_a_source_also_runs_on_a_processor_that_a_section_names(folder):
+    assert "gfx1101" in LaunchFile(write(folder, 'version = 1\nfile = "k.cl"\narch.gfx1101.grid = 2')).targets()
+
+
+@pytest.mark.parametrize(
+    "args", ['"alpha=2", "in={x}", "result={y}", "count=4"', '"a=2", "x={x}", "result={y}", "n=4"']
+)
+def test_version_1_may_label_its_arguments(folder, args):
+    args = args.format(x="x.npy", y="ones:f32:4")
+    text = f'version = 1\nfile = "saxpy.gfx942.hsaco"\nblock = 4\nargs = [{args}]\nexpect.result = [1, 3, 5, 7]'
+    assert output("run", write(folder, text)) == "result: as expected\n"
+
+
+def test_version_1_may_give_unsigned_integers_that_read_the_same(folder):
+    text = (KERNELS / "reduce.launch.toml").read_text().replace("arange:i32:1000", "x.npy")
+    path = write(folder, text.replace("reduce.", f"{KERNELS}/reduce."))
+    np.save(folder / "x.npy", np.arange(1000, dtype=np.uint32))
+    assert output("run", path) == "total: as expected\n"
+    np.save(folder / "x.npy", np.full(1000, 1 << 31, np.uint32))
+    assert "a file of uint32" in refusal("run", path)
+
+
+def test_linked_folders_are_searched_once(folder, tmp_path):
+    (tmp_path / "other").mkdir()
+    files = [write(folder, SAXPY), write(tmp_path / "other", SAXPY, "b")]
+    for link, target in {"suite/one": "../other", "suite/two": "../other", "other/back": "../suite"}.items():
+        (tmp_path / link).symlink_to(target)
+    (folder / "itself").symlink_to("itself")
+    assert [each.resolve() for each in find_launch_files([folder])] == files
+
+
+def test_a_pipe_in_place_of_a_file_is_not_waited_for(folder):
+    os.mkfifo(folder / "pipe.launch.toml")
+    write(folder, SAXPY.replace("saxpy.{arch}.hsaco", "pipe.launch.toml"))
+    assert roc("test", folder).out.count("not a regular file") == 2
 
 
 def test_a_suite_that_runs_nothing_does_not_pass(folder):
     assert "found no" in refusal("test", folder)
     write(folder, SAXPY)
     assert "no launch file is for gfx908" in refusal("test", folder, "--arch", "gfx908")
-
-
-def test_a_killed_process_loses_no_case(folder):
-    cases = [Case(write(folder, SAXPY, f"case{number}"), "gfx942") for number in range(6)]
-    results = []
-    for case, result in run_locally(cases, {}, processes=1):
-        if not results:
-            [worker] = multiprocessing.active_children()
-            worker.kill()
-            worker.join()
-        results.append((case, result.status))
-    assert results == [(case, Status.PASSED) for case in cases]

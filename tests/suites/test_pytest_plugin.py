@@ -48,6 +48,22 @@ def test_options_choose_architectures_and_turn_on_checks(run, monkeypatch):
     assert passed == {"every[gfx942]", "every[gfx1200]", "some[gfx942]", "own[gfx90a]", "once"}
 
 
+@pytest.mark.parametrize(
+    ("setting", "options", "words"),
+    [
+        ("", [], "roc: checks were off"),
+        ("True", [], "roc: checks were on\n"),
+        ("0", ["--roc-check"], "roc: checks were on (--roc-check and roc_check override ROC_CHECK)"),
+        ("sure", [], "ERROR: roc: ROC_CHECK is 'sure'"),
+    ],
+)
+def test_the_summary_says_whether_checks_were_on(run, tmp_path, monkeypatch, setting, options, words):
+    monkeypatch.setenv("ROC_CHECK", setting)
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "once", *options]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert words in done.stdout + done.stderr
+
+
 def test_a_project_sets_its_own_default(run, tmp_path):
     (tmp_path / "pytest.ini").write_text("[pytest]\nroc_archs = gfx950\n")
     assert run()[0] == {"every[gfx950]", "own[gfx90a]", "once"}

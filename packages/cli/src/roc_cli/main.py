@@ -14,6 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from roc_cli.output import printable
+from roc_cli.signals import Terminated
 from roc_isa import RocError
 
 COMMANDS = ("run", "decode", "info", "compile", "check", "test", "archs")
@@ -26,6 +27,7 @@ _FOLDERS = {"roc_vm": ("vm",), "roc_kgraph": ("kgraph",), "roc_testing": ("vm", 
 
 def main() -> NoReturn:
     """Run the command line as a whole process."""
+    _reopen_closed_streams()
     # Start-up is mostly imports: they leave no garbage to collect, and need no pool of BLAS threads.
     gc.set_threshold(200_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -38,13 +40,26 @@ def main() -> NoReturn:
         if os.environ.get("ROC_TRACEBACK"):
             raise
         status = _fail(f"internal error, {type(error).__name__}: {error} (ROC_TRACEBACK=1 shows where)", BUG)
-    try:
-        sys.stdout.flush()
-    except OSError:
-        # Python would flush again on its way out, and report the same error with a traceback.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            # Python would flush again on its way out, and report the same error with a traceback.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     gc.freeze()
     sys.exit(status)
+
+
+def _reopen_closed_streams() -> None:
+    """Put /dev/null where a standard stream is closed, so that no file takes its descriptor.
+
+    Standard output gets it for reading only: results that go nowhere are an error, as on a full disk.
+    """
+    for name, flags, mode in (("stdin", os.O_RDONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_WRONLY, "w")):
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, flags)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
 
 
 def execute(arguments: Sequence[str]) -> int:
@@ -54,6 +69,8 @@ def execute(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except BrokenPipeError:
         return BROKEN_PIPE
+    except Terminated as stop:
+        return _fail(f"stopped by {stop.signal.name}", 128 + stop.signal)
     except (KeyboardInterrupt, typer.Abort):
         return _fail("interrupted", INTERRUPTED)
     except typer.TyperException as error:
@@ -91,9 +108,10 @@ def _dispatch(arguments: list[str]) -> int:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
+        from importlib.metadata import distributions
 
-        print("roc", version("roc-cli"))
+        # The command comes in the root wheel, or in a wheel of its own.
+        print("roc", next(each.version for name in ("roc-cli", "roc") for each in distributions(name=name)))
         raise typer.Exit
 
 
@@ -117,7 +135,8 @@ def _fail(message: str, status: int = BAD_INPUT) -> int:
         sys.stdout.flush()
     # A kernel's fault is a report, which may take several lines.
     lines = message.splitlines() if status == FAILED else [_one_line(message)]
-    print("roc:", "\n".join(map(printable, lines)), file=sys.stderr)
+    with contextlib.suppress(OSError):
+        print("roc:", "\n".join(map(printable, lines)), file=sys.stderr)
     return status
 
 

@@ -30,6 +30,9 @@ Flags = Annotated[
 Engine = Annotated[
     Literal["jit", "numpy"] | None, typer.Option("--engine", help="Compile to native code (the default), or use NumPy.")
 ]
+Check = Annotated[
+    bool | None, typer.Option("--check/--no-check", help="Look for missing waits, races, unset values and overruns.")
+]
 Timeout = Annotated[float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop a kernel after this long.")]
 
 

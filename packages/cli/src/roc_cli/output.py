@@ -11,23 +11,32 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from roc_cli.signals import unwinding_on_signals
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
 _QUIET_SECONDS = 0.5
 
 
+def is_stream(path: Path) -> bool:
+    """Tell whether a path is a device, a pipe or an open descriptor, which is written to and never replaced."""
+    is_descriptor = os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/"))
+    return is_descriptor or (path.exists() and not path.is_file())
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Open a file whose old contents stay until the new ones are complete."""
-    if path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
+    if is_stream(path):
+        sys.stdout.flush()
+        with path.open("ab") as stream:
+            yield stream
         return
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
-        with temporary.open("xb") as file:
+        with unwinding_on_signals(), temporary.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)
             yield file

@@ -32,8 +32,6 @@ class Results:
             path = Path(text)
             if path.suffix.lower() not in (".npy", ".bin") or path.is_dir() or not path.parent.is_dir():
                 raise UsageError(f"--save {text}: name a .npy or .bin file in a folder that exists")
-            if path.resolve() in map(Path.resolve, self._saved):
-                raise UsageError(f"--save {text}: two buffers would go to one file")
             self._saved[path] = launch.buffer(name)
         chosen = show or save or launch.job.expected
         self._before = None if chosen else {name: _digest(array) for name, array in launch.buffers.items()}

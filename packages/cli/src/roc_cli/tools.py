@@ -14,11 +14,11 @@ import typer
 
 from roc_cli.options import UsageError, refuse_together
 from roc_cli.output import printable, write_atomically
+from roc_cli.overwriting import sparing_inputs
 
 if TYPE_CHECKING:
     from roc_vm import Profile
 
-Check = Annotated[bool, typer.Option("--check", help="Look for missing waits, races, unset values and overruns.")]
 Shuffle = Annotated[int | None, typer.Option(metavar="SEED", help="Run waves and workgroups in another legal order.")]
 Trace = Annotated[bool, typer.Option("--trace", help="Print each instruction with the values that it writes.")]
 Workgroups = Annotated[
@@ -35,7 +35,7 @@ Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the profi
 class Tools:
     """Made before the launch, so that a wrong option costs no run."""
 
-    check: bool
+    check: bool | None
     trace: bool
     workgroups: list[str] | None
     waves: list[str] | None
@@ -50,19 +50,23 @@ class Tools:
         if not self.profile and (self.json or self.html):
             raise UsageError("--json and --html need --profile")
         refuse_together(check=self.check, trace=self.trace, profile=self.profile)
+        from roc_vm.settings import check_setting
+
+        if check_setting() and self.check is None and (self.trace or self.profile):
+            raise UsageError("ROC_CHECK is on, and checks can't run with --trace or --profile: add --no-check")
         page = self.html
         if page and (page.suffix.lower() not in (".html", ".htm") or page.is_dir() or not page.parent.is_dir()):
             raise UsageError(f"--html {page}: name a .html file in a folder that exists")
 
     def launch_options(self) -> dict[str, Any]:
         if not self.trace:
-            return {"check": self.check or None, "profile": self.profile}
+            return {"check": self.check, "profile": self.profile}
         import roc_vm
         from roc_vm.jobs.types import parse_shape
 
         places = [parse_shape(text, "--workgroup") for text in self.workgroups] if self.workgroups else None
         trace = roc_vm.Trace(places, _numbers("--wave", self.waves), _numbers("--lane", self.lanes))
-        return {"trace": trace, "progress": None}
+        return {"check": self.check, "trace": trace, "progress": None}
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -84,7 +88,9 @@ class Tools:
         if self.html:
             from roc_cli.profile.page import render
 
-            write_atomically(self.html, render(profile))
+            with sparing_inputs([self.html]):
+                page = render(profile)
+            write_atomically(self.html, page)
         if self.json:
             import json
 

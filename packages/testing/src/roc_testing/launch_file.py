@@ -6,14 +6,16 @@ import contextlib
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from roc_isa import RocError, architectures, get_architecture
+from roc_isa import RocError, architectures
 from roc_isa.amdgpu.objects import list_targets
 from roc_isa.amdgpu.objects.targets import parse_target_id, requested_target
 from roc_isa.amdgpu.source import compile_source, is_assembly, is_source
+from roc_testing.sections import parse_sections
 from roc_testing.targets import one_of_each_family, parse_targets, processor
 from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs import Expectation, Job, JobError, parse_arguments, parse_expected
@@ -58,14 +60,13 @@ class LaunchFile:
             _check_keys(self._table, _FILE_KEYS)
             for name, overrides in self._table.get("arch", {}).items():
                 _check_keys(overrides, _LAUNCH_KEYS, f"arch.{name}.")
+            self._sections = parse_sections(self._table["arch"])
 
     def targets(self, wanted: list[str] | None = None) -> list[str]:
         """Return the targets that it runs on or, given some, those of them that it can run on."""
         with self._blamed():
-            own = self._own_targets
-        if wanted is None:
-            return one_of_each_family() if own is None else own
-        return wanted if own is None else [each for each in wanted if any(_serves(mine, each) for mine in own)]
+            own, default = self._own_targets, self._default_targets()
+        return default if wanted is None else [each for each in wanted if _runs_on(own, each)]
 
     def job(self, arch: str | None = None) -> Job:
         """Compile its source, read its arrays, and return its launch for a target: by default, its first."""
@@ -78,6 +79,7 @@ class LaunchFile:
             if "grid" in table and "global_size" in table:
                 raise JobError("give either `grid` or `global_size`")
             args = parse_arguments(map(_text, table.get("args", ())), folder)
+            args = [replace(each, is_from_launch_file=True) for each in args]
             return Job(
                 self._code(table, target),
                 target,
@@ -92,6 +94,37 @@ class LaunchFile:
                 _size(table, "cluster"),
                 table.get("stack_bytes", DEFAULT_STACK_BYTES),
             )
+
+    def read_inputs(self, arch: str | None) -> None:
+        """Open each file that a launch would, for a caller who watches. It runs no clang, and passes over errors."""
+        table, folder = self._for_target(arch) if arch else self._table, self.path.parent
+        failures = contextlib.suppress(RocError, OSError, ValueError, KeyError)
+        with failures:
+            file = self._file(table, processor(arch or ""))
+            if is_assembly(file):
+                self._code(table, arch)
+            elif file.is_file():
+                file.open("rb").close()
+        for text in (*table.get("args", ()), *table.get("buffers", ())):
+            with failures:
+                parse_arguments([_text(text)], folder)
+        for name, entry in table.get("expect", {}).items():
+            with failures:
+                _expectation(name, entry, table, folder)
+
+    def _default_targets(self) -> list[str]:
+        """Return its own targets, and one more for each section that none of those would use."""
+        own = self._own_targets
+        targets = one_of_each_family() if own is None else list(own)
+        for section in reversed(self._sections):
+            if any(map(section.applies_to, filter(_is_installed, targets))):
+                continue
+            target = next((each for each in section.targets() if _runs_on(own, each)), None)
+            if target is None:
+                runs_on = ", ".join(own or ["AMD GPUs"])
+                raise JobError(f"[arch.{section.name}] can't apply: the file is for {runs_on}; list others in `archs`")
+            targets.append(target)
+        return targets
 
     @cached_property
     def _own_targets(self) -> list[str] | None:
@@ -115,13 +148,11 @@ class LaunchFile:
 
     def _for_target(self, target: str) -> Table:
         """Return its keys, under those of the target's family, under those of the target itself."""
-        arch = get_architecture(target)
-        sections = {name.lower().replace(".", "_"): keys for name, keys in self._table.get("arch", {}).items()}
-        parse_targets(sections)
         table = self._table
-        for name in dict.fromkeys((arch.family, arch.name, target)):
-            expect = table.get("expect", {}) | sections.get(name, {}).get("expect", {})
-            table = table | sections.get(name, {}) | {"expect": expect}
+        for section in self._sections:
+            if section.applies_to(target):
+                expect = table.get("expect", {}) | section.keys.get("expect", {})
+                table = table | section.keys | {"expect": expect}
         return table
 
     def _code(self, table: Table, target: str | None) -> Path | bytes:
@@ -133,6 +164,8 @@ class LaunchFile:
             return compile_source(file, target, flags=flags, wave_size=table.get("wave_size"))
         if flags or "wave_size" in table:
             raise JobError("`flags` and `wave_size` are for source files")
+        if file.exists() and not file.is_file():
+            raise JobError(f"{file}: not a regular file")
         return file
 
     def _file(self, table: Table, arch: str) -> Path:
@@ -146,12 +179,20 @@ class LaunchFile:
             raise JobError(f"{self.path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _serves(own: str, wanted: str) -> bool:
-    target = parse_target_id(own)
-    return target is not None and target.runs_on(requested_target(wanted))
+def _is_installed(target: str) -> bool:
+    """A bundle may have code for processors that no plugin provides."""
+    return any(each.name == processor(target) for each in architectures())
+
+
+def _runs_on(own: list[str] | None, wanted: str) -> bool:
+    """Tell whether code for one of a file's own targets serves another."""
+    targets = filter(None, map(parse_target_id, own or ()))
+    return own is None or any(each.runs_on(requested_target(wanted)) for each in targets)
 
 
 def _read(path: Path) -> Table:
+    if path.exists() and not path.is_file():
+        raise JobError("not a regular file")
     with path.open("rb") as file:
         data = file.read(MAX_SIZE + 1)
     if len(data) > MAX_SIZE:

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from typing import Any
 
 import pytest
+
+_ASKED = pytest.StashKey[bool | None]()
+"""What ROC_CHECK said when the session began."""
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -25,10 +30,27 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "roc_archs(*archs): run the test on these architectures only")
     if config.getoption("roc_arch"):
         _chosen(config)
-    if config.getoption("roc_check") or config.getini("roc_check"):
+    config.stash[_ASKED] = _check_setting()
+    is_inherited = getattr(config, "workerinput", {}).get("roc_check")
+    if config.getoption("roc_check") or config.getini("roc_check") or is_inherited:
         environment = pytest.MonkeyPatch()
         environment.setenv("ROC_CHECK", "1")
         config.add_cleanup(environment.undo)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    """Tell each worker of pytest-xdist, because one on another machine has another environment."""
+    node.workerinput["roc_check"] = _check_setting()
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter, config: pytest.Config) -> None:
+    if not _check_setting():
+        terminalreporter.write_line("roc: checks were off (--roc-check turns them on)")
+    elif config.stash[_ASKED] is False:
+        terminalreporter.write_line("roc: checks were on (--roc-check and roc_check override ROC_CHECK)")
+    else:
+        terminalreporter.write_line("roc: checks were on")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -55,6 +77,18 @@ def triton_arch(roc_arch: str) -> str:
         pytest.skip(f"Triton has no back end for {roc_arch}")
     roc_triton.activate(roc_arch)
     return roc_arch
+
+
+def _check_setting() -> bool | None:
+    if not os.environ.get("ROC_CHECK"):
+        return None
+    from roc_isa import RocError
+    from roc_vm.settings import check_setting
+
+    try:
+        return check_setting()
+    except RocError as error:
+        raise pytest.UsageError(f"roc: {error}") from None
 
 
 def _has_own_values(metafunc: pytest.Metafunc) -> bool:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import enum
 import io
+import math
 import os
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +20,8 @@ from roc_testing.launch_file import SUFFIX, LaunchFile
 from roc_vm import KernelFault
 from roc_vm.jobs import Job, Launch
 
+START_SECONDS = 15
+"""What a case is allowed for starting a process and compiling, however short its timeout."""
 _KEPT_OUTPUT = 1 << 16
 
 
@@ -66,8 +72,14 @@ def _walk(root: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    for folder, folders, names in os.walk(root, onerror=fail):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    # A folder is searched once, however many links lead to it, so a cycle of links ends.
+    searched: set[str] = set()
+    for folder, folders, names in os.walk(root, onerror=fail, followlinks=True):
+        if (real := os.path.realpath(folder)) in searched:
+            folders.clear()
+            continue
+        searched.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(folder, name) for name in names if name.lower().endswith(SUFFIX) and name[0] != ".")
 
 
@@ -85,18 +97,45 @@ def collect(files: Iterable[Path], targets: list[str] | None = None) -> dict[Cas
     return cases
 
 
-def run_case(case: Case, options: Mapping[str, Any], run: Callable[[Job, Mapping[str, Any]], Result]) -> Result:
-    """Read and compile a case here, and have `run` launch it. `options` are those of `Kernel.launch`."""
+def run_cases(
+    cases: Sequence[Case], run: Callable[[Case], Result], at_once: int, stopped: threading.Event
+) -> Generator[tuple[Case, Result], None, None]:
+    """Call `run` on threads, and yield each case's result as it comes. `run` must end soon once `stopped` is set."""
+    threads = ThreadPoolExecutor(at_once)
+    try:
+        futures = {threads.submit(_timed, run, case): case for case in cases}
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    finally:
+        stopped.set()
+        threads.shutdown(cancel_futures=True)
+
+
+def _timed(run: Callable[[Case], Result], case: Case) -> Result:
     started = time.perf_counter()
     try:
-        result = run(LaunchFile(case.path).job(case.arch), options)
+        result = run(case)
     except (RocError, MemoryError) as error:
         result = _error(error, case.path)
     return replace(result, seconds=time.perf_counter() - started)
 
 
+def time_limit(options: Mapping[str, Any]) -> float:
+    """Return how long a case's process may take, compiling included, before it counts as hung."""
+    return 2 * float(options.get("timeout", math.inf)) + START_SECONDS
+
+
+def load_job(case: Case) -> Job:
+    """Read and compile a case."""
+    return LaunchFile(case.path).job(case.arch)
+
+
 def run_job(job: Job, options: Mapping[str, Any]) -> Result:
-    """Launch a job in this process, and judge its results."""
+    """Launch a job in this process, and judge its results. `options` are those of `Kernel.launch`."""
+    if options.get("check") and options.get("engine", "jit") != "jit":
+        # Only the JIT has the checks, so they get a launch of their own.
+        checked = run_job(copy.deepcopy(job), {**options, "engine": "jit"})
+        return run_job(job, {**options, "check": False}) if checked.status is Status.PASSED else checked
     output = _Head()
     try:
         launch = Launch(job)

@@ -7,6 +7,7 @@ import typer
 
 from roc_cli.options import Arch, Flags, UsageError, WaveSize
 from roc_cli.output import write_atomically
+from roc_cli.overwriting import refuse_source_name, sparing_inputs
 
 
 def compile(
@@ -40,8 +41,8 @@ def compile(
         raise UsageError(f"{file}: can't tell its language: the name must end in .py, .s, .cl or .hip")
     if output is None and show_graph is None:
         output = Path(file.with_suffix(".hsaco").name)
-    if output is not None and output.exists() and output.samefile(file):
-        raise UsageError(f"{output}: the output would replace the source")
+    if output is not None:
+        refuse_source_name(output, may_be_assembly=is_graph)
     if is_graph:
         from roc_cli.commands.compile_graph import compile_graph
 
@@ -53,6 +54,6 @@ def compile(
         return
     if output is None or kernel or show_graph or disable:
         raise UsageError("--kernel, --show-graph and --disable are for kernel graphs, in .py files")
-    if is_source(output):
-        raise UsageError(f"{output}: the output of {file} is a code object, so give it a name such as out.hsaco")
-    write_atomically(output, compile_source(file, arch, flags=["-g0", *(flags or ())], wave_size=wave_size))
+    with sparing_inputs([output]):
+        code = compile_source(file, arch, flags=["-g0", *(flags or ())], wave_size=wave_size)
+    write_atomically(output, code)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from roc_cli.options import UsageError
 from roc_cli.output import print_table, write_atomically
+from roc_cli.overwriting import sparing_inputs
 from roc_isa import RocError
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ def compile_graph(
     """Compile the kernels that a file defines at its top level, or draw their graphs after a pass."""
     import roc_kgraph
 
-    target, graphs = roc_kgraph.Target(arch, wave_size), _graphs(file, kernel)
+    with sparing_inputs([output]):
+        target, graphs = roc_kgraph.Target(arch, wave_size), _graphs(file, kernel)
     for graph in graphs:
         graph.parameters = dataclasses.replace(graph.parameters, disable=(*graph.parameters.disable, *disable))
     if show_graph is not None:

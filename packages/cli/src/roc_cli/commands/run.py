@@ -9,8 +9,9 @@ import typer
 
 from roc_cli import tools
 from roc_cli.inputs import input_path
-from roc_cli.options import Arch, Engine, Flags, Timeout, UsageError, WaveSize
+from roc_cli.options import Arch, Check, Engine, Flags, Timeout, UsageError, WaveSize
 from roc_cli.output import progress
+from roc_cli.overwriting import sparing_inputs
 
 if TYPE_CHECKING:
     from roc_vm.jobs import Expectation, Job
@@ -47,7 +48,7 @@ def run(
     engine: Engine = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many CPU threads; all by default.")] = None,
     timeout: Timeout = None,
-    check: tools.Check = False,
+    check: Check = None,
     shuffle: tools.Shuffle = None,
     trace: tools.Trace = False,
     workgroups: tools.Workgroups = None,
@@ -78,27 +79,27 @@ def run(
       roc run examples/kernels/saxpy.gfx942.hsaco --grid 1 --block 8 \\
         --arg 2.0 --arg arange:f32:8 --arg ones:f32:8 --arg 8
     """
-    from roc_cli.results import Results
+    from roc_cli.results import Results, named
     from roc_vm.jobs import Launch, parse_arguments
     from roc_vm.jobs.types import parse_shape
 
     tool = tools.Tools(check, trace, workgroups, waves, lanes, profile, as_json, html)
     if grid is not None and global_size is not None:
         raise UsageError("give either --grid or --global-size")
-    job = _open_job(file, arch, flags or [], wave_size)
-    job.kernel = kernel or job.kernel
-    if grid is not None:
-        job.grid, job.global_size = parse_shape(grid, "--grid"), None
-    job.global_size = job.global_size if global_size is None else parse_shape(global_size, "--global-size")
-    job.cluster = job.cluster if cluster is None else parse_shape(cluster, "--cluster")
-    job.stack_bytes = job.stack_bytes if stack_bytes is None else stack_bytes
-    job.block = job.block if block is None else parse_shape(block, "--block")
-    job.shared_bytes = job.shared_bytes if shared_bytes is None else shared_bytes
-    job.args = parse_arguments(arg) if arg else job.args
-    job.buffers = parse_arguments(buffer, first_seed=len(job.args)) if buffer else job.buffers
-    job.expected = _expectations(job.expected, expect or [], rtol, atol)
-
-    launch = Launch(job)
+    with sparing_inputs([html, *(Path(text) for _, text in named("--save", save or []))]):
+        job = _open_job(file, arch, flags or [], wave_size)
+        job.kernel = kernel or job.kernel
+        if grid is not None:
+            job.grid, job.global_size = parse_shape(grid, "--grid"), None
+        job.global_size = job.global_size if global_size is None else parse_shape(global_size, "--global-size")
+        job.cluster = job.cluster if cluster is None else parse_shape(cluster, "--cluster")
+        job.stack_bytes = job.stack_bytes if stack_bytes is None else stack_bytes
+        job.block = job.block if block is None else parse_shape(block, "--block")
+        job.shared_bytes = job.shared_bytes if shared_bytes is None else shared_bytes
+        job.args = parse_arguments(arg) if arg else job.args
+        job.buffers = parse_arguments(buffer, first_seed=len(job.args)) if buffer else job.buffers
+        job.expected = _expectations(job.expected, expect or [], rtol, atol)
+        launch = Launch(job)
     results = Results(launch, show or [], save or [])
     options: dict[str, Any] = {"engine": engine, "threads": threads, "timeout": timeout, "shuffle": shuffle}
     with tool.watching():
