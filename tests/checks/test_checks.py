@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import roc_isa
 import roc_vm
 from support import waves
 from support.opencl import kernel
@@ -222,6 +223,16 @@ def test_repeats_are_folded_and_the_environment_turns_checks_on(monkeypatch):
     ):
         racy.launch(50, 1, [np.zeros(1, np.int32)])
     racy.launch(50, 1, [np.zeros(1, np.int32)], check=False)
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [("True", {}, "race"), ("maybe", {}, "ROC_CHECK is 'maybe'"), ("1", {"profile": True}, "can't be checked")],
+)
+def test_the_environment_is_never_passed_over(value, options, message, monkeypatch):
+    monkeypatch.setenv("ROC_CHECK", value)
+    with pytest.raises(roc_isa.RocError, match=message):
+        kernel("kernel void k(global int *p) { *p = GROUP; }").launch(2, 1, [np.zeros(1, np.int32)], **options)
 
 
 def test_shuffle_is_another_order_and_repeats():

@@ -123,3 +123,12 @@ def test_heap_blocks_never_overlap_and_all_room_comes_back(rng):
             assert heap.free(victim) and not heap.free(victim)
             del blocks[victim]
     assert all(map(heap.free, blocks)) and heap.allocate(1 << 20) == heap.memory.ctypes.data
+
+
+def test_heap_block_is_valid_in_a_kernel_that_never_allocates(engine):
+    source = """extern "C" __device__ unsigned long long __ockl_dm_alloc(unsigned long long);
+        KERNEL k(int **p) { *p = (int *)__ockl_dm_alloc(4); **p = 41; }"""
+    pointer, out = np.zeros(1, np.uint64), np.zeros(1, np.int32)
+    launch(build_hip(source, "gfx942"), engine, 1, 1, pointer)
+    launch(build_hip("KERNEL k(int **p, int *out) { *out = ++**p; }", "gfx942"), engine, 1, 1, pointer, out)
+    assert out[0] == 42

@@ -195,3 +195,30 @@ def test_one_variable_is_enough_and_torch_is_optional(monkeypatch, pytestconfig)
     """
     output = subprocess.check_output([sys.executable, "-c", program], cwd=pytestconfig.rootpath / "tests", text=True)
     assert output.split() == ["gfx1100", "1998.0"]
+
+
+@triton.jit
+def reach(x, y, shift, count, ACCESS: tl.constexpr):
+    items = tl.arange(0, 256)
+    if ACCESS == "load":
+        tl.store(y + items, tl.load(x + (items + shift), items < count, 1.0))
+    elif ACCESS == "store":
+        tl.store(x + (items + shift), 1.0, items < count)
+    else:
+        tl.atomic_add(x + (items + shift), 1.0, items < count)
+
+
+@pytest.mark.parametrize("access", ["load", "store", "atomic"])
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100", "gfx1250"])
+def test_range_checks_hide_only_masked_lanes(arch, access):
+    for engine in "jit", "numpy":
+        roc_triton.activate(arch, engine=engine)
+        x, y = np.zeros(100, np.float32), np.zeros(256, np.float32)
+        reach[(1,)](tensor(x), tensor(y), -3, 0, access)
+        reach[(1,)](tensor(x), tensor(y), 3, 97, access)
+        assert_array_equal(
+            y if access == "load" else x, np.arange(256) >= 97 if access == "load" else np.arange(100) >= 3
+        )
+        for shift, place in (-3, "12 bytes before argument 0"), (3 << 28 | 3, "out of bounds"):
+            with pytest.raises(roc_vm.KernelFault, match=place):
+                reach[(1,)](tensor(x), tensor(y), shift, 97, access)

@@ -84,7 +84,7 @@ def test_quick_code_and_its_optimised_successor(monkeypatch, tmp_path):
     )
     long_running, out = kernel(source), np.zeros(1, np.uint32)
     long_running.launch(1, 1, [out])
-    assert long_running._engines["jit"]._program.successors
+    assert long_running._engines["jit"]._program.superseded
     assert out[0] == sum(range(3000000)) % 2**32
 
 
@@ -102,7 +102,7 @@ def test_ir_compiles_for_other_hosts(target, monkeypatch, tmp_path):
     monkeypatch.setenv("ROC_CACHE_DIR", str(tmp_path))
     cross = CrossLibrary(host, "")
     cross.compile(scheduler(64).build(host), 2)
-    program.Program(kernel(MIXED)._tracer, cross)._compile(Location(START, 0x3F5))
+    program.Program(kernel(MIXED)._tracer, cross)._compile(Location(START, 0x3F5), 0)
     assert len(objects) > 8
     assert {int.from_bytes(code[18:20], "little") for code in objects.values()} == {183 if target == "aarch64" else 62}
 

@@ -6,4 +6,6 @@ from roc_isa.amdgpu.abi import LaunchAbi
 
 def launch_abi(arch: Architecture) -> LaunchAbi:
     """Return the limits of a launch."""
-    return LaunchAbi(arch, lds_bytes=320 << 10, lds_granule=2048, scratch_bytes=256 << 10, max_cluster_size=16)
+    return LaunchAbi(
+        arch, lds_bytes=320 << 10, lds_granule=2048, wave_scratch_bytes=256 * (2**18 - 1), max_cluster_size=16
+    )

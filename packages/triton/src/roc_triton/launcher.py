@@ -52,6 +52,7 @@ class Launcher:
         self._append = self._appender(tuple(source.signature.values()))
         self._makes_pointers = _makes_pointers(source, metadata)
         self._options = {"block": (metadata.num_warps * metadata.warp_size, 1, 1), "shared_bytes": metadata.shared}
+        self._options["strict_buffers"] = True  # Triton's descriptors span 2 GiB, and serve only to mask lanes.
         if metadata.num_ctas > 1:
             self._options["cluster"] = (metadata.num_ctas, 1, 1)
 

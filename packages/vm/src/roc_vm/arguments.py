@@ -12,6 +12,7 @@ from roc_isa.amdgpu.objects import KernelArgument, KernelInfo, demangle
 from roc_vm.buffers import locate
 from roc_vm.errors import LaunchError
 from roc_vm.memory import Region
+from roc_vm.tensors import PinnedStorages
 
 _SIGNED = "char|signed char|short|int|long|long long|ptrdiff_t|intptr_t|u?int(8|16|32|64)_t"
 _UNSIGNED = "bool|u(char|short|int|long)|unsigned( char| short| int| long| long long)?|size_t|uintptr_t"
@@ -32,7 +33,7 @@ def parameters_of(info: KernelInfo) -> list[KernelArgument]:
 class Arguments:
     """The checked arguments of one launch."""
 
-    __slots__ = ("fields", "keep", "local_sizes", "regions")
+    __slots__ = ("fields", "keep", "local_sizes", "regions", "storages")
 
     def __init__(self) -> None:
         self.fields: list[tuple[int, bytes]] = []
@@ -41,12 +42,22 @@ class Arguments:
         self.local_sizes: list[tuple[KernelArgument, int]] = []
         """The arguments that point to LDS, and how much each needs."""
         self.keep: list[object] = []
+        self.storages: PinnedStorages | None = None
 
     def add_buffer(self, value: object, name: str) -> int:
         """Let the kernel reach an array, and return its address."""
-        address, region = locate(value, name, self.keep)
+        if isinstance(value, np.ndarray) or not hasattr(value, "data_ptr"):
+            address, region = locate(value, name, self.keep)
+        else:
+            self.storages = self.storages or PinnedStorages()
+            address, region = self.storages.locate(value, name)
         self.regions.append(region)
         return address
+
+    def release(self) -> None:
+        """Learn that no wave will touch the memory again."""
+        if self.storages:
+            self.storages.release()
 
 
 class Signature:
@@ -61,11 +72,10 @@ class Signature:
             f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)
         ]
 
-    def bind(self, values: Sequence[Any], buffers: Sequence[Any]) -> Arguments:
-        """Check a launch's `args` and `buffers`."""
+    def bind(self, values: Sequence[Any], buffers: Sequence[Any], bound: Arguments) -> None:
+        """Check a launch's `args` and `buffers`, and add them to `bound`."""
         if not isinstance(values, list | tuple) or not isinstance(buffers, list | tuple):
             raise LaunchError("args and buffers must be lists, with one item for each argument or array")
-        bound = Arguments()
         if not self.info.metadata:
             self._bind_by_alignment(values, bound)
         elif len(values) != len(self.parameters):
@@ -91,7 +101,6 @@ class Signature:
             bound.fields.append((parameter.offset, data))
         for index, buffer in enumerate(buffers):
             bound.add_buffer(buffer, f"buffers[{index}]")
-        return bound
 
     def _convert(self, value: Any, index: int, bound: Arguments) -> bytes:
         """Return a Python number as the parameter's type; or a pointer, for a parameter that can hold one."""

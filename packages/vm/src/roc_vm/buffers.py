@@ -1,4 +1,4 @@
-"""Finds where a Python object's memory is, without copying it."""
+"""Finds where an array's or a buffer's memory is, without copying it."""
 
 from __future__ import annotations
 
@@ -8,14 +8,12 @@ import numpy as np
 
 from roc_vm.errors import LaunchError
 from roc_vm.memory import Array, Region
+from roc_vm.protection import is_writable
 
 
 def locate(value: Any, name: str, keep: list[object]) -> tuple[int, Region]:
     """Return the address of an array's first element and the span of them all. Add to `keep` what pins the memory."""
     if not isinstance(value, np.ndarray):
-        if hasattr(value, "data_ptr"):
-            keep.append(value)
-            return _locate_tensor(value, name)
         value = _as_array(value, name)
     if value.dtype.hasobject or not value.dtype.isnative:
         problem = "Python objects" if value.dtype.hasobject else "numbers in the wrong byte order"
@@ -25,7 +23,13 @@ def locate(value: Any, name: str, keep: list[object]) -> tuple[int, Region]:
     start, end = (
         (address, address + value.nbytes) if value.flags.c_contiguous else np.lib.array_utils.byte_bounds(value)
     )
-    return address, Region(start, end, not read_only, name)
+    return address, Region(start, end, not read_only and (_owns_memory(value) or is_writable(start, end)), name)
+
+
+def _owns_memory(array: Array) -> bool:
+    """Tell whether NumPy allocated the memory. What it has borrowed may be read-only without its knowing."""
+    owner = array if array.base is None else array.base
+    return isinstance(owner, np.ndarray) and owner.flags.owndata
 
 
 def _as_array(value: Any, name: str) -> Array:
@@ -40,22 +44,3 @@ def _as_array(value: Any, name: str) -> Array:
     raise LaunchError(
         f"{name} must be an array, a CPU tensor, a buffer, an address or None, not {type(value).__name__}"
     )
-
-
-def _locate_tensor(tensor: Any, name: str) -> tuple[int, Region]:
-    try:
-        if tensor.device.type != "cpu":
-            raise LaunchError(f"{name} is a tensor on {tensor.device}: move it to the CPU")
-        if tensor.is_conj() or tensor.is_neg():
-            raise LaunchError(f"{name} is a lazily negated or conjugated view: call .resolve_conj().resolve_neg()")
-        address, last = (
-            tensor.data_ptr(),
-            sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)),
-        )
-        size = (last + 1) * tensor.element_size() if tensor.numel() else 0
-        storage = tensor.untyped_storage()
-        if size and not (address and address + size <= storage.data_ptr() + storage.nbytes()):
-            raise LaunchError(f"{name} is a tensor whose storage is missing or too small")
-    except (AttributeError, RuntimeError) as error:
-        raise LaunchError(f"{name} is not a dense CPU tensor: {' '.join(str(error).split())[:200]}") from error
-    return address, Region(address, address + size, True, name)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from roc_vm import faults
 from roc_vm.engines import Engine
 from roc_vm.errors import KernelFault, KernelTimeout, Trap
+from roc_vm.helpers import Helper, dismiss
 from roc_vm.jit.library import Library
 from roc_vm.jit.scheduler import scheduler
 from roc_vm.state import Status
@@ -99,21 +100,17 @@ class Dispatch:
         return group
 
     def _run_on_threads(self) -> None:
-        helpers = []
+        helpers = [Helper(self._help, "roc worker") for _ in range(self._threads - 1)]
         try:
-            for _ in range(self._threads - 1):
-                helpers.append(threading.Thread(target=self._help, name="roc worker", daemon=True))
-                helpers[-1].start()
-            self._work(self._workspace.first_workgroup, self._progress)
             for helper in helpers:
-                helper.join()
+                helper.start()
+            self._work(self._workspace.first_workgroup, self._progress)
         except _Cancelled:
             pass
         except BaseException as error:
             self._errors.insert(0, error)
         finally:  # No thread may go on using the caller's arrays.
-            for helper in filter(threading.Thread.is_alive, helpers):
-                helper.join()
+            dismiss(helpers, on_interrupt=lambda error: self._errors.insert(0, error))
         if self._errors:
             raise self._errors[0]
 

@@ -71,7 +71,8 @@ class JitEngine(Engine):
 
     def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
         self._program.has_run_for(seconds)
-        if successors := self._program.successors:
+        if superseded := self._program.superseded:
             self.prepare(workspace)
             for wave in group.waves:
-                wave.function = successors.get(wave.function, wave.function)
+                if wave.function in superseded:
+                    wave.function = None  # The scheduler then looks its code up again.

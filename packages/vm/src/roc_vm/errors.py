@@ -44,6 +44,8 @@ class Cause(enum.IntEnum):
     INSTRUCTION = 4
     """The instruction's definition says why."""
     NO_LDS = 5
+    PAST_DESCRIPTOR = 6
+    """A lane that isn't masked fails a buffer's range check, in a launch with `strict_buffers`."""
 
 
 @dataclass

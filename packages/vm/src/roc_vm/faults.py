@@ -5,13 +5,11 @@ from __future__ import annotations
 from roc_isa.semantics import GroupSlot, Stop
 from roc_vm.errors import Cause, KernelFault, Trap
 from roc_vm.geometry import has_dynamic_stack
-from roc_vm.memory import Region
+from roc_vm.memory import RUNTIME_MEMORY, Region
 from roc_vm.state import NEW, NOWHERE
 from roc_vm.tracer import Tracer
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
-
-RUNTIME_MEMORY = "the runtime's memory"
 
 
 def recorded_trap(group: Workgroup) -> Trap:
@@ -75,10 +73,13 @@ def cite(tracer: Tracer, offset: int) -> str:
 def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
     if trap.cause is Cause.NO_LDS:
         return "the kernel uses LDS, but has none: give the size of its dynamic LDS as shared_bytes"
-    verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}[trap.cause]
+    verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}.get(trap.cause, "access")
     access = f"a {trap.size}-byte {verb} at {trap.address:#x}"
     if trap.cause is Cause.MISALIGNED:
         return f"{access} is not aligned to its size"
+    if trap.cause is Cause.PAST_DESCRIPTOR:
+        place = relation(nearest_region(workspace, trap.address), trap.address)
+        return f"{access} is out of bounds, and its buffer descriptor would drop it in silence: {place}"
     if group.scratch_area.start <= trap.address < group.scratch_area.end:
         size = workspace.geometry.scratch_bytes
         advice = " (see stack_bytes)" if has_dynamic_stack(workspace.info) else ""
@@ -95,7 +96,8 @@ def nearest_region(workspace: Workspace, address: int) -> Region:
     nearest = min(workspace.regions, key=lambda region: _distance(region, address))
     if _distance(nearest, address) <= 256:
         return nearest
-    return min(workspace.argument_regions or workspace.regions, key=lambda region: _distance(region, address))
+    arguments = [region for region in workspace.argument_regions or () if region.name != RUNTIME_MEMORY]
+    return min(arguments or workspace.regions, key=lambda region: _distance(region, address))
 
 
 def _distance(region: Region, address: int) -> float:

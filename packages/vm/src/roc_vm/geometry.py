@@ -132,6 +132,6 @@ def _scratch(request: Request, info: KernelInfo, abi: LaunchAbi) -> int:
     total, stack = info.descriptor.private_segment_fixed_size, count(request.stack_bytes, "stack_bytes")
     if has_dynamic_stack(info):
         total += stack
-    if total > abi.scratch_bytes:
-        raise LaunchError(f"a work-item needs {total} bytes of scratch, and {abi.arch.name} has {abi.scratch_bytes}")
+    if total > (most := abi.wave_scratch_bytes // info.wave_size):
+        raise LaunchError(f"a work-item needs {total} bytes of scratch, and {abi.arch.name} has {most}")
     return total + -total % 4

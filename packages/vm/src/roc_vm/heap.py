@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import bisect
-import functools
-import threading
 
-from roc_vm.memory import allocate
+from roc_isa.locks import shared_state
+from roc_vm.memory import RUNTIME_MEMORY, Region, allocate
 
 HEAP_BYTES = 256 << 20
 _TABLE_BYTES = 128 << 10
@@ -18,16 +17,16 @@ class Heap:
 
     def __init__(self, size: int = HEAP_BYTES) -> None:
         self.table = allocate(_TABLE_BYTES)
-        self.memory = allocate(size)
+        self.memory = allocate(size + 2 * _SLAB)[_SLAB:-_SLAB]  # An overrun of a neighbouring array must not reach it.
         start = self.memory.ctypes.data
+        self.region = Region(start, start + size, True, RUNTIME_MEMORY)
         self._gaps = [(start, start + size)]
         self._ends: dict[int, int] = {}
-        self._lock = threading.Lock()
 
     def allocate(self, size: int) -> int:
         """Return the address of a new block, or 0 if there is no room."""
         alignment = _SLAB if size == _SLAB else _PAGE  # The library tells what a pointer is from its low bits.
-        with self._lock:
+        with shared_state:
             for index, (low, high) in enumerate(self._gaps):
                 start = low + -low % alignment
                 end = start + max(size + -size % _PAGE, _PAGE)
@@ -39,7 +38,7 @@ class Heap:
 
     def free(self, start: int) -> bool:
         """Take a block back. Return whether there was one."""
-        with self._lock:
+        with shared_state:
             end = self._ends.pop(start, None)
             if end is None:
                 return False
@@ -52,7 +51,17 @@ class Heap:
         return True
 
 
-@functools.cache
+_heap: Heap | None = None
+
+
 def device_heap() -> Heap:
     """Return the process's heap."""
-    return Heap()
+    global _heap
+    with shared_state:
+        _heap = _heap or Heap()
+    return _heap
+
+
+def heap_regions() -> list[Region]:
+    """Return the heap's memory, once there is a heap. Any kernel may be given a pointer into it."""
+    return [_heap.region] if _heap else []

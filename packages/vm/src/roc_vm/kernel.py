@@ -11,16 +11,18 @@ from typing import TYPE_CHECKING, Any, TextIO
 from roc_isa import Architecture, Unsupported, get_architecture
 from roc_isa.amdgpu.abi import LaunchAbi
 from roc_isa.amdgpu.objects import KernelInfo
+from roc_isa.locks import shared_state
 from roc_isa.registry import registry
 from roc_vm.arguments import Arguments, Signature
 from roc_vm.dispatch import MAX_RESIDENT_WORKGROUPS, Dispatch, Options, Progress
 from roc_vm.engines import Engine, JitEngine
 from roc_vm.errors import KernelFault, LaunchError
-from roc_vm.faults import RUNTIME_MEMORY
 from roc_vm.geometry import DEFAULT_STACK_BYTES, Request, Size, count, settle
+from roc_vm.heap import heap_regions
 from roc_vm.image import Image
 from roc_vm.jit.library import current_library
 from roc_vm.jit.program import Program
+from roc_vm.memory import RUNTIME_MEMORY
 from roc_vm.settings import check_setting
 from roc_vm.tracer import Tracer
 from roc_vm.workspace import Workspace
@@ -49,10 +51,17 @@ def default_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+class Lifetime:
+    """What a module and its kernels share, and nothing else refers to. The module is unloaded when this is freed."""
+
+    has_ended = False
+
+
 class Kernel:
     """One kernel of a module. It may be launched from several threads at once."""
 
-    def __init__(self, image: Image, info: KernelInfo) -> None:
+    def __init__(self, image: Image, info: KernelInfo, lifetime: Lifetime) -> None:
+        self._lifetime = lifetime
         self.name, self.info, self.arch = info.name, info, image.code_object.arch
         self._tracer = Tracer(image, info, launch_abi(self.arch))
         self._signature = Signature(info)
@@ -84,6 +93,7 @@ class Kernel:
         profile: bool = False,
         trace: Watcher | None = None,
         shuffle: int | None = None,
+        strict_buffers: bool = False,
     ) -> Profile | None:
         """Run the kernel to its end, on the arrays in `args` themselves.
 
@@ -92,30 +102,37 @@ class Kernel:
         and `progress` is called now and then with the workgroups finished and their total.
 
         One tool may watch: `check` (by default, if `ROC_CHECK` is 1), `profile`, which is then returned, or `trace`.
-        `shuffle` seeds another legal order of the waves and workgroups.
+        `shuffle` seeds another legal order of the waves and workgroups. With `strict_buffers`, a lane that fails a
+        buffer descriptor's range check faults, unless its offset is the 2**31 with which compilers mask lanes.
 
         Raises `LaunchError` before anything runs, or `KernelFault`.
         """
+        arguments = Arguments()
         try:
-            options = _options(threads, timeout, shuffle, progress)
-            arguments = self._signature.bind(args, buffers)
-            runner = self._engine(engine, check, profile, trace)
-            request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
-            key, workspace = self._workspace(request, runner.needs_mirrors)
-        except LaunchError as error:
-            raise LaunchError(f"kernel {self.name!r}: {error}") from None
-        services = self._start_services(workspace, arguments, output) if self._needs_services else None
-        workspace.set_arguments(arguments)
-        runner.prepare(workspace)
-        try:
-            if workspace.total:
-                _run(Dispatch(runner, workspace, options, services), services)
-        except KernelFault as fault:
-            runner.conclude(fault)
-            raise
+            try:
+                if self._lifetime.has_ended:
+                    raise LaunchError("its module has been closed")
+                options = _options(threads, timeout, shuffle, progress)
+                self._signature.bind(args, buffers, arguments)
+                runner = self._engine(engine, check, profile, trace)
+                request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
+                key, workspace = self._workspace(request, runner.needs_mirrors)
+            except LaunchError as error:
+                raise LaunchError(f"kernel {self.name!r}: {error}") from None
+            services = self._start_services(workspace, arguments, output) if self._needs_services else None
+            arguments.regions += heap_regions()
+            workspace.set_arguments(arguments)
+            workspace.state.strict_buffers = bool(strict_buffers)
+            profiled = _run(runner, workspace, options, services)
+        finally:
+            arguments.release()
         if workspace.is_reusable:
             self._spare[:] = [(key, workspace)]
-        return runner.conclude(None)
+        return profiled
+
+    def unload(self) -> None:
+        """Free the compiled code. A launch that is under way keeps what it needs."""
+        self._engines, self._programs, self._spare = {}, {}, []
 
     def debug(self, *args: Any, **options: Any) -> Debugger:
         """Return a debugger for a launch that has yet to begin. It takes what `launch` does, and a `only=Selection`."""
@@ -136,7 +153,19 @@ class Kernel:
     def _engine(self, name: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:
         if name not in ENGINES:
             raise LaunchError(f"there is no engine {name!r}: use {' or '.join(ENGINES)}")
-        if bool(check) + bool(profile) + (trace is not None) > 1:
+        if check is None and (check := check_setting()) and (profile or trace is not None):
+            raise LaunchError("ROC_CHECK is set, and a launch with profile or trace can't be checked: pass check=False")
+        if check or profile or trace is not None:
+            with shared_state:
+                return self._tool_engine(bool(check), bool(profile), trace)
+        if (engine := self._engines.get(name)) is None:
+            with shared_state:
+                engine = JitEngine(self._program(Tracer)) if name == "jit" else self._numpy_engine()
+            self._engines[name] = engine
+        return engine
+
+    def _tool_engine(self, check: bool, profile: bool, trace: Watcher | None) -> Engine:
+        if check + profile + (trace is not None) > 1:
             raise LaunchError("use only one of check, profile and trace in a launch")
         if trace is not None:
             from roc_vm.debugging.engine import WatchingEngine
@@ -146,13 +175,9 @@ class Kernel:
             from roc_vm.profiling.engine import ProfilingEngine, ProfilingTracer
 
             return ProfilingEngine(self._program(ProfilingTracer))
-        if check_setting() if check is None else check:
-            from roc_vm.checks.engine import CheckingEngine, CheckingTracer
+        from roc_vm.checks.engine import CheckingEngine, CheckingTracer
 
-            return CheckingEngine(self._program(CheckingTracer))
-        if name not in self._engines:
-            self._engines[name] = JitEngine(self._program(Tracer)) if name == "jit" else self._numpy_engine()
-        return self._engines[name]
+        return CheckingEngine(self._program(CheckingTracer))
 
     def _numpy_engine(self) -> Engine:
         from roc_vm.numpy_engine.engine import NumpyEngine
@@ -189,7 +214,18 @@ def _options(threads: int | None, timeout: float | None, shuffle: int | None, pr
     return Options(threads, timeout, None if shuffle is None else count(shuffle, "shuffle"), progress)
 
 
-def _run(dispatch: Dispatch, services: Services | None) -> None:
+def _run(engine: Engine, workspace: Workspace, options: Options, services: Services | None) -> Profile | None:
+    engine.prepare(workspace)
+    try:
+        if workspace.total:
+            _run_served(Dispatch(engine, workspace, options, services), services)
+    except KernelFault as fault:
+        engine.conclude(fault)
+        raise
+    return engine.conclude(None)
+
+
+def _run_served(dispatch: Dispatch, services: Services | None) -> None:
     """Run a launch, print what is left of its output, and put a failed assertion's text in its fault."""
     if services is None:
         dispatch.run()

@@ -14,6 +14,8 @@ from roc_vm.errors import LaunchError
 
 Array = np.ndarray[Any, np.dtype[Any]]
 
+RUNTIME_MEMORY = "the runtime's memory"
+
 
 class Region(NamedTuple):
     """Host memory that a launch may touch. Its device address is its host address."""

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 from roc_isa import Architecture
 from roc_isa.amdgpu.names import matching, no_such_name
 from roc_isa.amdgpu.objects import CodeObject, read_code_objects
 from roc_isa.amdgpu.source import compile_source, is_source
 from roc_vm.image import Image
-from roc_vm.kernel import Kernel
+from roc_vm.kernel import Kernel, Lifetime
 from roc_vm.memory import Array
 
 T = TypeVar("T")
@@ -45,13 +46,17 @@ class _Names(Mapping[str, T], Generic[T]):
 
 
 class Module(_Names[Kernel]):
-    """The kernels of a file for one target, by name. Each module has its own copy of the device variables."""
+    """The kernels of a file for one target, by name. Each module has its own copy of the device variables.
+
+    It is unloaded by `close`, at the end of a `with` block, or when neither it nor any of its kernels is in use.
+    """
 
     def __init__(self, code_objects: list[CodeObject]) -> None:
         self.code_objects = code_objects
         self.code_object = code_objects[0]
         self.arch = self.code_object.arch
         images: dict[CodeObject, Image] = {}
+        lifetime = self._lifetime = Lifetime()
 
         def image(code_object: CodeObject) -> Image:
             return images.get(code_object) or images.setdefault(code_object, Image(code_object))
@@ -61,8 +66,31 @@ class Module(_Names[Kernel]):
         for each in code_objects:
             owners |= {name: each for name in each.kernels if name not in owners}
         super().__init__(
-            owners, lambda each, name: Kernel(image(each), each.kernels[name]), self.code_object.label, "kernel"
+            owners,
+            lambda each, name: Kernel(image(each), each.kernels[name], lifetime),
+            self.code_object.label,
+            "kernel",
         )
+        _launch_each(self._kernels_of_kind("init"))
+        self._finish = weakref.finalize(lifetime, _launch_each, self._kernels_of_kind("fini"))
+
+    def _kernels_of_kind(self, kind: str) -> list[Kernel]:
+        """These have a lifetime of their own, since `fini` kernels run when the module's has ended."""
+        infos = [info for each in self.code_objects for info in each.kernels.values() if info.kind == kind]
+        return [Kernel(self._image(info.code_object), info, Lifetime()) for info in infos]
+
+    def close(self) -> None:
+        """Run the device's destructors, and free the compiled code. Its kernels can't be launched afterwards."""
+        self._lifetime.has_ended = True
+        for kernel in self._made.values():
+            kernel.unload()
+        self._finish()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @cached_property
     def globals(self) -> Mapping[str, Array]:
@@ -83,6 +111,11 @@ class Module(_Names[Kernel]):
 
     def __repr__(self) -> str:
         return f"<module {self.code_object.label!r} for {self.code_object.target}, {len(self)} kernels>"
+
+
+def _launch_each(kernels: list[Kernel]) -> None:
+    for kernel in kernels:
+        kernel.launch(grid=1, block=1)
 
 
 def load(source: str | os.PathLike[str] | bytes, arch: str | Architecture | None = None) -> Module:

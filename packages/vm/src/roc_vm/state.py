@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 from ctypes import c_int32, c_int64, c_uint32, c_uint64, c_void_p
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from roc_isa.semantics.ir import FILE_SIZES, File, Stop
 
@@ -69,8 +69,21 @@ WAVE_TOOL_BYTES = 1 << 18
 WAVE_STRIDE = WAVE_TOOL + WAVE_TOOL_BYTES + 256  # Not a multiple of a page, so that waves spread over the cache.
 
 LDS_MIRROR = 1 << 20
-SCRATCH_MIRROR = 1 << 29
-"""How far after LDS, and after scratch, a mirrored workgroup has as much again."""
+"""How far after its LDS a mirrored workgroup has as much again."""
+
+MASKED_OFFSETS = range(1 << 31, (1 << 31) + (1 << 16))
+"""Compilers turn a lane of a buffer instruction off by giving it the offset 2**31, which no descriptor allows."""
+
+N = TypeVar("N", bound=Any)
+
+
+def scratch_mirror(scratch_bytes: N) -> N:
+    """Return how far after its scratch a mirrored workgroup has as much again, given a work-item's share.
+
+    That leaves room for 1,024 work-items and the gaps between their waves. Integers and traced values both work.
+    """
+    distance: N = (scratch_bytes << 10) + (64 << 20)
+    return distance
 
 
 class LaunchState(ctypes.Structure):
@@ -89,6 +102,7 @@ class LaunchState(ctypes.Structure):
         ("cluster_states", c_uint64),
         ("mode", c_uint32),
         ("start_block", c_uint32),
+        ("strict_buffers", c_uint32),  # Whether a lane that fails a range check faults, unless it is masked.
         ("start_function", c_void_p),
         ("entries", c_void_p),  # An Entry whose key is the table's mask, and then the table.
         ("ranges", c_void_p * 2),  # Sorted and disjoint: what may be read, and what may be written.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -72,15 +73,20 @@ class Tracer:
         except InvalidCodeObject:
             return None
 
-    def survey(self, root: Location, limit: int) -> tuple[set[int], set[int], set[int]]:
-        """Return the offsets of up to `limit` instructions from a root on, of branch targets, and of return points."""
+    def survey(
+        self, root: Location, limit: int, stops_at: Callable[[int], bool]
+    ) -> tuple[set[int], set[int], set[int]]:
+        """Return the offsets of up to `limit` instructions from a root on, of branch targets, and of return points.
+
+        It doesn't go on where `stops_at(offset)` holds.
+        """
         region: set[int] = set()
         targets: set[int] = set()
         returns: set[int] = set()
-        pending = [self.info.entry if root.offset == START else root.offset]
+        pending = [self.info.start if root.offset == START else root.offset]
         while pending and len(region) < limit:
             offset = heapq.heappop(pending)
-            if offset in region:
+            if offset in region or (region and stops_at(offset)):
                 continue
             region.add(offset)
             inst = self.decode(offset)
@@ -102,7 +108,7 @@ class Tracer:
     def add(self, trace: Machine, offset: int) -> None:
         """Add the instruction at an offset to a trace; or, for `START`, what precedes the kernel's first."""
         if offset == START:
-            trace.execute(lambda: self.abi.start_wave(trace, self.info), self.info.entry, 0)
+            trace.execute(lambda: self.abi.start_wave(trace, self.info), self.info.start, 0)
             return
         inst = self.decode(offset)
         if isinstance(inst, str):

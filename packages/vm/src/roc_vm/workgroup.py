@@ -14,7 +14,6 @@ from roc_vm.memory import Array, Region, allocate
 from roc_vm.state import (
     LDS_MIRROR,
     QUANTUM,
-    SCRATCH_MIRROR,
     TEMPORARIES,
     TEMPORARY_BYTES,
     VECTORS,
@@ -22,6 +21,7 @@ from roc_vm.state import (
     GroupState,
     Range,
     WaveState,
+    scratch_mirror,
 )
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ class Workgroup:
         mirrors_scratch = workspace.mirrored and scratch_bytes
         lds_bytes += LDS_MIRROR * workspace.mirrored
         sizes = [TEMPORARIES + TEMPORARY_BYTES, lds_bytes, count * WAVE_STRIDE, scratch_size]
-        memory = allocate(sum(sizes) + (SCRATCH_MIRROR if mirrors_scratch else 0))
+        memory = allocate(sum(sizes) + (scratch_mirror(geometry.scratch_bytes) if mirrors_scratch else 0))
         header, self.lds, waves, scratch, _ = np.split(memory, np.cumsum(sizes))
         self.address: int = header.ctypes.data
         self.wave_memory = waves.reshape(count, WAVE_STRIDE)
@@ -56,7 +56,7 @@ class Workgroup:
         state.waves, state.lds, state.lds_bytes = waves.ctypes.data, self.lds.ctypes.data, lds_bytes
         state.fuel, state.may_claim = QUANTUM, 1
         if mirrors_scratch:
-            state.mirror = Range(self.scratch_area.start + SCRATCH_MIRROR, scratch_size)
+            state.mirror = Range(self.scratch_area.start + scratch_mirror(geometry.scratch_bytes), scratch_size)
         self.registers: Array = np.ctypeslib.as_array(state.registers)
         self.registers[GroupSlot.LDS_BYTES] = geometry.lds_bytes
         self.registers[[GroupSlot.CLUSTER_X, GroupSlot.CLUSTER_Y, GroupSlot.CLUSTER_Z]] = geometry.cluster

@@ -24,11 +24,16 @@ class LaunchAbi:
     """The most LDS that a workgroup can have."""
 
     lds_granule: int = 512
-    scratch_bytes: int = 128 << 10
-    """The most scratch that a work-item can have."""
+    wave_scratch_bytes: int = 1024 * (2**13 - 1)
+    """The most scratch that a wave can have: a granule times the largest count that the size's register holds."""
 
     max_workgroup_size: int = 1024
     max_cluster_size: int = 1
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most scratch that a work-item can have, in a wave of the default size."""
+        return self.wave_scratch_bytes // self.arch.wave_sizes[0]
 
     @property
     def max_grid(self) -> Dim3:

@@ -117,8 +117,9 @@ class Checker:
             raise InvalidInstruction(f"a call goes to {address:#x}, which is outside the code")
         symbol = self._symbols.get(address)
         end = address + symbol.size if symbol and symbol.size else None
+        start = self._kernels[address].start if address in self._kernels else address
         return ControlFlowGraph.decode(
-            Decoder(self.code_object.arch, wave_size), segment.data, address, segment.address, end
+            Decoder(self.code_object.arch, wave_size), segment.data, start, segment.address, end
         )
 
     def _register_finding(self, kernel: KernelInfo, address: int, forbidden: int) -> Finding:

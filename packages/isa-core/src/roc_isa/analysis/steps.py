@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import threading
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -17,6 +16,7 @@ from roc_isa.analysis.registers import ANYTHING, LDS_ACCESS, LDS_STORE, LDS_TRAN
 from roc_isa.analysis.rules import Hazard, Holds, Queue, Selector, Window, has_any, rules_of
 from roc_isa.decoder import Decoder
 from roc_isa.errors import Unsupported
+from roc_isa.locks import shared_state
 
 if TYPE_CHECKING:
     from roc_isa.architecture import Architecture
@@ -129,7 +129,6 @@ class Model:
         """What a pass made of a block in some state. Libraries of templates repeat most of their blocks."""
         self.has_seen_transfers = False
         """Whether any function so far moves data between memory and LDS."""
-        self._lock = threading.Lock()
         self._reader = OperandReader(self.cautious)
         self._seen: set[object] = set()
         self._opened = {window for window in self.windows if window.open_across_calls}
@@ -140,7 +139,7 @@ class Model:
 
     def program(self, graph: ControlFlowGraph) -> Program:
         """Return the steps of each block that control reaches, in the modes that are in force there."""
-        with self._lock:
+        with shared_state:
             return self._program(graph)
 
     def _program(self, graph: ControlFlowGraph) -> Program:
@@ -170,7 +169,7 @@ class Model:
         """Return the step for a line of assembly that is to be inserted."""
         from roc_isa.assembly import assemble  # Correct code is checked without the assembler.
 
-        with self._lock:
+        with shared_state:
             if line not in self._assembled:
                 decoder = self.decoder
                 self._assembled[line] = self._step(decoder.decode(assemble(line, decoder.arch, decoder.wave_size)))

@@ -148,6 +148,9 @@ class Access:
     update: Subroutine | None = None
     """For an atomic, the new value as a function of the old one and the data."""
 
+    in_buffer: bool = False
+    """Whether `room` comes from a buffer descriptor."""
+
 
 @dataclass(frozen=True, slots=True)
 class Fault:

@@ -36,6 +36,9 @@ class Address:
     room: U32 | int = UNLIMITED
     """How many bytes each lane may move. A dword that ends past them reads as zero and is not written."""
 
+    in_buffer: bool = False
+    """Whether `room` is what a buffer descriptor's range check leaves. A launch may ask for a fault there instead."""
+
 
 @dataclass(frozen=True)
 class Exit:
@@ -241,7 +244,7 @@ class Machine(Scope):
         low, high = split(address.offset, U32) if address.offset.width == 64 else (U32.of(address.offset), U32(0))  # type: ignore[arg-type]
         mask, pitch = ballot(address.active).to(U64), uniform(U32.of(address.pitch))
         operands = uniform(U64.of(address.base)), low, high, mask, pitch, U32.of(address.room), *data
-        attr = Access(address.space, size, self.offset, update)
+        attr = Access(address.space, size, self.offset, update, address.in_buffer)
         return self._effect(op, *[operand.node for operand in operands], attr=attr, varying=True)
 
     def _effect(self, op: str, *args: Node, attr: object = None, varying: bool = False) -> Node:

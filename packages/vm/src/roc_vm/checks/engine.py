@@ -13,7 +13,7 @@ from roc_vm.checks.tracer import CheckingTracer
 from roc_vm.checks.waits import register_name
 from roc_vm.engines import JitEngine
 from roc_vm.errors import KernelFault, LaunchError
-from roc_vm.memory import Array, allocate, merged
+from roc_vm.memory import RUNTIME_MEMORY, Array, allocate, merged
 from roc_vm.workgroup import Workgroup
 from roc_vm.workspace import Workspace
 
@@ -54,7 +54,7 @@ class CheckingEngine(JitEngine):
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
         self._releases = allocate(4 * (workspace.total + 1))
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
-        regions = [region for region in regions if region.name != faults.RUNTIME_MEMORY]
+        regions = [region for region in regions if region.name != RUNTIME_MEMORY]
         writable = merged(regions, writing=True)
         rows = [self._watched(start, size, writable) for start, size in merged(regions, writing=False)]
         self._table = (Watched * len(rows))(*rows)

@@ -28,9 +28,11 @@ from roc_vm.jit.builder import Builder, Record, Routine, Var, vector
 from roc_vm.jit.operands import addresses_of, lanes_with_room
 from roc_vm.jit.probe import tool_record
 from roc_vm.jit.ranges import search_table
-from roc_vm.state import LDS_MIRROR, RANGE_HINTS, SCRATCH_MIRROR, GroupState, LaunchState, WaveState
+from roc_vm.state import LDS_MIRROR, RANGE_HINTS, GroupState, LaunchState, WaveState, scratch_mirror
 
 STAMPS_AT_ONCE = 8
+_BYTES_PER_FUEL, _RUN_FUEL, _LANE_FUEL = 256, 2, 4
+"""The checks burn fuel for their own work, so that the scheduler returns to Python as often as without them."""
 _MASKED_OFF = range((1 << 31) - (1 << 16), (1 << 31) + (1 << 20))
 """Triton turns a lane off by giving it the LDS address 0x7fffffff."""
 
@@ -83,6 +85,7 @@ def _watch(space: Space, use: Use, size: int, lanes: int, builder: Builder, grou
     with builder.each_bit(mask & ~follows) as (first, next_run):
         last = first + (~(follows >> first >> 1)).lowest_bit()
         start, end = (listed + first * 8).load("i64"), (listed + last * 8).load("i64") + size
+        Record(group, GroupState).fuel.add(-_RUN_FUEL)
         locate = _in_lds if space is Space.LOCAL else _in_buffer
         stamps, limit = locate(group, start, site, next_run)
         with builder.when(end > limit, rare=True):
@@ -98,6 +101,7 @@ def _watch(space: Space, use: Use, size: int, lanes: int, builder: Builder, grou
             _restamp_if_in_order(clock, space, use, stamps, start, end, next_run)
         with builder.count(last - first + 1) as (index, _):
             lane = first + index
+            Record(group, GroupState).fuel.add(-_LANE_FUEL)
             lane_operands = (listed + lane * 8).load("i64"), size, lane, data + lane * 4, 4 * lanes
             builder.call(_examine(space, use), group, *stamps, *lane_operands, signals, waits, site)
 
@@ -349,16 +353,18 @@ def _begin_wave(builder: Builder, group: Var) -> None:
         checks.acquired.set(-1)
         for cell in checks.lds_written, checks.transfers, checks.deferred_count:
             cell.set(0)
-        _fill_with_ones(state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") - LDS_MIRROR)
-    _fill_with_ones(own.scratch.start.get().cast("inttoptr", "ptr") + SCRATCH_MIRROR, own.scratch.size.get())
+        _fill_with_ones(state, state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") - LDS_MIRROR)
+    mirror = own.scratch.start.get() + scratch_mirror(own.scalars[Slot.SCRATCH_BYTES].get().resize("i64"))
+    _fill_with_ones(state, mirror.cast("inttoptr", "ptr"), own.scratch.size.get())
     wave.identity.set(identity | own.scalars[Slot.WAVE_INDEX].get().resize("i64") << WAVE_SHIFT)
     for cell in wave.synchronised, wave.acquired, wave.racing_loads, wave.transfer_count:
         cell.set(0)
 
 
-def _fill_with_ones(pointer: Var, size: Var) -> None:
+def _fill_with_ones(group: Record, pointer: Var, size: Var) -> None:
     builder = pointer.builder
     with builder.when(size != 0):
+        group.fuel.set(group.fuel.get() - (size // _BYTES_PER_FUEL).resize("i32"))
         builder.intrinsic("void", "memset.p0.i64", pointer, builder.constant("i8", -1), size, builder.constant("i1", 0))
 
 

@@ -20,7 +20,7 @@ from roc_vm.checks.records import REPORT, GroupChecks, Problem, report
 from roc_vm.checks.waits import Script
 from roc_vm.jit.builder import Builder, Var
 from roc_vm.jit.probe import add_probe, call_routine, lanes_of_access, tool_record
-from roc_vm.state import LDS_MIRROR, NOWHERE, SCRATCH_MIRROR, START
+from roc_vm.state import LDS_MIRROR, NOWHERE, START, scratch_mirror
 from roc_vm.tracer import Tracer
 
 if TYPE_CHECKING:
@@ -213,7 +213,8 @@ class _TraceChecks:
             self._report(Problem.UNDEFINED_STORE, _lanes(stored) & (moving if op == "atomic" else moving & ~private))
         effect = self.trace.record(op, args, access, True)
         if private.known != 0:
-            distance = LDS_MIRROR if access.space is Space.LOCAL else SCRATCH_MIRROR
+            in_lds = access.space is Space.LOCAL
+            distance = LDS_MIRROR if in_lds else scratch_mirror(self.trace.scalar(Slot.SCRATCH_BYTES).to(U64))
             self._mirror(effect, ((U64(base) + distance).node, low, high, (U64(mask) & private).node, pitch, room))
         return effect
 

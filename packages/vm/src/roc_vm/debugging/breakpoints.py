@@ -42,7 +42,7 @@ def addresses_of(where: int | str, info: KernelInfo) -> frozenset[int]:
         return _on_line(code, line[1], int(line[2]))
     symbols = {symbol.name: symbol.address for section in code.code_sections for symbol in section.symbols}
     if names := matching(symbols, where):
-        return frozenset(symbols[name] for name in names)
+        return frozenset(info.start if symbols[name] == info.entry else symbols[name] for name in names)
     raise LaunchError(f"the code has no symbol {where!r}: give an address, a symbol, or a line as in 'kernel.cl:12'")
 
 
@@ -53,7 +53,7 @@ def _instruction_at(address: int, info: KernelInfo) -> int:
             data = section.data[start - section.address : address - section.address + 32]
             if address - start in roc_isa.Decoder(info.code_object.arch, info.wave_size).listing(data).offsets:
                 return address
-    raise LaunchError(f"no instruction starts at {address:#x}; the kernel starts at {info.entry:#x}")
+    raise LaunchError(f"no instruction starts at {address:#x}; the kernel starts at {info.start:#x}")
 
 
 def _on_line(code: CodeObject, file: str, number: int) -> frozenset[int]:

@@ -13,6 +13,7 @@ from roc_vm.debugging.engine import Watcher
 from roc_vm.debugging.selection import Selection
 from roc_vm.debugging.wave import WatchedWave
 from roc_vm.errors import KernelFault, LaunchError
+from roc_vm.helpers import Helper, dismiss
 
 if TYPE_CHECKING:
     from roc_vm.kernel import Kernel
@@ -33,7 +34,7 @@ class _Session(Watcher):
         self.events = queue.SimpleQueue[WatchedWave | BaseException | None]()
         self._go_on, self._is_abandoned = threading.Semaphore(0), False
         self._previous: dict[WatchedWave, int] = {}
-        self._thread = threading.Thread(target=self._run, args=[launch], name="roc debugger", daemon=True)
+        self._thread = Helper(lambda: self._run(launch), "roc debugger")
 
     def go_on(self) -> None:
         self.is_attached = bool(self.goal or self.breakpoints)
@@ -46,8 +47,10 @@ class _Session(Watcher):
         """End the launch, and wait until it no longer uses the caller's arrays."""
         self._is_abandoned = True
         self._go_on.release()
-        if self._thread.is_alive() and self._thread is not threading.current_thread():
-            self._thread.join()
+        interrupts: list[BaseException] = []
+        dismiss([self._thread], on_interrupt=interrupts.append)
+        if interrupts:
+            raise interrupts[0]
 
     def _run(self, launch: Callable[[Watcher], object]) -> None:
         try:

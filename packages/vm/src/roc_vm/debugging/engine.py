@@ -117,6 +117,7 @@ class WatchingEngine(NumpyEngine):
             plan = plan if wave.mode == mode else self._plan(Location(offset, wave.mode))
         effects = wave.effects
         effects.pc, effects.overwritten, effects.stores = origin, {}, []
+        effects.strict_buffers = frame.strict_buffers
         stop = plan.run(effects)
         frame.pc, wave.is_blocked, wave.halted = effects.pc, stop is Stop.BLOCKED, stop is Stop.END
         if not wave.is_blocked:

@@ -58,7 +58,7 @@ class WatchedWave(Wave):
 
     def __init__(self, frame: Frame, tracer: Tracer, group: Workgroup, regions: list[Region], lds_bytes: int) -> None:
         super().__init__(frame, semantics_for(tracer.abi.arch))
-        self.workgroup, self.index, self.pc = group.place, group.current, tracer.info.entry
+        self.workgroup, self.index, self.pc = group.place, group.current, tracer.info.start
         self.arch = tracer.abi.arch
         self.lds: Array = group.lds[:lds_bytes]
         self.scratch = group.scratch_regions[self.index]

@@ -16,6 +16,7 @@ from roc_vm.jit.builder import Builder, Cell, Routine, Var, vector
 from roc_vm.jit.operands import (
     COMMON,
     Operands,
+    fault_if_dropped,
     fault_lane_if,
     is_outside,
     optional,
@@ -30,11 +31,11 @@ def routine(op: str, access: Access, lanes: int) -> Routine:
 
     A load takes a table from `members` too: it is one or more loads whose addresses differ by constants.
     """
-    name = f"{op}.{access.space.name.lower()}.{access.size}.{lanes}"
+    name = f"{op}.{access.space.name.lower()}.{access.size}.{lanes}{'.buffer' * access.in_buffer}"
     if access.update:
-        body = functools.partial(atomic, access.space, access.size, lanes, access.update)
+        body = functools.partial(atomic, access, lanes, access.update)
         return Routine(f"{name}.{access.update!r}", "void", (*COMMON, "ptr", "ptr"), body)
-    body = functools.partial(_move, access.space, access.size, lanes)
+    body = functools.partial(_move, access, lanes)
     return Routine(name, "void", (*COMMON, "ptr noalias", *(["ptr"] if op == "load" else [])), body)
 
 
@@ -47,6 +48,8 @@ def run_first(general: Routine, access: Access, lanes: int, unused: tuple[str, .
     def body(builder: Builder, *params: Var) -> None:
         operands = Operands(*params[: len(COMMON)])._replace(**dict.fromkeys(unused, builder.constant("ptr", 0)))
         members, writing = patterns.Members(None, params[len(COMMON)], 0), len(params) == len(COMMON) + 1
+        if access.in_buffer:
+            fault_if_dropped(operands, access.size, lanes)
         mask, awkward = _wanted_lanes(operands, access.size, lanes)
         with builder.when((mask != 0) & (operands.group.fault.cause.get() == 0) if writing else mask != 0):
             leader = mask.lowest_bit()
@@ -70,9 +73,12 @@ def _wanted_lanes(operands: Operands, size: int, lanes: int) -> tuple[Var, Cell]
     return wanted.get(), awkward
 
 
-def _move(space: Space, size: int, lanes: int, builder: Builder, *params: Var) -> None:
+def _move(access: Access, lanes: int, builder: Builder, *params: Var) -> None:
+    space, size = access.space, access.size
     operands, (data, *table) = Operands(*params[: len(COMMON)]), params[len(COMMON) :]
     members, writing = patterns.Members(table[0] if table else None, data, 4 * lanes * -(-size // 4)), not table
+    if access.in_buffer:
+        fault_if_dropped(operands, size, lanes)
     if writing:
         return_if_faulted(builder, operands.group)
     mask, awkward = _wanted_lanes(operands, size, lanes)

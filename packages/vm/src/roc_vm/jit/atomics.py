@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from roc_isa.semantics.ir import Space, Subroutine
+from roc_isa.semantics.ir import Access, Space, Subroutine
 from roc_vm.errors import Cause
 from roc_vm.jit.builder import Builder, Var, vector
 from roc_vm.jit.lower import TYPES, lower_subroutine
 from roc_vm.jit.operands import (
     Operands,
     addresses_of,
+    fault_if_dropped,
     fault_lane_if,
     is_outside,
     lanes_with_room,
@@ -19,11 +20,13 @@ from roc_vm.jit.operands import (
 from roc_vm.jit.ranges import MAPPED_BITS
 
 
-def atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Builder, *params: Var) -> None:
+def atomic(access: Access, lanes: int, update: Subroutine, builder: Builder, *params: Var) -> None:
     """Write the routine that updates each lane's element in turn."""
     operands, (data, result) = Operands(*params[:-2]), params[-2:]
-    group, word = operands.group, f"i{8 * size}"
+    group, size, word = operands.group, access.size, f"i{8 * access.size}"
     result.store(builder.constant(vector(lanes, word), 0))
+    if access.in_buffer:
+        fault_if_dropped(operands, size, lanes)
     return_if_faulted(builder, group)
     mask = lanes_with_room(operands.mask, operands.room, size, lanes)
 
@@ -32,7 +35,7 @@ def atomic(space: Space, size: int, lanes: int, update: Subroutine, builder: Bui
         inputs = [(data + (lane + index * lanes) * size).load(word) for index in range(len(update.params) - 1)]
         return _updated(update, [old, *inputs])
 
-    if space is Space.GLOBAL:
+    if access.space is Space.GLOBAL:
         _exchange_runs(operands._replace(mask=mask), size, lanes, take_turn)
         return
     lds, capacity, shift = group.lds.get(), group.lds_bytes.get().resize("i64"), operands.base.resize("i32")

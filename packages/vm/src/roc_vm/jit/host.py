@@ -1,16 +1,16 @@
-"""The CPU that code is generated for, and LLVM: from IR text to an object, and from an object to running code."""
+"""The CPU that code is generated for, and LLVM's way from IR text to an object."""
 
 from __future__ import annotations
 
 import functools
-import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 
+from roc_isa.locks import shared_state
 from roc_vm.errors import LaunchError
 
 CHUNK_WIDTHS = (4, 8, 16, 32)
@@ -75,13 +75,12 @@ def current_host() -> Host:
 def _host(level: str, chunk: str) -> Host:
     if chunk not in ("", *map(str, CHUNK_WIDTHS)):
         raise LaunchError(f"ROC_CHUNK is {chunk!r}: use one of {', '.join(map(str, CHUNK_WIDTHS))}")
-    reported = llvm.get_host_cpu_features()
+    with shared_state:
+        reported, triple, cpu = llvm.get_host_cpu_features(), llvm.get_process_triple(), llvm.get_host_cpu_name()
     features = frozenset(name for name, present in reported.items() if present)
     if not level:
         width = int(chunk or _chunk(features))
-        return Host(
-            llvm.get_process_triple(), llvm.get_host_cpu_name(), features, width, frozenset(reported) - features
-        )
+        return Host(triple, cpu, features, width, frozenset(reported) - features)
     usable = [name for name, needs in _LEVELS.items() if _is_x86() and features.issuperset(needs.split())]
     if level not in usable:
         raise LaunchError(f"ROC_HOST_CPU is {level!r}: this CPU can run {', '.join(usable) or 'only its own code'}")
@@ -119,20 +118,6 @@ def compile_object(host: Host, text: str, level: int, passes: Iterable[str] = ()
         return bytes(machine.emit_object(module))
 
 
-@functools.cache
-def _linker() -> Any:
-    return llvm.create_lljit_compiler(_target_machine(_host("", ""), 0))
-
-
-_library_numbers = itertools.count()
-
-
-class Linked:
-    """An object in memory. Its code is there for as long as this is."""
-
-    def __init__(self, code: bytes, name: str, imports: Mapping[str, int]) -> None:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
-        for symbol, address in imports.items():
-            builder.import_symbol(symbol, address)
-        self._tracker = builder.link(_linker(), f"roc{next(_library_numbers)}")
-        self.address: int = self._tracker[name]
+def native_target_machine() -> Any:
+    """Return LLVM's description of this CPU."""
+    return _target_machine(_host("", ""), 0)

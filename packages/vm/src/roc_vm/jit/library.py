@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable
 from typing import Any
 
+from roc_isa.locks import shared_state
 from roc_vm.jit.builder import Builder, Routine
 from roc_vm.jit.cache import Cache, sources_digest
-from roc_vm.jit.host import Host, Linked, compile_object, current_host
+from roc_vm.jit.host import Host, compile_object, current_host
+from roc_vm.jit.linker import Linked
 
 _ROUTINE_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
-
-compiling = threading.RLock()
-"""Held while tracing, compiling or linking."""
 
 
 class Library:
@@ -26,7 +24,7 @@ class Library:
 
     def address(self, routine: Routine) -> int:
         """Return where a routine is, compiling it if need be."""
-        with compiling:
+        with shared_state:
             if not self._load_routines([routine.name]):
                 self._routines[routine.name] = self.compile(
                     routine.build(self.host), 0 if routine.seldom else 2, _ROUTINE_PASSES

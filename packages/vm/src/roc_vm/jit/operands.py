@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from roc_isa.semantics.machine import UNLIMITED
+from roc_vm.errors import Cause
 from roc_vm.jit.builder import Builder, Record, Var, vector
 from roc_vm.jit.ranges import find_range, record_fault
-from roc_vm.state import GroupState
+from roc_vm.state import MASKED_OFFSETS, GroupState, LaunchState
 
 COMMON = ("ptr", "i64", "ptr", "ptr", "i64", "i32", "ptr", "i32")
 
@@ -51,6 +52,21 @@ def lanes_with_room(mask: Var, room: Var, size: int, lanes: int) -> Var:
     """Return those lanes of a mask that move at least so many bytes."""
     unlimited = mask.builder.table("i32", [UNLIMITED] * lanes)
     return mask & ((room != 0).select(room, unlimited).load(vector(lanes, "i32")) >= size).bits()
+
+
+def fault_if_dropped(operands: Operands, size: int, lanes: int) -> None:
+    """With `strict_buffers`, note a fault if a lane lacks room though its offset doesn't say that it is masked."""
+    builder, whole = operands.mask.builder, vector(lanes, "i32")
+    with builder.when(operands.room != 0):
+        dropped = operands.mask & (operands.room.load(whole) < size).bits()
+        with builder.when(dropped != 0, rare=True):
+            stray = dropped & (operands.low.load(whole) - MASKED_OFFSETS.start >= len(MASKED_OFFSETS)).bits()
+            is_strict = Record(operands.group.launch.get(), LaunchState).strict_buffers.get() != 0
+            with builder.when((stray != 0) & is_strict, rare=True):
+                lane = stray.lowest_bit()
+                address = operands.base + (operands.low + lane * 4).load("i32").cast("sext", "i64")
+                details = {"offset": operands.site, "lane": lane.resize("i32"), "address": address}
+                record_fault(builder, operands.group, Cause.PAST_DESCRIPTOR, size=size, **details)
 
 
 def return_if_faulted(builder: Builder, group: Record) -> None:

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from roc_isa.collector import without_cycle_collection
-from roc_vm.jit.host import Linked
-from roc_vm.jit.library import Library, compiling
+from roc_isa.locks import shared_state
+from roc_vm.jit.coverage import Coverage, Span
+from roc_vm.jit.library import Library
+from roc_vm.jit.linker import Linked
 from roc_vm.state import ENTRY_HASH, START, Entry, Location
 
 if TYPE_CHECKING:
@@ -58,9 +60,12 @@ class EntryTable:
 
 @dataclass
 class _LoadedUnit:
-    root: Location
+    number: int
+    """How many units the program had before it. One that is compiled again keeps its number."""
     code: Linked
-    locations: list[Location]
+    entries: list[Location]
+    """Where it can be entered, by the number of the block. The first is its root."""
+    spans: list[Span]
     instructions: int
     optimised: bool
 
@@ -70,63 +75,77 @@ class Program:
 
     def __init__(self, tracer: Tracer, library: Library) -> None:
         self.table = EntryTable()
-        self.successors: dict[int, int] = {}
-        """For each function that was compiled again, the new one. Their blocks are numbered alike."""
+        self.superseded: set[int] = set()
+        """The functions that have been compiled again. They still work, but the table leads to better ones."""
         self.tracer, self.library = tracer, library
-        self._units: list[_LoadedUnit] = []
+        self._coverage = Coverage()
+        self._code: list[Linked] = []
         self._unoptimised: list[_LoadedUnit] = []
+        self._instructions = self._unoptimised_instructions = 0
         self._seconds = 0.0
 
     def entry(self, location: Location) -> tuple[int, int]:
         """Return the function and the block that run the code at a location."""
         if location not in self.table.known:
-            with compiling:
+            with shared_state:
                 if location not in self.table.known:
-                    unit = self._cached(location, True) or self._cached(location, False) or self._compile(location)
-                    self._units.append(unit)
-                    self._unoptimised += [] if unit.optimised else [unit]
-                    for block, each in enumerate(unit.locations):
-                        if each not in self.table.known:
-                            self.table.add(each, unit.code.address, block)
+                    self._add_unit(location)
         return self.table.known[location]
 
+    def _add_unit(self, root: Location) -> None:
+        number = self._coverage.units
+        unit = self._cached(root, number, True) or self._cached(root, number, False) or self._compile(root, number)
+        self._code.append(unit.code)
+        self._instructions += unit.instructions
+        if not unit.optimised:
+            self._unoptimised.append(unit)
+            self._unoptimised_instructions += unit.instructions
+        for block, each in enumerate(unit.entries):
+            if each not in self.table.known:
+                self.table.add(each, unit.code.address, block)
+        self._coverage.add(unit.entries, unit.spans)
+
     def has_run_for(self, seconds: float) -> None:
-        """Count time in the kernel's code, and optimise what was compiled quickly once that has cost enough."""
+        """Count time in the kernel's code, and optimise one quickly compiled unit if those have cost enough."""
         if not self._unoptimised:
             return
         self._seconds += seconds
-        with compiling:
-            while self._unoptimised and self._seconds > _PATIENCE * sum(
-                unit.instructions for unit in self._unoptimised
-            ):
-                old = self._unoptimised[-1]
-                new = self._cached(old.root, True) or self._compile(old.root, optimise=True)
-                self._units.append(new)
-                self._unoptimised.pop()
-                self.successors[old.code.address] = new.code.address
-                for block, each in enumerate(new.locations):
-                    if self.table.known[each][0] == old.code.address:
-                        self.table.add(each, new.code.address, block)
+        if self._seconds > _PATIENCE * self._unoptimised_instructions:
+            with shared_state:
+                if self._unoptimised:
+                    self._optimise_last()
+
+    def _optimise_last(self) -> None:
+        old = self._unoptimised[-1]
+        root = old.entries[0]
+        new = self._cached(root, old.number, True) or self._compile(root, old.number, optimise=True)
+        self._code.append(new.code)
+        self._unoptimised_instructions -= self._unoptimised.pop().instructions
+        for block, each in enumerate(new.entries):
+            if each not in self.table.known or self.table.known[each][0] == old.code.address:
+                self.table.add(each, new.code.address, block)
+        self.superseded.add(old.code.address)
 
     def _name(self, root: Location, optimised: bool) -> str:
         identity = type(self.tracer).__name__, self.tracer.identity(starts=root.offset == START), root, optimised
         return f"unit.{hashlib.sha256(repr(identity).encode(errors='replace')).hexdigest()[:32]}"
 
-    def _cached(self, root: Location, optimised: bool) -> _LoadedUnit | None:
+    def _cached(self, root: Location, number: int, optimised: bool) -> _LoadedUnit | None:
+        """Another run may have cut the code into other units. Any with the same root will do."""
         found = self.library.load(self._name(root, optimised))
         if found is None:
             return None
-        code, (locations, instructions) = found
-        return _LoadedUnit(root, code, [Location(*each) for each in locations], instructions, optimised)
+        code, (entries, spans, instructions) = found
+        return _LoadedUnit(number, code, list(map(Location._make, entries)), spans, instructions, optimised)
 
     @without_cycle_collection()
-    def _compile(self, root: Location, optimise: bool = False) -> _LoadedUnit:
+    def _compile(self, root: Location, number: int, optimise: bool = False) -> _LoadedUnit:
         from roc_vm.jit.function import write_unit
         from roc_vm.jit.unit import Unit
 
-        unit = Unit(self.tracer, root)
-        optimise = optimise or unit.instructions + sum(each.instructions for each in self._units) <= _OPTIMISED_AT_ONCE
-        module, entries = write_unit(unit, self.library.host, self._name(root, optimise), optimise), unit.entries()
+        unit = Unit(self.tracer, root, self._coverage, number)
+        optimise = optimise or unit.instructions + self._instructions <= _OPTIMISED_AT_ONCE
+        module = write_unit(unit, self.library.host, self._name(root, optimise), optimise)
         level, passes = (2, ["sroa"]) if optimise else (0, [])
-        code = self.library.compile(module, level, passes, notes=[entries, unit.instructions])
-        return _LoadedUnit(root, code, entries, unit.instructions, optimise)
+        notes = unit.entries(), unit.spans(), unit.instructions
+        return _LoadedUnit(number, self.library.compile(module, level, passes, notes), *notes, optimise)

@@ -9,12 +9,14 @@ from roc_isa.semantics import File, Machine, Slot, Stop
 from roc_isa.semantics.build import FALSE, TRUE
 from roc_isa.semantics.ir import Node
 from roc_isa.semantics.machine import Exit, MustComeFirst, Register
+from roc_vm.jit.coverage import Coverage, Span
 from roc_vm.jit.stages import WHOLE_WAVE
-from roc_vm.state import STORED_REGISTERS, Location
+from roc_vm.state import START, STORED_REGISTERS, Location
 from roc_vm.tracer import Tracer
 
 _UNIT_INSTRUCTIONS = 2000
 _BLOCK_INSTRUCTIONS = 200
+_THIRD_COPY_BLOCK_INSTRUCTIONS = 8
 _COSTS = {"probe": 0, "atomic": 100}
 
 _FIRST_BIT = {file: sum(STORED_REGISTERS[lower] + 1 for lower in File if lower < file) for file in File}
@@ -113,22 +115,31 @@ class Block:
 class Unit:
     """The blocks that are reachable from a root, up to a limit on their size."""
 
-    def __init__(self, tracer: Tracer, root: Location) -> None:
+    def __init__(self, tracer: Tracer, root: Location, coverage: Coverage, number: int) -> None:
+        """`number` says how many of the units in `coverage` came before this one."""
         self._tracer, self.root, self.lanes = tracer, root, tracer.lanes
-        self._region, self._leaders, returns = tracer.survey(root, _UNIT_INSTRUCTIONS)
+        self._region, self._leaders, returns = tracer.survey(
+            root, _UNIT_INSTRUCTIONS, lambda offset: coverage.can_enter(Location(offset, root.mode), number)
+        )
+        self._third_copies: list[Location] = []
         self.blocks: dict[Location, Block] = {}
         self.instructions = 0
         pending = [root]
         while pending and self.instructions < 2 * _UNIT_INSTRUCTIONS:  # One instruction may be traced in many modes.
             location = heapq.heappop(pending)
-            if location not in self.blocks and (location.offset in self._region or location == root):
-                block = self.blocks[location] = Block(location, self._trace(location), returns)
+            is_wanted = location.offset in self._region and not coverage.can_enter(location, number)
+            if location not in self.blocks and (is_wanted or location == root):
+                limit = _BLOCK_INSTRUCTIONS
+                if coverage.copies(location, number) >= 2:
+                    limit = _THIRD_COPY_BLOCK_INSTRUCTIONS
+                    self._third_copies.append(location)
+                block = self.blocks[location] = Block(location, self._trace(location, limit), returns)
                 self.instructions += block.trace.instructions
                 for successor in filter(None, [*(edge.location for edge in block.edges), block.return_point]):
                     heapq.heappush(pending, successor)
         self._find_live_registers()
 
-    def _trace(self, location: Location) -> Machine:
+    def _trace(self, location: Location, limit: int) -> Machine:
         trace, offset = self._tracer.begin(location.mode), location.offset
         while True:
             try:
@@ -137,7 +148,7 @@ class Unit:
                 trace.next_offset = offset
                 break
             offset = trace.next_offset
-            full = trace.instructions >= _BLOCK_INSTRUCTIONS
+            full = trace.instructions >= limit
             if full or not trace.is_open or offset in self._leaders or offset not in self._region:
                 break
         self._tracer.finish(trace)
@@ -160,8 +171,15 @@ class Unit:
 
     def entries(self) -> list[Location]:
         """Return the blocks that a wave may enter from outside, or resume in, the root first."""
-        entries = {self.root: None}
+        entries = dict.fromkeys([self.root, *self._third_copies])
         for block in self.blocks.values():
             resumed = [edge.location for edge in block.edges if edge.may_yield(block.location)]
             entries |= dict.fromkeys(each for each in [*resumed, block.return_point] if each and each in self.blocks)
         return list(entries)
+
+    def spans(self) -> list[Span]:
+        """Return the code of each block."""
+        return [
+            Span(self._tracer.info.start if offset == START else offset, block.trace.next_offset, mode)
+            for (offset, mode), block in self.blocks.items()
+        ]

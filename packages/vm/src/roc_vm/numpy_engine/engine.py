@@ -6,6 +6,7 @@ import weakref
 
 import numpy as np
 
+from roc_isa.locks import shared_state
 from roc_isa.semantics import File, Slot, Stop
 from roc_isa.semantics.ir import FILE_SIZES
 from roc_vm.engines import Engine
@@ -36,6 +37,7 @@ class NumpyEngine(Engine):
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
         state, wave = group.state, group.waves[group.current]
         frame, (offset, _) = self._frames_of(workspace, group)[group.current], self.location(group)
+        frame.strict_buffers = bool(workspace.state.strict_buffers)
         stop, fuel = None, state.fuel  # The scheduler leaves some.
         with np.errstate(all="ignore"):
             while stop is None and fuel > 0:
@@ -52,9 +54,10 @@ class NumpyEngine(Engine):
 
     def _plan(self, location: Location) -> Plan:
         if location not in self._plans:
-            trace = self.tracer.begin(location.mode)
-            self.tracer.add(trace, location.offset)
-            self._plans[location] = Plan(trace)
+            with shared_state:
+                trace = self.tracer.begin(location.mode)
+                self.tracer.add(trace, location.offset)
+                self._plans[location] = Plan(trace)
         return self._plans[location]
 
     def _frames_of(self, workspace: Workspace, group: Workgroup) -> list[Frame]:

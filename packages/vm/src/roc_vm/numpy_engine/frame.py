@@ -10,6 +10,7 @@ from roc_isa.semantics.evaluate import DTYPES, Array, Evaluator, lanes_of
 from roc_isa.semantics.ir import Access, Fault, File, Space
 from roc_vm.errors import Cause, Trap
 from roc_vm.memory import Memory
+from roc_vm.state import MASKED_OFFSETS
 
 
 @dataclass
@@ -24,6 +25,7 @@ class Frame:
     lds: Array
     memory: Memory
     pc: int = 0
+    strict_buffers: bool = False
 
     def file(self, file: File) -> Array:
         return (self.scalars, self.vectors, self.group)[file]
@@ -99,6 +101,11 @@ class Frame:
                 raise Trap(Cause.NO_LDS, access.offset, int(moved.any(axis=1).argmax()))
             dword_start = (first + (byte & ~np.uint64(3))) & 0xFFFF_FFFF
             return dword_start + (byte & 3), moved & (dword_start + min(access.size, 4) <= len(self.lds))
+        if self.strict_buffers and access.in_buffer:
+            masked = low - np.uint32(MASKED_OFFSETS.start) < len(MASKED_OFFSETS)
+            for lane in np.flatnonzero(lanes_of(mask, lanes) & (room < access.size) & ~masked):
+                address = int(base[0]) + int(np.broadcast_to(low.view(np.int32), lanes)[lane])
+                raise Trap(Cause.PAST_DESCRIPTOR, access.offset, int(lane), address % (1 << 64), access.size)
         allowed = self.memory.allows(addresses, writing)
         if access.size == 4 and (access.update or not writing):  # It may stand for a narrower access; see MAPPED_BITS.
             moved &= allowed | (first % 4 != 0) | ~allowed.any(axis=1, keepdims=True)

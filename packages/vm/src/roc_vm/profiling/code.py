@@ -39,6 +39,8 @@ class Code:
         self._image, self._info = image, info
         symbols = [each for each in image.code_object.symbols.values() if each.kind == "function"]
         self._functions = {symbol.address: symbol for symbol in symbols}
+        if info.entry in self._functions:
+            self._functions[info.start] = self._functions[info.entry]
         self.function_ends = {symbol.address + symbol.size for symbol in symbols if symbol.size}
         self._graphs: dict[int, ControlFlowGraph] = {}
         self._sites: dict[tuple[int, ...], list[Site]] = {}
@@ -47,7 +49,7 @@ class Code:
         """Return the reachable instructions, by address. `entered` has every target of a computed jump."""
         roots: list[int] = []
         seen: set[int] = set()
-        pending = [*sorted(filter(was_run, entered), reverse=True), self._info.entry]
+        pending = [*sorted(filter(was_run, entered), reverse=True), self._info.start]
         while pending:
             root = pending.pop()
             if root not in seen and self._is_code(root):
@@ -70,7 +72,7 @@ class Code:
 
     def _end(self, root: int) -> int | None:
         symbol = self._functions.get(root)
-        return root + symbol.size if symbol and symbol.size else None
+        return symbol.address + symbol.size if symbol and symbol.size else None
 
     def _graph(self, root: int) -> ControlFlowGraph:
         from roc_isa.analysis import ControlFlowGraph
@@ -88,7 +90,7 @@ class Code:
         found: dict[int, tuple[Instruction, str]] = {}
         for root in reversed(roots):
             name = self._functions[root].name if root in self._functions else f"{root:#x}"
-            name = self._info.name if root == self._info.entry else name
+            name = self._info.name if root == self._info.start else name
             found |= {address: (inst, name) for address, inst in self._graphs[root]}
         sites = []
         for address, (inst, name) in sorted(found.items()):

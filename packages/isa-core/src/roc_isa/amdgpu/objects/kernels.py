@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.objects.code_object import CodeObject
     from roc_isa.errors import InvalidCodeObject
 
+_PRELOAD_PROLOGUE = 256
+
 
 class KernelArgument(NamedTuple):
     """One argument in the kernarg segment. What the metadata leaves out is None."""
@@ -63,12 +65,23 @@ class KernelInfo:
 
     @cached_property
     def entry(self) -> int:
-        """The address of its first instruction."""
+        """The address of its code."""
         entry = self.descriptor_address + descriptor_entry_offset(self._descriptor_bytes)
         segment = self.code_object.segment_at(entry)
         if segment is None or not segment.executable or entry % 4:
             raise self._error("its descriptor doesn't point at code")
         return entry
+
+    @property
+    def start(self) -> int:
+        """The address of a wave's first instruction. Firmware that preloads arguments skips a prologue for older."""
+        skips = self.descriptor.user_sgpr_kernarg_preload_length and not self.code_object.arch.has("gfx1250-insts")
+        return self.entry + (_PRELOAD_PROLOGUE if skips else 0)
+
+    @property
+    def kind(self) -> str:
+        """`init` or `fini` if the runtime launches it, after loading or before unloading; otherwise `normal`."""
+        return str(self._metadata.get(".kind", "normal"))
 
     @property
     def wave_size(self) -> int:

@@ -96,7 +96,7 @@ class Descriptor:
         else:
             total = (spread + place * self.element_size).to(U64) + (record - place).to(U64) * self.stride.to(U64)
         pitch = select(self.element_size == 4, interleaved * 4, 4)
-        return Address(Space.GLOBAL, self.base + scalar.to(U64), total, active, pitch, room)
+        return Address(Space.GLOBAL, self.base + scalar.to(U64), total, active, pitch, room, in_buffer=True)
 
     def _limit(self, record: U32, indexed: bool, scalar: U32) -> U32:
         """Return the offset at which each lane's accesses must end."""
@@ -197,7 +197,7 @@ class WideDescriptor(Descriptor):
         interleaved = select(self.swizzled, U64(32), 1)
         place, total = record & interleaved - 1, offset.to(U64) + common
         total += (total & ~15) * (interleaved - 1) + place * 16 + (record - place) * stride
-        return Address(Space.GLOBAL, self.base, total, active, room=room)
+        return Address(Space.GLOBAL, self.base, total, active, room=room, in_buffer=True)
 
 
 def clipped(size: Int) -> U32:
