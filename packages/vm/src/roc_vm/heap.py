@@ -19,7 +19,8 @@ class Heap:
         self.table = allocate(_TABLE_BYTES)
         self.memory = allocate(size + 2 * _SLAB)[_SLAB:-_SLAB]  # An overrun of a neighbouring array must not reach it.
         start = self.memory.ctypes.data
-        self.region = Region(start, start + size, True, RUNTIME_MEMORY)
+        self.used = Region(start, start, True, RUNTIME_MEMORY)
+        """The part that has ever been handed out."""
         self._gaps = [(start, start + size)]
         self._ends: dict[int, int] = {}
 
@@ -33,6 +34,7 @@ class Heap:
                 if end <= high:
                     self._gaps[index : index + 1] = [gap for gap in ((low, start), (end, high)) if gap[0] < gap[1]]
                     self._ends[start] = end
+                    self.used = self.used._replace(end=max(self.used.end, end))
                     return start
         return 0
 
@@ -63,5 +65,5 @@ def device_heap() -> Heap:
 
 
 def heap_regions() -> list[Region]:
-    """Return the heap's memory, once there is a heap. Any kernel may be given a pointer into it."""
-    return [_heap.region] if _heap else []
+    """Return the memory that kernels have allocated. Any other kernel may be given a pointer into it."""
+    return [_heap.used] if _heap else []

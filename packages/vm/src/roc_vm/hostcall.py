@@ -100,7 +100,7 @@ class Services:
             self._records[1] = PRINTF_BUFFER_BYTES  # After the count of the bytes that are used.
             self._offer("hidden_printf_buffer", self._records)
         if "hidden_heap_v1" in wanted:
-            self._offer("hidden_heap_v1", device_heap().table)
+            self._offer("hidden_heap_v1", device_heap().table, device_heap().memory)
         if "hidden_multigrid_sync_arg" in wanted:
             # The one grid of one device: the barrier of all grids, its rank, all work-items, its own barrier and size.
             state = np.array([0, 1 << 32, 0, items, 0, workgroups, 0, 0], np.uint64)
