@@ -163,7 +163,7 @@ def test_checked_launch_returns_to_python_often(name):
     with pytest.raises(KeyboardInterrupt):
         slow.launch(grid, block, [np.zeros(1 << 22, np.int32)], check=True, progress=progress)
     assert max(np.diff(times)) < 1
-    with pytest.raises(roc_vm.KernelFault, match="timeout"):
+    with pytest.raises(roc_vm.KernelTimeout):
         slow.launch(grid, block, [np.zeros(1 << 22, np.int32)], check=True, timeout=0.05)
 
 

@@ -89,7 +89,7 @@ class CheckingEngine(JitEngine):
         found += [fault] if fault else []
         lines = [str(each) for each in found[:_LISTED]]
         lines += [f"and {len(found) - _LISTED} more, in the fault's `findings`"] if len(found) > _LISTED else []
-        summary = KernelFault("\n".join(lines))
+        summary = (type(fault) if fault else KernelFault)("\n".join(lines))  # A timeout stays one.
         vars(summary).update(vars(found[0]), findings=found)
         raise summary from None
 
