@@ -1,14 +1,14 @@
 """The hooks that a plugin may implement. Plugins register through the `roc` entry-point group.
 
-Every hook but `roc_architectures` is called at most once for a processor, when that processor first needs it,
+Every hook that takes a processor is called at most once for a processor, when that processor first needs it,
 and on every plugin: return None for a processor that you have nothing for. Any plugin may extend another's
 processors.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import pluggy
 
@@ -32,6 +32,11 @@ hookimpl = pluggy.HookimplMarker("roc")
 @hookspec
 def roc_architectures() -> Iterable[Architecture] | None:
     """Return the processors that the plugin adds. This runs at start-up, so it must load no tables."""
+
+
+@hookspec
+def roc_engines() -> Mapping[str, Callable[..., Any]] | None:
+    """Return more ways to run kernels, by the name that `launch(engine=...)` takes; see `roc_vm.extending`."""
 
 
 @hookspec

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
+from collections.abc import Callable
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -28,6 +29,8 @@ class Registry:
         """Why each plugin that was set aside failed, by its name."""
         self._manager = pluggy.PluginManager("roc")
         self._manager.add_hookspecs(hooks)
+        self.engines: dict[str, Callable[..., Any]] = {}
+        """What makes each engine that a plugin adds, by name."""
         self._results: dict[tuple[str, Architecture], list[Any]] = {}
         self._providers: dict[str, list[tuple[str, Architecture]]] = {}
 
@@ -60,11 +63,15 @@ class Registry:
             self._manager.register(plugin, name)
             self._manager.check_pending()
             provided = [(arch.name, arch) for arch in getattr(plugin, "roc_architectures", list)() or ()]
+            engines = dict(getattr(plugin, "roc_engines", dict)() or {})
+            for taken in engines.keys() & self.engines.keys():
+                raise PluginError(f"another plugin has an engine named {taken!r}")
         except Exception as error:
             self._set_aside(name, error)
             return
         for arch_name, arch in provided:
             self._providers.setdefault(arch_name, []).append((name, arch))
+        self.engines |= engines
         self._results.clear()
 
     def architectures(self) -> list[Architecture]:
