@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from roc_isa import RocError
 
@@ -33,8 +33,7 @@ class Workers:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._idle: dict[_Worker, threading.Timer] = {}
+        self._idle: list[_Worker] = []
 
     def call(self, function: Callable[..., T], *args: object, seconds: float, is_wanted: Callable[[], bool]) -> T:
         """Return `function(*args)`, unless `seconds` pass or `is_wanted()` turns false. A death gets one more try."""
@@ -43,7 +42,7 @@ class Workers:
                 raise WorkerError("the run was stopped")
             worker = self._take()
             try:
-                problem, value = worker.call(function, args, seconds, is_wanted)
+                problem, value = worker.call(function, args, _Limits(seconds, is_wanted))
             except (EOFError, OSError):
                 worker.stop()
                 if worker.hung:
@@ -52,7 +51,7 @@ class Workers:
             except BaseException:
                 worker.stop()
                 raise
-            self._keep(worker)
+            self._idle.append(worker)
             if problem:
                 raise WorkerError(problem)
             result: T = value
@@ -61,38 +60,51 @@ class Workers:
 
     def close(self) -> None:
         """End the processes that are in no call."""
-        for worker in list(self._idle):
-            self._retire(worker)
+        while self._idle:
+            self._idle.pop().stop()
 
     def _take(self) -> _Worker:
-        with self._lock:
-            if self._idle:
-                worker, timer = self._idle.popitem()
-                timer.cancel()
-                return worker
+        with contextlib.suppress(IndexError):
+            return self._idle.pop()
         try:
-            return _Worker()
+            worker = _Worker()
         except OSError as error:
             raise WorkerError(f"can't start a process: {error.strerror}") from None
+        threading.Thread(target=self._watch, args=[worker], daemon=True).start()
+        return worker
 
-    def _keep(self, worker: _Worker) -> None:
-        with self._lock:
-            timer = self._idle[worker] = threading.Timer(_IDLE_SECONDS, self._retire, [worker])
-            timer.daemon = True
-            timer.start()
+    def _watch(self, worker: _Worker) -> None:
+        """End a worker whose call is late or isn't wanted, or that has had no call for a while."""
+        # Ticks are counted, and no clock is read, so that time spent suspended by Ctrl-Z doesn't count.
+        while not worker.stopped.wait(_TICK_SECONDS):
+            worker.elapsed += _TICK_SECONDS
+            if call := worker.current:
+                if worker.elapsed > call.seconds or not call.is_wanted():
+                    worker.hung = call.is_wanted()
+                    worker.kill()
+            elif worker.elapsed > _IDLE_SECONDS:
+                with contextlib.suppress(ValueError):  # A thread has just taken it.
+                    self._idle.remove(worker)
+                    worker.stop()
 
-    def _retire(self, worker: _Worker) -> None:
-        with self._lock:
-            if timer := self._idle.pop(worker, None):
-                timer.cancel()
-                worker.stop()
+
+class _Limits(NamedTuple):
+    """When to give up on a call."""
+
+    seconds: float
+    is_wanted: Callable[[], bool]
 
 
 class _Worker:
     """A process that leads a process group, so that a compiler that it has started ends with it."""
 
     def __init__(self) -> None:
+        self.current: _Limits | None = None
+        """Those of the call that it is in."""
+        self.elapsed = 0.0
+        """Seconds since a call last began or ended."""
         self.hung = False
+        self.stopped = threading.Event()
         self._connection, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path]
@@ -100,38 +112,25 @@ class _Worker:
                 command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], process_group=0
             )
 
-    def call(
-        self, function: Callable[..., Any], args: tuple[object, ...], seconds: float, is_wanted: Callable[[], bool]
-    ) -> tuple[str | None, Any]:
+    def call(self, function: Callable[..., Any], args: tuple[object, ...], limits: _Limits) -> tuple[str | None, Any]:
         """Return what went wrong, if anything, and the function's value. Raise as the connection does if it breaks."""
-        done = threading.Event()
-        watchdog = threading.Thread(target=self._watch, args=(done, seconds, is_wanted), daemon=True)
-        watchdog.start()
-        try:
-            self._connection.send((function, args))
-            reply: tuple[str | None, Any] = self._connection.recv()
-            return reply
-        finally:
-            done.set()
-            watchdog.join()
+        self.elapsed, self.current = 0.0, limits
+        self._connection.send((function, args))
+        reply: tuple[str | None, Any] = self._connection.recv()
+        self.elapsed, self.current = 0.0, None
+        return reply
 
-    def stop(self) -> None:
-        self._kill()
-        self._process.communicate()
-        self._connection.close()
-
-    def _watch(self, done: threading.Event, seconds: float, is_wanted: Callable[[], bool]) -> None:
-        # Ticks are counted, and no clock is read, so that time spent suspended by Ctrl-Z doesn't count.
-        while not done.wait(_TICK_SECONDS):
-            seconds -= _TICK_SECONDS
-            self.hung = seconds <= 0
-            if self.hung or not is_wanted():
-                self._kill()
-                return
-
-    def _kill(self) -> None:
+    def kill(self) -> None:
+        """Kill the process group, which makes a call fail."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.pid, signal.SIGKILL)
+
+    def stop(self) -> None:
+        """Kill it, and free all that it holds."""
+        self.stopped.set()
+        self.kill()
+        self._process.communicate()
+        self._connection.close()
 
 
 def serve(descriptor: int) -> None:
