@@ -86,7 +86,7 @@ def test_deep_recursion_takes_a_larger_stack(bare_clang, tmp_path):
 
 @needs_clang
 def test_a_timeout_cuts_buffered_output_short(bare_clang, tmp_path, monkeypatch):
-    monkeypatch.setattr("roc_vm.hostcall._SECONDS_PAST_TIMEOUT", -1)
+    monkeypatch.setattr("roc_vm.device.hostcall._SECONDS_PAST_TIMEOUT", -1)
     (tmp_path / "p.cl").write_text('kernel void p(volatile global int *x) { while (!*x) printf("%d\\n", 1); }')
     outcome = roc("run", tmp_path / "p.cl", "--block=1", "--arg=out:i32:1", "--timeout=0.2")
     assert (outcome.status, outcome.out) == (1, "")

@@ -9,7 +9,7 @@ import struct
 import pytest
 
 from roc_vm import KernelFault
-from roc_vm.printf import expand_buffer, expand_message
+from roc_vm.device.printf import expand_buffer, expand_message
 
 
 def padded(text: bytes) -> bytes:

@@ -5,8 +5,8 @@ import pytest
 
 import roc_vm
 from roc_vm import KernelFault
-from roc_vm.heap import Heap
-from roc_vm.hostcall import Services
+from roc_vm.device.heap import Heap
+from roc_vm.device.hostcall import Services
 from support.hip import build_hip, build_opencl
 
 

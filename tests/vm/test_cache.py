@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from roc_vm.jit import cache
+from roc_vm.native import cache
 
 SAXPY = Path(__file__).parents[2] / "examples" / "kernels" / "saxpy.gfx942.hsaco"
 SCRIPT = f"""

@@ -14,8 +14,8 @@ import numpy as np
 import pytest
 
 import roc_vm
-from roc_vm import protection
-from roc_vm.jit import linker
+from roc_vm.launch import protection
+from roc_vm.native import linker
 from support import waves
 from support.opencl import code_object, kernel
 

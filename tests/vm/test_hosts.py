@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import roc_vm
-from roc_vm.jit import library, program
-from roc_vm.jit.host import CHUNK_WIDTHS, Host, compile_object
-from roc_vm.jit.scheduler import scheduler
-from roc_vm.state import START, Location
+from roc_vm.engines.jit import program
+from roc_vm.native import library
+from roc_vm.native.host import CHUNK_WIDTHS, Host, compile_object
+from roc_vm.runtime.scheduler import scheduler
+from roc_vm.runtime.state import START, Location
 from support.opencl import kernel
 
 MIXED = """

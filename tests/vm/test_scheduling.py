@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import roc_vm
-from roc_vm import dispatch
+from roc_vm.runtime import dispatch
 from support import waves
 from support.opencl import kernel
 

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from roc_vm.jit import unit
+from roc_vm.engines.jit import unit
 from support import waves
 
 STEPS = 120

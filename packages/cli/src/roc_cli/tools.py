@@ -50,7 +50,7 @@ class Tools:
         if not self.profile and (self.json or self.html):
             raise UsageError("--json and --html need --profile")
         refuse_together(check=self.check, trace=self.trace, profile=self.profile)
-        from roc_vm.settings import check_setting
+        from roc_vm.launch.settings import check_setting
 
         if check_setting() and self.check is None and (self.trace or self.profile):
             raise UsageError("ROC_CHECK is on, and checks can't run with --trace or --profile: add --no-check")

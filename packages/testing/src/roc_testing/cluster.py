@@ -19,7 +19,7 @@ from roc_isa import RocError
 from roc_testing.suite import Case, Result, Status, load_job, run_cases, run_job, time_limit
 from roc_testing.workers import Workers
 from roc_vm.jobs.job import find_kernel
-from roc_vm.kernel import default_threads
+from roc_vm.launch.kernel import default_threads
 
 CONNECT_SECONDS = 10
 NO_WORKER_SECONDS = 60

@@ -17,9 +17,9 @@ from roc_isa.amdgpu.objects.targets import parse_target_id, requested_target
 from roc_isa.amdgpu.source import compile_source, is_assembly, is_source
 from roc_testing.sections import parse_sections
 from roc_testing.targets import one_of_each_family, parse_targets, processor
-from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs import Expectation, Job, JobError, parse_arguments, parse_expected
 from roc_vm.jobs.types import parse_shape
+from roc_vm.launch.geometry import DEFAULT_STACK_BYTES
 
 VERSION = 1
 SUFFIX = ".launch.toml"

@@ -83,7 +83,7 @@ def _check_setting() -> bool | None:
     if not os.environ.get("ROC_CHECK"):
         return None
     from roc_isa import RocError
-    from roc_vm.settings import check_setting
+    from roc_vm.launch.settings import check_setting
 
     try:
         return check_setting()

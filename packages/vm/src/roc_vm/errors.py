@@ -50,7 +50,7 @@ class Cause(enum.IntEnum):
 
 @dataclass
 class Trap(Exception):
-    """An engine's account of a fault, which `roc_vm.faults` turns into a `KernelFault`."""
+    """An engine's account of a fault, which `roc_vm.runtime.faults` turns into a `KernelFault`."""
 
     cause: Cause
     offset: int

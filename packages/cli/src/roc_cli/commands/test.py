@@ -52,7 +52,7 @@ def test(
       roc test examples/kernels --arch gfx942,gfx1100 --junit report.xml
     """
     from roc_testing.suite import Result, Status
-    from roc_vm.settings import check_setting
+    from roc_vm.launch.settings import check_setting
 
     started, paths = time.monotonic(), paths or [Path()]
     with unwinding_on_signals():
@@ -155,7 +155,7 @@ def _run(
         yield from run_on_cluster(cases, options | {"threads": 1}, scheduler)
     elif cases:
         from roc_testing.local import run_locally
-        from roc_vm.kernel import default_threads
+        from roc_vm.launch.kernel import default_threads
 
         cores = default_threads()
         processes = min(jobs or cores, len(cases))

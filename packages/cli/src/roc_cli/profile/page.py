@@ -10,10 +10,10 @@ from xml.etree.ElementTree import Element, tostring
 from roc_cli.output import printable
 from roc_cli.profile.tables import Address, Figure, Table, figures, heading, percent, short, tables
 from roc_isa.amdgpu.objects import demangle
-from roc_vm.profiling.operations import VECTOR_CLASSES
+from roc_vm.tools.profiling.operations import VECTOR_CLASSES
 
 if TYPE_CHECKING:
-    from roc_vm.profiling.profile import Block, Executed, Profile
+    from roc_vm.tools.profiling.profile import Block, Executed, Profile
 
 _COLUMNS = ("address", "runs", "lanes", "instruction", "memory", "source")
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roc_cli.output import print_table, printable
 from roc_isa.amdgpu.objects import demangle
-from roc_vm.profiling.profile import Block
+from roc_vm.tools.profiling.profile import Block
 
 if TYPE_CHECKING:
-    from roc_vm.profiling.profile import Executed, Profile
+    from roc_vm.tools.profiling.profile import Executed, Profile
 
 _LISTED = 10
 _SPACES = {"global": "global", "scratch": "scratch", "lds": "LDS", "scalar": "scalar loads"}

@@ -11,12 +11,12 @@ import numpy as np
 
 import roc_vm
 from roc_isa.amdgpu.names import listed
-from roc_vm.arguments import parameters_of
-from roc_vm.geometry import DEFAULT_STACK_BYTES
 from roc_vm.jobs.compare import Expectation
 from roc_vm.jobs.matching import match_arguments
 from roc_vm.jobs.types import Array, JobError
 from roc_vm.jobs.values import Argument, Reference, Struct, Value
+from roc_vm.launch.arguments import parameters_of
+from roc_vm.launch.geometry import DEFAULT_STACK_BYTES
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import KernelArgument

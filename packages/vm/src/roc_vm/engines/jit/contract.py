@@ -1,0 +1,69 @@
+"""A matrix product as a register-blocked FMA kernel, derived from its layout."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from roc_isa.semantics.ir import Contraction
+from roc_vm.native.builder import Builder, Var, vector
+
+_QUIET_NAN = {"float": 0x7FC0_0000, "double": 0x7FF8 << 48}
+
+
+class _Tile(NamedTuple):
+    """One host vector of the result: where it is, and the elements of A and B that its lanes start at."""
+
+    position: int
+    a: tuple[int, ...]
+    b: tuple[int, ...]
+
+
+def emit_contraction(builder: Builder, layout: Contraction, element: str, lanes: int, *pointers: Var) -> None:
+    """Write `result = a @ b + c`, given pointers to those four."""
+    a, b, c, result = pointers
+    size = 4 if element == "float" else 8
+    width = min(builder.host.vector_bits // 8 // size, builder.host.chunk)
+    type = vector(width, element)
+    tiles = [
+        _Tile((row * lanes + first) * size, a_row[first : first + width], b_row[first : first + width])
+        for row, (a_row, b_row) in enumerate(zip(layout.a_index, layout.b_index, strict=True))
+        for first in range(0, lanes, width)
+    ]
+    steps = builder.table(
+        "i64", [step * size for pair in zip(layout.a_step, layout.b_step, strict=True) for step in pair]
+    )
+    for block in _blocks(tiles, builder.host.vector_registers // 2):
+        initial = [(c + tile.position).load(type) for tile in block]
+        before, sums = builder.block, [builder.fresh(type) for _ in block]
+        with builder.count(16 * len(layout.a_step), 16) as (offset, latch):
+            phis = zip(initial, sums, strict=True)
+            running = [builder.value(type, f"phi {type} [{x.ref}, %{before}], [{y.ref}, %{latch}]") for x, y in phis]
+            from_a = functools.cache(functools.partial(_fetch, a + (steps + offset).load("i64"), element, size))
+            from_b = functools.cache(functools.partial(_fetch, b + (steps + offset + 8).load("i64"), element, size))
+            for tile, total, new in zip(block, running, sums, strict=True):
+                builder.emit(f"{new.ref} = bitcast {from_a(tile.a).intrinsic('fma', from_b(tile.b), total)} to {type}")
+        for tile, total in zip(block, sums, strict=True):
+            (result + tile.position).store(total.compare("uno", total, "fcmp").select(_QUIET_NAN[element], total))
+
+
+def _blocks(tiles: list[_Tile], capacity: int) -> list[list[_Tile]]:
+    """Group the tiles so that each block loads few distinct operands: two whole vectors against many broadcasts."""
+    a_is_broadcast = len(set(tiles[0].a)) == 1
+    operands = [((tile.b, tile.a) if a_is_broadcast else (tile.a, tile.b), tile) for tile in tiles]
+    rank = {pattern: index for index, pattern in enumerate(sorted({whole for (whole, _), _ in operands}))}
+    ordered = [tile for _, tile in sorted(operands, key=lambda pair: (rank[pair[0][0]] // 2, pair[0][1]))]
+    return [ordered[start : start + capacity] for start in range(0, len(ordered), capacity)]
+
+
+def _fetch(pointer: Var, element: str, size: int, indices: tuple[int, ...]) -> Var:
+    """Load the elements at some indices, as one vector."""
+    first, span = min(indices), max(indices) - min(indices) + 1
+    if span == 1:
+        return (pointer + first * size).load(element).splat(len(indices))
+    if span <= 64:
+        return (pointer + first * size).load(vector(span, element)).shuffle([index - first for index in indices])
+    gathered = pointer.builder.constant(vector(len(indices), element), 0)
+    for lane, index in enumerate(indices):
+        gathered = gathered.insert((pointer + index * size).load(element), lane)
+    return gathered

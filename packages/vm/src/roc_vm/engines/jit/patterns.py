@@ -1,0 +1,316 @@
+"""Moves the lanes of a checked access, a chunk at a time, by the quickest pattern that their addresses fit.
+
+Gathers and scatters are the slowest thing that a CPU does, so each chunk is first tested for consecutive addresses
+and for a single one. Scattered lanes are moved as whole rows, which are then transposed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from roc_vm.native.builder import Builder, Var, concatenate, mangled, vector
+
+
+class Window(NamedTuple):
+    """A lane at the offset `o` is at `pointer + (o + shift)`, a 32-bit sum: mapped from `first` up to `end`."""
+
+    pointer: Var
+    shift: Var
+    first: Var
+    end: Var
+    pitch: Var | None = None
+    """None where it is always 4."""
+    ahead: Var | None = None
+    """How far from an access to prefetch."""
+
+
+class Member(NamedTuple):
+    """One instruction of those that a routine serves at once. `data` has each dword for all lanes in turn."""
+
+    distance: Var | int
+    site: Var | None
+    data: Var
+
+
+def members_table(builder: Builder, members: Sequence[tuple[int, int]]) -> Var:
+    """Return the table for loads at these distances from the base and these offsets in the code."""
+    return builder.table("i32", [len(members), max(members)[0], *(number for member in members for number in member)])
+
+
+class Members(NamedTuple):
+    """A table from `members_table`, or None for one instruction. Each member has so many `bytes` of the data."""
+
+    table: Var | None
+    data: Var
+    bytes: int
+
+    @property
+    def farthest(self) -> Var | int:
+        return (self.table + 4).load("i32").resize("i64") if self.table else 0
+
+    @contextlib.contextmanager
+    def each(self) -> Iterator[Member]:
+        if self.table is None:
+            yield Member(0, None, self.data)
+            return
+        with self.data.builder.count(self.table.load("i32").resize("i64")) as (index, _):
+            row = self.table + index * 8
+            yield Member((row + 8).load("i32").resize("i64"), (row + 12).load("i32"), self.data + index * self.bytes)
+
+
+class Layout(NamedTuple):
+    """An access of `size` bytes for each lane, at the `offsets` in a window."""
+
+    window: Window
+    offsets: Var
+    members: Members
+    size: int
+    lanes: int
+
+    @property
+    def dwords(self) -> int:
+        return -(-self.size // 4)
+
+    @property
+    def element(self) -> str:
+        return f"i{8 * min(self.size, 4)}"
+
+    def register(self, data: Var, dword: int, lane: Var) -> Var:
+        return data + lane * 4 + 4 * self.lanes * dword
+
+    def offset(self, lane: Var) -> Var:
+        return (self.offsets + lane * 4).load("i32") + self.window.shift
+
+    def step(self, dword: int) -> Var | int:
+        return self.window.pitch.resize("i64") * dword if self.window.pitch and dword else 4 * dword
+
+    @property
+    def last_offset(self) -> Var:
+        """The greatest offset at which a lane lies wholly in the window, as a signed number."""
+        end = self.window.end - self.members.farthest - self.step(self.dwords - 1) - min(self.size, 4)
+        return end.intrinsic("smin", 0xFFFF_FFFF)
+
+    def outside(self) -> Var:
+        """Return the mask of the lanes that aren't wholly in the window."""
+        first, last = self.window.first, self.last_offset
+        offsets = self.offsets.load(vector(self.lanes, "i32")) + (self.window.shift - first.resize("i32"))
+        return last.compare("sge", first).select((offsets > (last - first).resize("i32")).bits(), -1)
+
+    def prefetch(self, pointer: Var, size: int) -> None:
+        if self.window.ahead:
+            read, keep, data = (pointer.builder.constant("i32", flag) for flag in (0, 3, 1))
+            for line in range(0, size, 64):
+                pointer.builder.intrinsic("void", "prefetch.p0", pointer + self.window.ahead + line, read, keep, data)
+
+
+class _Lanes:
+    """Some adjacent lanes, of which at least one is active. The first such is their leader."""
+
+    def __init__(self, layout: Layout, first: Var, bits: Var, leader: Var, width: int) -> None:
+        self.layout, self.first, self.bits, self.leader, self.width = layout, first, bits, leader, width
+        self.builder = bits.builder
+        self.offsets = (layout.offsets + first * 4).load(vector(width, "i32"))
+        self.leader_offset = (layout.offsets + (first + leader) * 4).load("i32")
+        self.leader_place = (self.leader_offset + layout.window.shift).resize("i64")
+        self.is_full = bits == (1 << width) - 1
+        host = self.builder.host
+        # What lies around LDS is the workgroup's own too, so there inactive lanes may be read and written back.
+        self._blends = layout.window.pitch is None and host.vector_bits < 512
+        self._can_mask = self._blends or host.vector_bits == 512 or (layout.size >= 4 and "avx2" in host.features)
+
+    @property
+    def active(self) -> Var:
+        return self.bits.lanes(self.width)
+
+    def have_stride(self, stride: int) -> Var:
+        ramp = self.builder.literal("i32", [lane * stride for lane in range(self.width)])
+        return (self.offsets - ramp != self.leader_offset - self.leader.resize("i32") * stride).bits() & self.bits == 0
+
+    def are_a_run(self) -> Var:
+        """Tell whether each dword of theirs is next to their neighbour's, without wrapping around."""
+        stride = min(self.layout.size, 4)
+        is_run = self.have_stride(stride) & (self.leader_place < (1 << 32) - stride * self.width)
+        return is_run if self._can_mask else is_run & self.is_full
+
+    def move_run(self, writing: bool) -> None:
+        layout, stride = self.layout, min(self.layout.size, 4)
+        start = layout.window.pointer + (self.leader_place - self.leader * stride)
+        layout.prefetch(start, self.width * stride)
+        done = self.builder.label()
+        if self._can_mask and (writing or self.builder.host.vector_bits < 512):
+            # Unmasked moves are quicker, and a later load can take its data from such a store.
+            with self.builder.when(self.is_full):
+                self._move_registers(start, writing, masked=False)
+                self.builder.goto(done)
+        self._move_registers(start, writing, masked=self._can_mask)
+        self.builder.begin(done)
+
+    def _move_registers(self, start: Var, writing: bool, masked: bool) -> None:
+        layout, type = self.layout, vector(self.width, self.layout.element)
+        with layout.members.each() as member:
+            for dword in range(layout.dwords):
+                memory, register = (
+                    start + member.distance + layout.step(dword),
+                    layout.register(member.data, dword, self.first),
+                )
+                if writing:
+                    values = register.load(vector(self.width, "i32")).resize(layout.element)
+                    (self._store_masked if masked else Var.store)(memory, values)
+                else:
+                    register.store((self._load_masked(memory, type) if masked else memory.load(type)).resize("i32"))
+
+    def _load_masked(self, pointer: Var, type: str) -> Var:
+        if self._blends:
+            return self.active.select(pointer.load(type), 0)
+        return self.builder.intrinsic(
+            type, f"masked.load.{mangled(type)}.p0", pointer, self.active, self.builder.constant(type, 0)
+        )
+
+    def _store_masked(self, pointer: Var, values: Var) -> None:
+        if self._blends:
+            pointer.store(self.active.select(values, pointer.load(values.type)))
+        else:
+            self.builder.intrinsic("void", f"masked.store.{mangled(values.type)}.p0", values, pointer, self.active)
+
+    def give(self, member: Member, columns: list[Var]) -> None:
+        for dword, column in enumerate(columns):
+            self.layout.register(member.data, dword, self.first).store(self.active.select(column, 0).resize("i32"))
+
+
+def _may_be_a_run(layout: Layout, width: int) -> Var:
+    """Lanes that are a dword apart overlap unless they have one each, or their dwords are interleaved."""
+    if layout.dwords > 1 and layout.window.pitch:
+        return layout.window.pitch >= 4 * width
+    return layout.offsets.builder.constant("i1", int(layout.dwords == 1))
+
+
+def move_as_one_run(layout: Layout, mask: Var, leader: Var, awkward: Var, writing: bool) -> None:
+    """Move all lanes and return, if they are consecutive, in the window, and none of them awkward."""
+    builder = mask.builder
+    wave = _Lanes(layout, leader.like(0), mask, leader, layout.lanes)
+    end = wave.leader_place + (leader.like(63) - mask.intrinsic("ctlz", flag="true") - leader) * layout.size
+    builder.goto_if(
+        ~(wave.are_a_run() & end.compare("sle", layout.last_offset) & (awkward & mask == 0)),
+        other := builder.label(),
+        rare=True,
+    )
+    wave.move_run(writing)
+    builder.ret()
+    builder.begin(other)
+
+
+@contextlib.contextmanager
+def _each_chunk(builder: Builder, layout: Layout, mask: Var, writing: bool) -> Iterator[tuple[_Lanes, str]]:
+    """Deal with the chunks that are inactive or runs. Give each other one, and the label that goes on."""
+    width = builder.host.chunk
+    with builder.count(layout.lanes, width) as (first, done):
+        bits = mask >> first & (1 << width) - 1
+        with builder.when(bits == 0):
+            if not writing:
+                with layout.members.each() as member:
+                    for dword in range(layout.dwords):
+                        layout.register(member.data, dword, first).store(builder.constant(vector(width, "i32"), 0))
+            builder.goto(done)
+        chunk = _Lanes(layout, first, bits, bits.lowest_bit(), width)
+        with builder.when(_may_be_a_run(layout, width)), builder.when(chunk.are_a_run()):
+            chunk.move_run(writing)
+            builder.goto(done)
+        yield chunk, done
+
+
+def load(builder: Builder, layout: Layout, mask: Var) -> None:
+    """Load the lanes of a mask, and zero the others."""
+    window, width = layout.window, builder.host.chunk
+    with _each_chunk(builder, layout, mask, writing=False) as (chunk, done):
+        with builder.when(chunk.have_stride(0)):
+            with layout.members.each() as member:
+                start = window.pointer + chunk.leader_place + member.distance
+                chunk.give(
+                    member,
+                    [(start + layout.step(dword)).load(layout.element).splat(width) for dword in range(layout.dwords)],
+                )
+            builder.goto(done)
+        with layout.members.each() as member:
+            held = layout.register(member.data, 0, chunk.first)  # Inactive lanes read what the leader does.
+            held.store(chunk.active.select(chunk.offsets, chunk.leader_offset) + window.shift)
+            start = window.pointer + member.distance
+            offsets = [(held + 4 * lane).load("i32", volatile=True) for lane in range(width)]  # Beats extracting them.
+            _load_scattered(chunk, member, [start + offset for offset in offsets])
+
+
+def _load_scattered(chunk: _Lanes, member: Member, pointers: list[Var]) -> None:
+    layout, builder, pitch = chunk.layout, chunk.builder, chunk.layout.window.pitch
+    if layout.dwords == 1:
+        chunk.give(member, [_gather(pointers, layout.element)])
+        return
+    done = builder.label()
+    if pitch:
+        with builder.when(pitch != 4, rare=True):
+            with builder.count(layout.dwords) as (dword, _):
+                column = _gather([pointer + dword * pitch.resize("i64") for pointer in pointers], "i32")
+                chunk.give(member._replace(data=member.data + dword * (4 * layout.lanes)), [column])
+            builder.goto(done)
+    chunk.give(member, _columns(pointers, layout.dwords))
+    builder.begin(done)
+
+
+def _gather(pointers: list[Var], element: str) -> Var:
+    gathered = pointers[0].builder.constant(vector(len(pointers), element), 0)
+    for lane, pointer in enumerate(pointers):
+        gathered = gathered.insert(pointer.load(element), lane)
+    return gathered
+
+
+def _columns(pointers: list[Var], dwords: int) -> list[Var]:
+    """Load a row of dwords at each pointer, and return the columns."""
+    width = len(pointers)
+    if dwords == 2:
+        pairs = _gather(pointers, "i64").view(vector(2 * width, "i32"))
+        return [pairs.shuffle(range(dword, 2 * width, 2)) for dword in range(2)]
+    rows = [pointer.load(vector(dwords, "i32")).shuffle([0, 1, 2, dwords - 1]) for pointer in pointers]
+    return _transposed([concatenate(rows[start::4]) for start in range(4)])[:dwords]
+
+
+def _transposed(vectors: list[Var]) -> list[Var]:
+    """Transpose each 4 x 4 block of four vectors, by moves that stay within 128 bits."""
+    width = vectors[0].width
+
+    def mix(a: Var, b: Var, pattern: tuple[int, ...]) -> Var:
+        return a.shuffle(
+            [block + index % 4 + index // 4 * width for block in range(0, width, 4) for index in pattern], b
+        )
+
+    pairs = [[mix(vectors[at], vectors[at + 1], pattern) for at in (0, 2)] for pattern in ((0, 4, 1, 5), (2, 6, 3, 7))]
+    return [mix(a, b, pattern) for a, b in pairs for pattern in ((0, 1, 4, 5), (2, 3, 6, 7))]
+
+
+def store(builder: Builder, layout: Layout, mask: Var) -> None:
+    """Store the lanes of a mask, in rising order."""
+    window, data = layout.window, layout.members.data
+    with _each_chunk(builder, layout, mask, writing=True) as (chunk, done):
+        with builder.when(chunk.is_full & (window.pitch == 4) if window.pitch and layout.dwords > 1 else chunk.is_full):
+            for lane, row in enumerate(_rows(layout, chunk.first, chunk.width)):
+                (window.pointer + layout.offset(chunk.first + lane)).store(row)
+            builder.goto(done)
+        with builder.each_bit(chunk.bits) as (index, _):
+            pointer = window.pointer + layout.offset(chunk.first + index)
+            for dword in range(layout.dwords):
+                (pointer + layout.step(dword)).store(
+                    layout.register(data, dword, chunk.first + index).load(layout.element)
+                )
+
+
+def _rows(layout: Layout, first: Var, width: int) -> Iterator[Var]:
+    """Yield each lane's bytes."""
+    registers = [layout.register(layout.members.data, dword, first) for dword in range(layout.dwords)]
+    if layout.dwords == 1:
+        yield from ((registers[0] + 4 * lane).load(layout.element) for lane in range(width))
+        return
+    columns = [register.load(vector(width, "i32")) for register in registers]
+    if layout.dwords == 2:
+        yield from (columns[0].shuffle([lane, width + lane], columns[1]) for lane in range(width))
+    else:
+        blocks = _transposed([*columns, columns[0]][:4])
+        yield from (blocks[lane % 4].shuffle(range(lane & ~3, (lane & ~3) + layout.dwords)) for lane in range(width))

@@ -1,0 +1,110 @@
+"""Native checks of guest addresses against the launch's ranges, and the record of a fault."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any
+
+from roc_isa.semantics import GroupSlot
+from roc_vm.errors import Cause
+from roc_vm.native.builder import Builder, Cell, Operand, Record, Routine, Var
+from roc_vm.runtime.state import RANGE_HINTS, WAVE_STRIDE, GroupState, LaunchState, Range, WaveState
+
+OUT_OF_FUEL = -(1 << 24)
+
+
+def _holds(candidate: Record, address: Var) -> Var:
+    holds: Var = address - candidate.start.get() < candidate.size.get()
+    return holds
+
+
+def find_range(
+    builder: Builder, group: Record, address: Var, writing: Operand, site: Var, search: bool = True
+) -> tuple[Var, Var]:
+    """Return the start and size of the range that holds an address, or a size of 0.
+
+    An instruction mostly hits the range that it hit last, or its wave's scratch. Without `search`, only those count.
+    """
+    hint: Record = group.hints[writing][site >> 2 & RANGE_HINTS - 1]
+    found = builder.variable(hint.pointer)
+    with builder.when(~_holds(hint, address), rare=True):
+        scratch = Record(group.wave.get(), WaveState).scratch
+        found.set(scratch.pointer)
+        with builder.when(~_holds(scratch, address), rare=True):
+            found.set(
+                builder.call(_SEARCH, group.pointer, address, writing, hint.pointer) if search else _nowhere(builder)
+            )
+    result = Record(found.get(), Range)
+    return result.start.get(), result.size.get()
+
+
+def _nowhere(builder: Builder) -> Var:
+    return builder.table("i64", [0, 0])
+
+
+@contextlib.contextmanager
+def search_table(table: Var, count: Var, layout: Any, address: Var) -> Iterator[Record]:
+    """Write what to do with the row that holds an address, if any, of a sorted table with a `start` and a `size`."""
+    builder = table.builder
+    low, high = builder.variable(count.like(0)), builder.variable(count)
+    with builder.loop() as loop:
+        builder.goto_if(low.get() >= high.get(), loop.done)
+        middle = low.get() + high.get() >> 1
+        row = Record(table + middle * ctypes.sizeof(layout), layout)
+        below = address < row.start.get()
+        low.set(below.select(low.get(), middle + 1))
+        high.set(below.select(middle, high.get()))
+        builder.goto_if(~_holds(row, address), loop.again)
+        yield row
+        builder.leave(loop.done)
+
+
+def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
+    group = Record(group_pointer, GroupState)
+    launch = Record(group.launch.get(), LaunchState)
+    with search_table(launch.ranges[writing].get(), launch.range_counts[writing].get(), Range, address) as found:
+        hint.store(found.pointer.load("i128"))
+        builder.ret(hint)
+    with builder.when(_holds(group.mirror, address)):
+        hint.store(group.mirror.pointer.load("i128"))
+        builder.ret(hint)
+    with builder.count(group.registers[GroupSlot.WAVES].get().resize("i64")) as (index, _):
+        scratch = Record(group.waves.get() + index * WAVE_STRIDE, WaveState).scratch
+        with builder.when(_holds(scratch, address)):
+            builder.ret(scratch.pointer)
+    builder.ret(_nowhere(builder))
+
+
+_SEARCH = Routine("search_ranges", "ptr", ("ptr", "i64", "i32", "ptr"), _search)
+
+
+def _mapped_bits(builder: Builder, group: Var, address: Var, writing: Var) -> None:
+    bits = builder.variable(builder.constant("i32", 0))
+    with builder.count(4) as (byte, _):
+        _, length = find_range(builder, Record(group, GroupState), address + byte, writing, writing.like(0))
+        bits.set(bits.get() | (length != 0).select(writing.like(0xFF) << byte.resize("i32") * 8, 0))
+    builder.ret((address & 3 == 0).select(bits.get(), 0))
+
+
+MAPPED_BITS = Routine("mapped_bits", "i32", ("ptr", "i64", "i32"), _mapped_bits, seldom=True)
+"""Returns the bits of an aligned dword that lie in any range, and 0 for any other address.
+
+Compilers load and update bytes and shorts through the dword around them, which may overhang their array. Its other
+bytes read as zero, and must be left so.
+"""
+
+
+def record_fault(builder: Builder, group: Record, cause: Operand, **details: Operand) -> None:
+    """Note a fault, unless there is one already. The wave goes on to its next loop or stop, but stores nothing."""
+    with builder.when(group.fault.cause.get() == 0):
+        for name, value in {"cause": cause, **details}.items():
+            cell: Cell = getattr(group.fault, name)
+            cell.set(value)
+    group.fuel.set(OUT_OF_FUEL)
+
+
+def cause_of(writing: Var) -> Var:
+    """Return the cause of a bad access."""
+    return (writing != 0).select(writing.like(Cause.STORE), Cause.LOAD)

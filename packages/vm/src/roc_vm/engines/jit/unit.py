@@ -1,0 +1,185 @@
+"""The code that is reachable from one place, as traced blocks with the registers that are live after each."""
+
+from __future__ import annotations
+
+import heapq
+from dataclasses import dataclass
+
+from roc_isa.semantics import File, Machine, Slot, Stop
+from roc_isa.semantics.build import FALSE, TRUE
+from roc_isa.semantics.ir import Node
+from roc_isa.semantics.machine import Exit, MustComeFirst, Register
+from roc_vm.engines.jit.coverage import Coverage, Span
+from roc_vm.engines.jit.stages import WHOLE_WAVE
+from roc_vm.runtime.state import START, STORED_REGISTERS, Location
+from roc_vm.runtime.tracer import Tracer
+
+_UNIT_INSTRUCTIONS = 2000
+_BLOCK_INSTRUCTIONS = 200
+_THIRD_COPY_BLOCK_INSTRUCTIONS = 8
+_COSTS = {"probe": 0, "atomic": 100}
+
+_FIRST_BIT = {file: sum(STORED_REGISTERS[lower] + 1 for lower in File if lower < file) for file in File}
+_EVERYTHING = -1
+
+
+def _bit(register: Register) -> int:
+    return 1 << _FIRST_BIT[register[0]] + register[1]
+
+
+def _whole_file(file: File) -> int:
+    return (1 << STORED_REGISTERS[file]) - 1 << _FIRST_BIT[file]
+
+
+_READ_BY_OTHERS = _whole_file(File.GROUP) | sum(
+    _bit((File.SCALAR, slot)) for slot in (Slot.MODE, Slot.SIGNALS, Slot.WAITS, Slot.POLLED, Slot.POLL_SIGNATURE)
+)
+
+
+def _cost(operations: list[Node]) -> int:
+    """Return about how many ordinary instructions take as long as a trace's whole-wave operations."""
+    total = 0
+    for node in operations:
+        if node.op == "call":
+            total += _cost(node.attr.operations) + len(node.attr.operations) // 2
+        elif node.op == "contract":
+            total += len(node.attr.a_index) * len(node.attr.a_step)
+        elif node.op in WHOLE_WAVE:
+            total += _COSTS.get(node.op, 10)
+    return total
+
+
+@dataclass(frozen=True)
+class Edge:
+    """One way out of a block."""
+
+    target: int | Node
+    mode: int | None
+    stop: Stop = Stop.JUMP
+
+    @property
+    def location(self) -> Location | None:
+        """Where it leads, if that is known now."""
+        if isinstance(self.target, Node) or self.target < 0 or self.mode is None or self.stop is Stop.END:
+            return None
+        return Location(self.target, self.mode)
+
+    def may_yield(self, source: Location) -> bool:
+        """Tell whether the wave may give way here. Every loop has an edge that leads backwards."""
+        return self.stop is not Stop.JUMP or (isinstance(self.target, int) and self.target <= source.offset)
+
+
+class Block:
+    """A traced run of instructions, and what it needs of the registers."""
+
+    def __init__(self, location: Location, trace: Machine, return_points: set[int]) -> None:
+        self.location, self.trace = location, trace
+        mode = trace.scalar(Slot.MODE).known
+        exit = trace.exit or Exit(FALSE, 0)
+        self.condition = exit.when
+        self.edges = [Edge(exit.target, mode, exit.stop)] if exit.when is not FALSE else []
+        self.edges += [Edge(trace.next_offset, mode)] if exit.when is not TRUE else []
+        returns_here = trace.next_offset in return_points and mode is not None
+        self.return_point = Location(trace.next_offset, mode or 0) if returns_here else None
+        """Where a function that the block calls will probably return to."""
+        operations = trace.operations()
+        reads: dict[Node, int] = {}
+        for node in operations:
+            bits = _bit(node.attr) if node.op == "get" else _whole_file(node.attr) if node.op == "get_indexed" else 0
+            for arg in node.args:
+                bits |= reads[arg]
+            reads[node] = bits
+        self._always_reads = 0
+        for node in trace.roots():
+            self._always_reads |= reads[node]
+        self._writes = [(_bit(register), reads[node]) for register, node in trace.writes.items()]
+        self.live_in = self.live_out = 0
+        only_retries = exit.stop is Stop.BLOCKED and trace.instructions == 1  # The scheduler sees that it got nowhere.
+        self.cost = 0 if only_retries else trace.instructions + _cost(operations)
+
+    def live_writes(self) -> dict[Register, Node]:
+        """Return the writes that change a register which may be read later."""
+        writes = self.trace.writes.items()
+        return {key: node for key, node in writes if _bit(key) & self.live_out and (node.op, node.attr) != ("get", key)}
+
+    def reads_given(self, live_out: int) -> int:
+        """Return the registers that matter before the block. A masked write reads its register only if that is live."""
+        written, needed = 0, self._always_reads
+        for bit, reads in self._writes:
+            written |= bit
+            if bit & live_out:
+                needed |= reads
+        return needed | (live_out & ~written)
+
+
+class Unit:
+    """The blocks that are reachable from a root, up to a limit on their size."""
+
+    def __init__(self, tracer: Tracer, root: Location, coverage: Coverage, number: int) -> None:
+        """`number` says how many of the units in `coverage` came before this one."""
+        self._tracer, self.root, self.lanes = tracer, root, tracer.lanes
+        self._region, self._leaders, returns = tracer.survey(
+            root, _UNIT_INSTRUCTIONS, lambda offset: coverage.can_enter(Location(offset, root.mode), number)
+        )
+        self._third_copies: list[Location] = []
+        self.blocks: dict[Location, Block] = {}
+        self.instructions = 0
+        pending = [root]
+        while pending and self.instructions < 2 * _UNIT_INSTRUCTIONS:  # One instruction may be traced in many modes.
+            location = heapq.heappop(pending)
+            is_wanted = location.offset in self._region and not coverage.can_enter(location, number)
+            if location not in self.blocks and (is_wanted or location == root):
+                limit = _BLOCK_INSTRUCTIONS
+                if coverage.copies(location, number) >= 2:
+                    limit = _THIRD_COPY_BLOCK_INSTRUCTIONS
+                    self._third_copies.append(location)
+                block = self.blocks[location] = Block(location, self._trace(location, limit), returns)
+                self.instructions += block.trace.instructions
+                for successor in filter(None, [*(edge.location for edge in block.edges), block.return_point]):
+                    heapq.heappush(pending, successor)
+        self._find_live_registers()
+
+    def _trace(self, location: Location, limit: int) -> Machine:
+        trace, offset = self._tracer.begin(location.mode), location.offset
+        while True:
+            try:
+                self._tracer.add(trace, offset)
+            except MustComeFirst:
+                trace.next_offset = offset
+                break
+            offset = trace.next_offset
+            full = trace.instructions >= limit
+            if full or not trace.is_open or offset in self._leaders or offset not in self._region:
+                break
+        self._tracer.finish(trace)
+        return trace
+
+    def _find_live_registers(self) -> None:
+        changed = True
+        while changed:
+            changed = False
+            for block in reversed(self.blocks.values()):
+                block.live_out = _READ_BY_OTHERS
+                for edge in block.edges:
+                    if edge.stop is not Stop.END:
+                        block.live_out |= (
+                            self.blocks[edge.location].live_in if edge.location in self.blocks else _EVERYTHING
+                        )
+                live_in = block.reads_given(block.live_out)
+                changed |= live_in != block.live_in
+                block.live_in = live_in
+
+    def entries(self) -> list[Location]:
+        """Return the blocks that a wave may enter from outside, or resume in, the root first."""
+        entries = dict.fromkeys([self.root, *self._third_copies])
+        for block in self.blocks.values():
+            resumed = [edge.location for edge in block.edges if edge.may_yield(block.location)]
+            entries |= dict.fromkeys(each for each in [*resumed, block.return_point] if each and each in self.blocks)
+        return list(entries)
+
+    def spans(self) -> list[Span]:
+        """Return the code of each block."""
+        return [
+            Span(self._tracer.info.start if offset == START else offset, block.trace.next_offset, mode)
+            for (offset, mode), block in self.blocks.items()
+        ]

@@ -1,0 +1,68 @@
+"""Functions, from the cache or from the compiler, linked with the routines that they call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from roc_isa.locks import shared_state
+from roc_vm.native.builder import Builder, Routine
+from roc_vm.native.cache import Cache, sources_digest
+from roc_vm.native.host import Host, compile_object, current_host
+from roc_vm.native.linker import Linked
+
+_ROUTINE_PASSES = ("sroa", "instruction_combine", "simplify_cfg")
+
+
+class Library:
+    """The routines that this process has loaded for one host. They stay for good."""
+
+    def __init__(self, host: Host, sources: str) -> None:
+        self.host = host
+        self._context = f"{host} {sources}"
+        self._routines: dict[str, Linked] = {}
+
+    def address(self, routine: Routine) -> int:
+        """Return where a routine is, compiling it if need be."""
+        with shared_state:
+            if not self._load_routines([routine.name]):
+                self._routines[routine.name] = self.compile(
+                    routine.build(self.host), 0 if routine.seldom else 2, _ROUTINE_PASSES
+                )
+            return self._routines[routine.name].address
+
+    def load(self, name: str) -> tuple[Linked, Any] | None:
+        """Return a function and its notes, if the cache has it and all that it calls."""
+        entry = Cache(self._context).get(name)
+        if entry is None or not self._load_routines(entry["needs"]):
+            return None
+        return self._link(name, entry["code"], entry["needs"]), entry["notes"]
+
+    def compile(self, module: Builder, level: int, passes: Iterable[str] = (), notes: Any = None) -> Linked:
+        """Compile and link a function, and cache it under its name, with some notes."""
+        for routine in module.needs.values():
+            self.address(routine)
+        code, needs = compile_object(self.host, module.text(), level, passes), list(module.needs)
+        Cache(self._context).put(module.name, {"code": code, "needs": needs, "notes": notes})
+        return self._link(module.name, code, needs)
+
+    def _load_routines(self, names: Iterable[str]) -> bool:
+        for name in names:
+            if name not in self._routines:
+                found = self.load(name)
+                if found is None:
+                    return False
+                self._routines[name] = found[0]
+        return True
+
+    def _link(self, name: str, code: bytes, needs: list[str]) -> Linked:
+        return Linked(code, name, {need: self._routines[need].address for need in needs})
+
+
+_libraries: dict[tuple[Host, str], Library] = {}
+
+
+def current_library() -> Library:
+    """Return the library for the host that code is now generated for."""
+    key = current_host(), sources_digest()
+    return _libraries.get(key) or _libraries.setdefault(key, Library(*key))

@@ -1,0 +1,70 @@
+"""Puts compiled objects into memory, and takes them out again when nothing refers to them."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from roc_isa.locks import shared_state
+from roc_vm.native.host import native_target_machine
+
+_OBJECTS_PER_SESSION = 32
+
+
+class _Session:
+    """An instance of LLVM's linker.
+
+    It keeps some kilobytes for every object that it has ever linked, until it is closed. So it takes only a few, and
+    is closed with the last of them.
+    """
+
+    def __init__(self) -> None:
+        # JITLink keeps an object's code and constants together. The default linker may map them over 2 GiB apart,
+        # which the code can't reach, and LLVM then aborts the process.
+        self.jit = llvm.create_lljit_compiler(native_target_machine(), use_jit_link=True)
+        self.linked = self.unlinked = 0
+
+
+_session: _Session | None = None
+_unused: list[tuple[_Session, Any]] = []
+"""The objects that nothing refers to any more, and that are still in memory."""
+
+
+class Linked:
+    """An object in memory. Its code is there for as long as this is."""
+
+    def __init__(self, code: bytes, name: str, imports: Mapping[str, int]) -> None:
+        global _session
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
+        with shared_state:
+            _unlink_unused()
+            if _session is None or _session.linked == _OBJECTS_PER_SESSION:
+                _session = _Session()
+            _session.linked += 1
+            tracker = builder.link(_session.jit, f"roc{_session.linked}")
+            self.address: int = tracker[name]
+            weakref.finalize(self, _discard, _session, tracker).atexit = False  # Other threads may run on at exit.
+
+
+def _discard(session: _Session, tracker: Any) -> None:
+    """The collector calls this at any moment, so it must not wait. If the lock is taken, the next link cleans up."""
+    _unused.append((session, tracker))
+    if shared_state.acquire(blocking=False):
+        try:
+            _unlink_unused()
+        finally:
+            shared_state.release()
+
+
+def _unlink_unused() -> None:
+    while _unused:
+        session, tracker = _unused.pop()
+        tracker.close()
+        session.unlinked += 1
+        if session.unlinked == _OBJECTS_PER_SESSION:
+            session.jit.close()

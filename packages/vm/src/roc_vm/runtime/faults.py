@@ -1,0 +1,113 @@
+"""Words for what went wrong in a kernel."""
+
+from __future__ import annotations
+
+from roc_isa.semantics import GroupSlot, Stop
+from roc_vm.device.memory import RUNTIME_MEMORY, Region
+from roc_vm.errors import Cause, KernelFault, Trap
+from roc_vm.launch.geometry import has_dynamic_stack
+from roc_vm.runtime.state import NEW, NOWHERE
+from roc_vm.runtime.tracer import Tracer
+from roc_vm.runtime.workgroup import Workgroup
+from roc_vm.runtime.workspace import Workspace
+
+
+def recorded_trap(group: Workgroup) -> Trap:
+    """Return the fault that native code has noted."""
+    record = group.state.fault
+    reason = (record.reason or b"").decode()
+    return Trap(
+        Cause(record.cause),
+        record.offset,
+        None if record.lane < 0 else record.lane,
+        record.address,
+        record.size,
+        reason,
+    )
+
+
+def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgroup) -> KernelFault:
+    """Return the error for a trap of the wave whose turn it is."""
+    problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
+    fault = located(KernelFault, problem, tracer, group.place, group.current, trap.offset, trap.lane)
+    fault.address = None if trap.cause in (Cause.INSTRUCTION, Cause.NO_LDS) else trap.address
+    return fault
+
+
+def stuck_fault(kind: type[KernelFault], problem: str, tracer: Tracer, group: Workgroup) -> KernelFault:
+    """Return the error for a workgroup that doesn't finish, naming a wave that is under way, if one is."""
+    waves = group.waves[: group.registers[GroupSlot.WAVES]]
+    live = [index for index, wave in enumerate(waves) if wave.stop not in (Stop.END, NEW)]
+    index = min(live, key=lambda index: waves[index].stop == Stop.BARRIER, default=None)
+    if index is None:
+        return located(kind, problem, tracer, group.place)
+    offset = waves[index].offset - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
+    return located(kind, problem, tracer, group.place, index, offset)
+
+
+def located(
+    kind: type[KernelFault],
+    problem: str,
+    tracer: Tracer,
+    workgroup: tuple[int, int, int],
+    wave: int | None = None,
+    offset: int | None = None,
+    lane: int | None = None,
+) -> KernelFault:
+    """Return an error that says where a problem is."""
+    where = [f"kernel {tracer.info.name!r}", f"workgroup {workgroup}"]
+    where += [f"{name} {number}" for name, number in (("wave", wave), ("lane", lane)) if number is not None]
+    offset = None if offset == NOWHERE else offset
+    fault = kind(f"{', '.join(where)}: {problem}" + ("" if offset is None else f", in {cite(tracer, offset)}"))
+    fault.kernel, fault.workgroup, fault.wave, fault.lane = tracer.info.name, workgroup, wave, lane
+    fault.offset, fault.instruction = offset, None if offset is None else tracer.text(offset)
+    return fault
+
+
+def cite(tracer: Tracer, offset: int) -> str:
+    """Return an instruction's text and place, with its source line where that is known."""
+    text, line = tracer.text(offset), tracer.source_line(offset)
+    return (f"`{text}`" if text else "the word") + f" at {offset:#x}" + (f" ({line})" if line else "")
+
+
+def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
+    if trap.cause is Cause.NO_LDS:
+        return "the kernel uses LDS, but has none: give the size of its dynamic LDS as shared_bytes"
+    verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}.get(trap.cause, "access")
+    access = f"a {trap.size}-byte {verb} at {trap.address:#x}"
+    if trap.cause is Cause.MISALIGNED:
+        return f"{access} is not aligned to its size"
+    if trap.cause is Cause.PAST_DESCRIPTOR:
+        place = relation(nearest_region(workspace, trap.address), trap.address)
+        return f"{access} is out of bounds, and its buffer descriptor would drop it in silence: {place}"
+    if group.scratch_area.start <= trap.address < group.scratch_area.end:
+        size = workspace.geometry.scratch_bytes
+        advice = " (see stack_bytes)" if has_dynamic_stack(workspace.info) else ""
+        return f"stack overflow: {access} is outside the {size} bytes of scratch that a work-item has{advice}"
+    for region in workspace.regions:
+        if region.start <= trap.address <= region.end - trap.size and not region.writable:
+            return f"{access} is in {region.name}, which is read-only"
+    null = " (a null pointer)" if trap.address < 1 << 16 else ""
+    return f"{access}{null} is out of bounds: {relation(nearest_region(workspace, trap.address), trap.address)}"
+
+
+def nearest_region(workspace: Workspace, address: int) -> Region:
+    """Return the region that an address is in or just beside, or else the nearest argument."""
+    nearest = min(workspace.regions, key=lambda region: _distance(region, address))
+    if _distance(nearest, address) <= 256:
+        return nearest
+    arguments = [region for region in workspace.argument_regions or () if region.name != RUNTIME_MEMORY]
+    return min(arguments or workspace.regions, key=lambda region: _distance(region, address))
+
+
+def _distance(region: Region, address: int) -> float:
+    # Running off the end of one array is likelier than stopping just short of the next.
+    return 2 * (region.start - address) if address < region.start else max(address - region.end, 0)
+
+
+def relation(region: Region, address: int) -> str:
+    """Return where an address is, by a region."""
+    whole = f"{region.name}, which has {region.end - region.start} bytes"
+    if address < region.start:
+        return f"{region.start - address} bytes before {whole}"
+    return f"at offset {address - region.start} of {whole}"

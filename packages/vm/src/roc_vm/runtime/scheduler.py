@@ -1,0 +1,317 @@
+"""The native loop that claims workgroups, starts their waves and gives each its turns, for both engines.
+
+It returns to Python only with a `Status`, and picks up where it left off when it is called again.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+
+from roc_isa.semantics import GroupSlot, Slot, Stop
+from roc_vm.native.builder import Builder, Cell, Record, Routine, Var, vector
+from roc_vm.runtime.state import (
+    ENTRY_HASH,
+    NEW,
+    QUANTUM,
+    VECTORS,
+    WAVE_STRIDE,
+    Entry,
+    GroupState,
+    LaunchState,
+    Status,
+    WaveState,
+)
+
+_ROUND_COST = 50
+_SLEEP_COST = QUANTUM // 8
+_SPIN_FUEL = 4 * QUANTUM
+"""A workgroup is spinning when it has burnt this much while its polls saw nothing new."""
+
+_RANDOM_FACTOR = 0x5851_F42D_4C95_7F2D
+_NEVER = (1 << 31) - 1
+_ZEROED_SCALARS, _ZEROED_GROUP_REGISTERS = 16, 64
+
+
+def scheduler(lanes: int, shuffled: bool = False) -> Routine:
+    """Return the function of a `GroupState` and a budget of fuel that returns a `Status`."""
+
+    def body(builder: Builder, group: Var, budget: Var) -> None:
+        _Scheduler(builder, Record(group, GroupState), budget, lanes, shuffled).write()
+
+    return Routine(f"schedule.{lanes}.{shuffled}", "i32", ("ptr", "i64"), body, convention="")
+
+
+def _replay(builder: Builder, wave_pointer: Var, _group: Var) -> None:
+    wave = Record(wave_pointer, WaveState)
+    wave.function.set(0)
+    wave.to_replay.set(0)
+    builder.ret(wave.block.get())
+
+
+REPLAY = Routine("replay", "i32", ("ptr", "ptr"), _replay)
+"""Stands for a wave's code when Python has taken the turn itself, and left the `Stop` in `block`."""
+
+
+@contextlib.contextmanager
+def _default_float_control(builder: Builder) -> Iterator[None]:
+    """Another library may have told this thread to flush subnormals."""
+    if builder.host.is_x86:
+        saved, default = builder.stack(4), builder.table("i32", [0x1F80])
+        builder.intrinsic("void", "x86.sse.stmxcsr", saved)
+        builder.intrinsic("void", "x86.sse.ldmxcsr", default)
+        yield
+        builder.intrinsic("void", "x86.sse.ldmxcsr", saved)
+        if builder.host.vector_bits > 128:
+            builder.intrinsic("void", "x86.avx.vzeroupper")
+    elif builder.host.triple.startswith(("aarch64", "arm64")):
+        control = builder.intrinsic("i64", "aarch64.get.fpcr")
+        builder.intrinsic("void", "aarch64.set.fpcr", control.like(0))
+        yield
+        builder.intrinsic("void", "aarch64.set.fpcr", control)
+    else:
+        yield
+
+
+class _Scheduler:
+    def __init__(self, builder: Builder, group: Record, budget: Var, lanes: int, shuffled: bool) -> None:
+        self.builder, self.group, self.lanes, self.shuffled = builder, group, lanes, shuffled
+        self.launch = Record(group.launch.get(), LaunchState)
+        self.budget = builder.variable(budget)
+        self.status = builder.variable(builder.constant("i32", 0))
+        self.leave = builder.label()
+
+    def write(self) -> None:
+        builder, group = self.builder, self.group
+        with _default_float_control(builder):
+            with builder.loop():
+                with builder.when(group.live.get() == 0):
+                    self._start_workgroup(self._claim())
+                self._round()
+            builder.begin(self.leave)
+        builder.ret(self.status.get())
+
+    def _return_if(self, condition: Var, status: Status) -> None:
+        with self.builder.when(condition, rare=True):
+            self.status.set(status)
+            self.builder.goto(self.leave)
+
+    def _wave(self, index: Var) -> Record:
+        return Record(self.group.waves.get() + index.resize("i64") * WAVE_STRIDE, WaveState)
+
+    def _wave_count(self) -> Cell:
+        cell: Cell = self.group.registers[GroupSlot.WAVES]
+        return cell
+
+    # Starting
+
+    def _claim(self) -> Var:
+        builder, group, launch = self.builder, self.group, self.launch
+        with builder.when(group.next_id.get() >= group.end_id.get()):
+            self._return_if(group.may_claim.get() == 0, Status.DONE)
+            batch = launch.batch.get()
+            first = builder.value("i64", f"atomicrmw add {launch.next_id.pointer}, {batch} monotonic")
+            self._return_if(first >= launch.total.get(), Status.DONE)
+            group.next_id.set(first)
+            group.end_id.set((first + batch).min(launch.total.get()))
+        claimed: Var = group.next_id.add(1) - 1
+        return claimed
+
+    def _start_workgroup(self, number: Var) -> None:
+        builder, group, launch = self.builder, self.group, self.launch
+        place = self._place(number)
+        sizes = [
+            (launch.items[axis].get() - place[axis] * launch.block[axis].get()).min(launch.block[axis].get())
+            for axis in range(3)
+        ]
+        shape = sizes[0] | sizes[1] << 11 | sizes[2] - 1 << 22
+        with builder.when(shape != group.shape.get(), rare=True):
+            group.shape.set(shape)
+            self._number_items(sizes)
+        for axis, slot in enumerate((GroupSlot.X, GroupSlot.Y, GroupSlot.Z)):
+            group.registers[slot].set(place[axis])
+        group.registers[GroupSlot.PRIVATE].pointer.store(builder.constant(vector(_ZEROED_GROUP_REGISTERS, "i32"), 0))
+        mode, function, block = launch.mode.get(), launch.start_function.get(), launch.start_block.get()
+        with builder.count(self._wave_count().get().resize("i64")) as (index, _):
+            wave = self._wave(index)
+            wave.scalars[Slot.SCC].pointer.store(builder.constant(vector(_ZEROED_SCALARS, "i32"), 0))
+            wave.scalars[Slot.MODE].set(mode)
+            wave.function.set(function)
+            wave.block.set(block)
+            wave.stop.set(NEW)
+        group.live.set(self._wave_count().get())
+        group.level.set(0)
+        group.repeats.set(0)
+        self._begin_round()
+
+    def _place(self, number: Var) -> list[Var]:
+        """Return a workgroup's place in the grid. Those of a cluster have consecutive numbers."""
+        builder, launch = self.builder, self.launch
+        sizes = [launch.cluster[axis].get() for axis in range(3)]
+        members = (sizes[0] * sizes[1] * sizes[2]).resize("i64")
+        cluster, within = builder.variable(number), [builder.variable(builder.constant("i32", 0)) for _ in sizes]
+        with builder.when(members != 1, rare=True):
+            cluster.set(number // members)
+            for cell, digit in zip(within, _digits(number % members, sizes), strict=True):
+                cell.set(digit)
+            state = launch.cluster_states.get() + cluster.get() * 64
+            self.group.registers[GroupSlot.CLUSTER_STATE].pointer.store(state)
+        if self.shuffled:
+            cluster.set(
+                (cluster.get() * launch.shuffle[0].get() + launch.shuffle[1].get()) % (launch.total.get() // members)
+            )
+        outer = _digits(cluster.get(), [launch.clusters[axis].get() for axis in range(3)])
+        return [outer[axis] * sizes[axis] + within[axis].get() for axis in range(3)]
+
+    def _number_items(self, sizes: list[Var]) -> None:
+        """Give each lane its place in a workgroup of a new size, and each wave the mask of the lanes that have one."""
+        builder, lanes = self.builder, self.lanes
+        items = (sizes[0] * sizes[1] * sizes[2]).resize("i64")
+        waves = (items + (lanes - 1)) // lanes
+        self._wave_count().set(waves.resize("i32"))
+        place = [builder.variable(builder.constant("i32", 0)) for _ in sizes]
+        with builder.count(waves) as (index, _):
+            wave = self._wave(index)
+            present = (items - index * lanes).min(lanes)
+            wave.scalars[Slot.LANES].pointer.store(present.like(-1) >> present.like(64) - present)
+            with builder.count(lanes) as (lane, _):
+                x, y, z = (cell.get() for cell in place)
+                (wave.pointer + (VECTORS - 4 * lanes) + lane * 4).store(
+                    (lane < present).select(x | y << 10 | z << 20, 0)
+                )
+                row_ends = x + 1 == sizes[0]
+                plane_ends = row_ends & (y + 1 == sizes[1])
+                place[0].set(row_ends.select(0, x + 1))
+                place[1].set(plane_ends.select(0, y + row_ends.resize("i32")))
+                place[2].set(z + plane_ends.resize("i32"))
+
+    # Running
+
+    def _begin_round(self) -> None:
+        self.group.wave.set(self.group.waves.get())
+        self.group.burnt.set(0)
+        self.group.next_level.set(_NEVER)
+
+    def _round(self) -> None:
+        """Give a turn to each wave that isn't held at the barrier. Levels are compared by difference, so may wrap."""
+        builder, group = self.builder, self.group
+        self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
+        end = self._wave(self._wave_count().get()).pointer
+        with builder.loop() as waves:
+            wave, next_wave = Record(group.wave.get(), WaveState), builder.label()
+            builder.goto_if(wave.stop.get() == Stop.END, next_wave)
+            is_free = (wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)
+            with builder.when(~is_free, rare=True):  # It may have reached the barrier in a turn that is not over.
+                builder.goto_if(wave.to_replay.get() == 0, held := builder.label())
+            with self._unless_passed_over(wave):
+                self._turn(wave, next_wave)
+            builder.begin(held)
+            ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
+            group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
+            builder.begin(next_wave)
+            group.wave.set(following := wave.pointer + WAVE_STRIDE)
+            builder.goto_if(following == end, waves.done)
+        self._end_round(self._refuel())
+
+    @contextlib.contextmanager
+    def _unless_passed_over(self, wave: Record) -> Iterator[None]:
+        """In a shuffled launch, most turns are put off. The draw stands while the wave's code is being supplied."""
+        if not self.shuffled:
+            yield
+            return
+        group = self.group
+        taken = group.random.get() >> 62 == 0
+        with self.builder.when(taken):
+            yield
+        self._draw()
+        group.burnt.add((~taken).resize("i64"))
+        with self.builder.when(~taken & ((wave.stop.get() == Stop.QUANTUM) | (wave.stop.get() == Stop.JUMP))):
+            wave.stop.set(Stop.BLOCKED)  # It has not computed in this round, so it may be spinning.
+
+    def _draw(self) -> None:
+        self.group.random.set(self.group.random.get() * _RANDOM_FACTOR + 1)
+
+    def _turn(self, wave: Record, if_ended: str) -> None:
+        """Run a wave until it stops. Those that only reach the next barrier, as most do, share their fuel."""
+        builder, group = self.builder, self.group
+        with builder.loop() as jumps:
+            with builder.when(wave.function.get() == 0, rare=True):
+                self._look_up(wave)
+            stop = builder.call_pointer("i32", wave.function.get().ref, [wave.pointer, group.pointer])
+            wave.stop.set(stop)
+            with builder.when(group.fuel.get().compare("sle", 0), rare=True):  # A fault takes the fuel too.
+                self._return_if(group.fault.cause.get() != 0, Status.FAULT)
+                self._refuel()
+                builder.goto_if(stop == Stop.JUMP, jumps.done)
+            builder.goto_if(stop == Stop.BARRIER, jumps.done)
+            with builder.when(stop == Stop.END):
+                group.live.add(-1)
+                group.repeats.set(0)
+                if self.shuffled:
+                    self._draw()
+                builder.goto(if_ended)
+            builder.goto_if(stop != Stop.JUMP, jumps.done)
+
+    def _refuel(self) -> Var:
+        """Return the fuel that the round has burnt."""
+        group = self.group
+        left = group.fuel.get().cast("sext", "i64")
+        group.fuel.set(QUANTUM)
+        burnt: Var = group.burnt.add(left.like(QUANTUM) - left)
+        return burnt
+
+    def _end_round(self, burnt: Var) -> None:
+        builder, group = self.builder, self.group
+        self.budget.set(self.budget.get() - burnt - _ROUND_COST)
+        # An instruction that is tried again burns nothing. Its first try may still have let another wave go on.
+        group.stuck.set(((burnt == 0) & (group.next_level.get() == 0)).select(group.stuck.get() + 1, 0))
+        self._return_if(group.stuck.get() > 2, Status.DEADLOCK)
+        group.level.add(group.next_level.get())
+        self._begin_round()
+        group.finished.add((group.live.get() == 0).resize("i64"))
+        with builder.when(group.registers[GroupSlot.POLLED].get() | group.repeats.get() != 0, rare=True):
+            self._watch_for_spinning(burnt)
+
+    def _watch_for_spinning(self, burnt: Var) -> None:
+        builder, group = self.builder, self.group
+        group.idle.set((group.repeats.get() == 0).select(burnt, group.idle.get() + burnt))
+        group.repeats.set(group.repeats.get().min(2) + group.registers[GroupSlot.POLLED].get())
+        group.registers[GroupSlot.POLLED].set(0)
+        with builder.count(self._wave_count().get().resize("i64")) as (index, _):
+            wave = self._wave(index)
+            stop, signature = wave.stop.get(), wave.scalars[Slot.POLL_SIGNATURE].get()
+            computes = (stop == Stop.QUANTUM) | (stop == Stop.JUMP)
+            with builder.when(
+                (wave.scalars[Slot.POLLED].get() != 0).select(signature != wave.signature.get(), computes)
+            ):
+                group.advances.add(1)
+                group.repeats.set(0)
+            wave.signature.set(signature)
+            wave.scalars[Slot.POLLED].set(0)
+            group.idle.add((stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
+        spins = group.idle.get().compare("sge", _SPIN_FUEL) & (group.repeats.get() >= 2) & (group.live.get() != 0)
+        group.idle.set(spins.select(0, group.idle.get()))
+        self._return_if(spins, Status.SPINNING)
+
+    def _look_up(self, wave: Record) -> None:
+        builder, launch = self.builder, self.launch
+        offset = wave.offset.get()
+        self._return_if((wave.stop.get() == NEW) | (offset >> 32 != 0), Status.NO_CODE)
+        key = wave.scalars[Slot.MODE].get().resize("i64") << 32 | offset
+        table = builder.value("ptr", f"load atomic ptr, {launch.entries.pointer} acquire, align 8")
+        row = builder.variable(key * ENTRY_HASH >> 32)
+        with builder.loop() as probes:
+            entry = Record(table + ((row.get() & table.load("i64")) + 1) * ctypes.sizeof(Entry), Entry)
+            self._return_if(entry.function.get() == 0, Status.NO_CODE)
+            builder.goto_if(entry.key.get() == key, probes.done)
+            row.add(1)
+        wave.function.set(entry.function.get())
+        wave.block.set(entry.block.get().resize("i32"))
+
+
+def _digits(number: Var, radices: list[Var]) -> list[Var]:
+    """Split a number into x, y and z."""
+    x, y = (radix.resize("i64") for radix in radices[:2])
+    row = number // x
+    return [digit.resize("i32") for digit in (number - row * x, row % y, row // y)]

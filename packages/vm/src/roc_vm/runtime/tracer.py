@@ -1,0 +1,120 @@
+"""Turns the bytes of a loaded code object into traces, for either engine."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import roc_isa
+from roc_isa import InvalidCodeObject, InvalidInstruction
+from roc_isa.semantics import Machine, Semantics, semantics_for
+from roc_vm.runtime.state import NOWHERE, START, Location
+
+if TYPE_CHECKING:
+    from roc_isa import Decoder, Instruction
+    from roc_isa.amdgpu.abi import LaunchAbi
+    from roc_isa.amdgpu.objects import KernelInfo, SourceLine
+    from roc_vm.device.image import Image
+
+_LONGEST_INSTRUCTION = 32
+
+
+class Tracer:
+    """Traces the code that one kernel can reach. Offsets are addresses in the code object.
+
+    It loads the decoder and the semantics only when it first needs them, which a cached kernel never does.
+    """
+
+    def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi) -> None:
+        self.image, self.info, self.abi, self.lanes = image, info, abi, info.wave_size
+        self._decoded: dict[int, Instruction | str] = {}
+
+    @cached_property
+    def _decoder(self) -> Decoder:
+        return roc_isa.Decoder(self.abi.arch, self.lanes)
+
+    @cached_property
+    def _semantics(self) -> Semantics:
+        return semantics_for(self.abi.arch)
+
+    def identity(self, starts: bool) -> tuple[object, ...]:
+        """Return what traces depend on, besides the sources. Only those that start a wave depend on the kernel."""
+        return self.image.digest, self.lanes, self.info.descriptor_address if starts else None
+
+    def decode(self, offset: int) -> Instruction | str:
+        """Return the instruction at an offset, or why there is none."""
+        if offset not in self._decoded:
+            self._decoded[offset] = self._decode(offset)
+        return self._decoded[offset]
+
+    def _decode(self, offset: int) -> Instruction | str:
+        if not 0 <= offset < len(self.image.memory):
+            return "the wave jumped outside the code object"
+        segment = self.image.code_object.segment_at(offset)
+        if segment is None or not segment.executable or offset % 4:
+            return "the wave has left the code"
+        end = min(offset + _LONGEST_INSTRUCTION, segment.address + segment.size)
+        try:
+            return self._decoder.decode(self.image.memory[offset:end].tobytes())
+        except InvalidInstruction as error:
+            return f"invalid instruction: {error}"
+
+    def text(self, offset: int) -> str | None:
+        """Return the assembly of the instruction at an offset, if there is one."""
+        inst = self.decode(offset)
+        return None if isinstance(inst, str) else inst.disassemble()
+
+    def source_line(self, offset: int) -> SourceLine | None:
+        """Return the line that an instruction comes from, if there is DWARF and it is whole."""
+        try:
+            return self.image.code_object.source_line(offset)
+        except InvalidCodeObject:
+            return None
+
+    def survey(
+        self, root: Location, limit: int, stops_at: Callable[[int], bool]
+    ) -> tuple[set[int], set[int], set[int]]:
+        """Return the offsets of up to `limit` instructions from a root on, of branch targets, and of return points.
+
+        It doesn't go on where `stops_at(offset)` holds.
+        """
+        region: set[int] = set()
+        targets: set[int] = set()
+        returns: set[int] = set()
+        pending = [self.info.start if root.offset == START else root.offset]
+        while pending and len(region) < limit:
+            offset = heapq.heappop(pending)
+            if offset in region or (region and stops_at(offset)):
+                continue
+            region.add(offset)
+            inst = self.decode(offset)
+            if isinstance(inst, str):
+                continue
+            if inst.branch_offset is not None:
+                targets.add(offset + inst.branch_offset)
+                heapq.heappush(pending, offset + inst.branch_offset)
+            if "call" in inst.flags:
+                returns.add(offset + inst.size)
+            if "barrier" not in inst.flags or "call" in inst.flags:
+                heapq.heappush(pending, offset + inst.size)
+        return region, targets, returns
+
+    def begin(self, mode: int) -> Machine:
+        """Start a trace."""
+        return self._semantics.machine(self.lanes, mode)
+
+    def add(self, trace: Machine, offset: int) -> None:
+        """Add the instruction at an offset to a trace; or, for `START`, what precedes the kernel's first."""
+        if offset == START:
+            trace.execute(lambda: self.abi.start_wave(trace, self.info), self.info.start, 0)
+            return
+        inst = self.decode(offset)
+        if isinstance(inst, str):
+            trace.execute(lambda: trace.fault(inst), offset if 0 <= offset < len(self.image.memory) else NOWHERE, 4)
+        else:
+            self._semantics.trace(trace, inst, offset)
+
+    def finish(self, trace: Machine) -> None:
+        """Learn that a trace has all its instructions."""

@@ -1,0 +1,1 @@
+"""What watches a launch: checks, profiles and the debugger."""

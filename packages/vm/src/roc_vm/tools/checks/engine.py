@@ -1,0 +1,152 @@
+"""Runs one launch with the checks, and puts what they found into words."""
+
+from __future__ import annotations
+
+import ctypes
+
+from roc_vm.device.memory import RUNTIME_MEMORY, Array, allocate, merged
+from roc_vm.errors import KernelFault, LaunchError
+from roc_vm.runtime import faults
+from roc_vm.runtime.engines import JitEngine
+from roc_vm.runtime.workgroup import Workgroup
+from roc_vm.runtime.workspace import Workspace
+from roc_vm.tools.checks import stamps
+from roc_vm.tools.checks.idioms import steers
+from roc_vm.tools.checks.races import STAMPS_AT_ONCE
+from roc_vm.tools.checks.records import MAX_FINDINGS, Finding, GroupChecks, Problem, Watched
+from roc_vm.tools.checks.tracer import CheckingTracer
+from roc_vm.tools.checks.waits import register_name
+
+__all__ = ["CheckingEngine", "CheckingTracer"]
+
+MAX_CHECKED_WORKGROUPS = 1 << 27
+_LISTED = 10
+_KINDS = {
+    **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, Problem.LDS_IN_FLIGHT), "missing wait"),
+    **dict.fromkeys((Problem.LDS_RACE, Problem.GLOBAL_RACE, Problem.RACING_LOAD), "race"),
+    **dict.fromkeys(
+        (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
+    ),
+    **dict.fromkeys((Problem.PAST_LDS, Problem.PAST_BUFFER, Problem.PAST_REGISTERS), "out of bounds"),
+    Problem.TOO_MANY_BARRIERS: "limit",
+}
+_UNDEFINED_USES = {
+    Problem.UNDEFINED_STORE: "is stored",
+    Problem.UNDEFINED_ADDRESS: "is used as an address",
+    Problem.UNDEFINED_BRANCH: "decides a branch",
+}
+
+
+class CheckingEngine(JitEngine):
+    """One launch with the checks. It runs on one thread, so that it finds the same on every run."""
+
+    runs_in_parallel, needs_mirrors = False, True
+    _workspace: Workspace | None = None
+
+    def prepare(self, workspace: Workspace) -> None:
+        super().prepare(workspace)
+        if self._workspace is not None:
+            return
+        if workspace.total >= MAX_CHECKED_WORKGROUPS:
+            raise LaunchError(f"a checked launch can have fewer than {MAX_CHECKED_WORKGROUPS} workgroups")
+        self._workspace, self._kept = workspace, list[object]()
+        self._findings = (Finding * MAX_FINDINGS)()
+        self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
+        self._releases = allocate(4 * (workspace.total + 1))
+        regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
+        regions = [region for region in regions if region.name != RUNTIME_MEMORY]
+        writable = merged(regions, writing=True)
+        rows = [self._watched(start, size, writable) for start, size in merged(regions, writing=False)]
+        self._table = (Watched * len(rows))(*rows)
+
+    def _stamps(self, size: int) -> int:
+        memory: Array = allocate(2 * size + 16 * (STAMPS_AT_ONCE + 1), huge=True)
+        self._kept.append(memory)
+        return int(memory.ctypes.data)
+
+    def _watched(self, start: int, size: int, writable: list[tuple[int, int]]) -> Watched:
+        if not any(start <= first < start + size for first, _ in writable):
+            return Watched(start, size)
+        return Watched(start, size, *((self._stamps(size) - 2 * (start & ~3)) % (1 << 64) for _ in range(2)))
+
+    def equip(self, workspace: Workspace, group: Workgroup) -> None:
+        record = GroupChecks.from_buffer(allocate(ctypes.sizeof(GroupChecks)).data)
+        record.findings, record.releases = ctypes.addressof(self._findings), self._releases.ctypes.data
+        record.watched, record.watched_count = ctypes.addressof(self._table), len(self._table)
+        record.lds_writes, record.lds_reads = (self._stamps(workspace.geometry.lds_bytes) for _ in range(2))
+        record.epoch_bits = self._epoch_bits
+        self._kept.append(record)
+        group.state.tool = ctypes.addressof(record)
+
+    def conclude(self, fault: KernelFault | None) -> None:
+        rows = [row for row in self._findings if row.count]
+        if not fault and len(rows) < MAX_FINDINGS:  # Otherwise a load may have caused the fault, or hidden a finding.
+            rows = [row for row in rows if not self._is_idle_load(row)]
+        limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
+        found = [self._describe(row) for row in (rows[: rows.index(limits[0]) + 1] if limits else rows)]
+        if not found:
+            return
+        found += [fault] if fault else []
+        lines = [str(each) for each in found[:_LISTED]]
+        lines += [f"and {len(found) - _LISTED} more, in the fault's `findings`"] if len(found) > _LISTED else []
+        summary = (type(fault) if fault else KernelFault)("\n".join(lines))  # A timeout stays one.
+        vars(summary).update(vars(found[0]), findings=found)
+        raise summary from None
+
+    def _is_idle_load(self, row: Finding) -> bool:
+        """Tell whether the waves of a racing load wrote nothing after it, and wouldn't have for another value."""
+        return row.problem == Problem.RACING_LOAD and not row.has_effect and not steers(self.tracer, row.site)
+
+    def _describe(self, row: Finding) -> KernelFault:
+        problem = Problem(row.problem)
+        x, y, z = row.workgroup
+        text = f"{_KINDS[problem]}: {self._explain(problem, row)}"
+        fault = faults.located(
+            KernelFault, text, self.tracer, (x, y, z), row.wave, row.site, None if row.lane < 0 else row.lane
+        )
+        fault.args = (f"{fault}{self._other_party(problem, row)}" + (f" [{row.count} times]" if row.count > 1 else ""),)
+        fault.kind, fault.address = (
+            _KINDS[problem],
+            row.detail if problem in (Problem.GLOBAL_RACE, Problem.RACING_LOAD, Problem.PAST_BUFFER) else None,
+        )
+        return fault
+
+    def _explain(self, problem: Problem, row: Finding) -> str:
+        assert self._workspace is not None
+        match problem:
+            case Problem.REGISTER_IN_FLIGHT:
+                return f"{register_name(row.detail)} is used before its load was waited for"
+            case Problem.LDS_IN_FLIGHT:
+                return f"LDS address {row.detail:#x} is used before its load was waited for"
+            case Problem.LDS_RACE:
+                return f"LDS address {row.detail:#x} is accessed with no barrier since another wave's access"
+            case Problem.GLOBAL_RACE | Problem.RACING_LOAD:
+                return f"global memory {self._place(row.detail)}, is accessed in no order with another wave's access"
+            case Problem.PAST_LDS:
+                return f"LDS address {row.detail:#x} is past the workgroup's {self._workspace.geometry.lds_bytes} bytes"
+            case Problem.PAST_BUFFER:
+                return f"an access {self._place(row.detail)}, ends outside it"
+            case Problem.PAST_REGISTERS:
+                bank, number, count = chr(row.detail >> 32), row.detail >> 16 & 0xFFFF, row.detail & 0xFFFF
+                return f"register {bank}{number} is past the {count} that the kernel's descriptor allocates"
+            case Problem.TOO_MANY_BARRIERS:
+                return f"with this many workgroups, each can be checked for {(1 << self._epoch_bits) - 2} barriers"
+        return f"it {_UNDEFINED_USES[problem]}"
+
+    def _place(self, address: int) -> str:
+        assert self._workspace is not None
+        return faults.relation(faults.nearest_region(self._workspace, address), address)
+
+    def _other_party(self, problem: Problem, row: Finding) -> str:
+        if problem is Problem.REGISTER_IN_FLIGHT:
+            return f"; the load is {faults.cite(self.tracer, row.other_site)}"
+        if not row.stamp:
+            return ""
+        assert self._workspace is not None
+        span = 4 << stamps.SITE_BITS  # A stamp has only the low bits of an offset, so take the nearest that has them.
+        site = row.site + (row.other_site - row.site + span // 2) % span - span // 2
+        rest, x = divmod((row.stamp >> stamps.EPOCH_SHIFT + self._epoch_bits) - 1, self._workspace.geometry.grid[0])
+        z, y = divmod(rest, self._workspace.geometry.grid[1])
+        wave = (row.stamp & stamps.WAVE_BITS) >> stamps.WAVE_SHIFT
+        role = "load" if problem is Problem.LDS_IN_FLIGHT else "other access"
+        return f"; the {role} is {faults.cite(self.tracer, site)}, by workgroup {x, y, z}, wave {wave}"

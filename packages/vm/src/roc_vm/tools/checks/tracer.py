@@ -1,0 +1,256 @@
+"""Adds the checks to each trace as it is made."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+from roc_isa.amdgpu.registers import AGPR_BASE, EXEC
+from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
+from roc_isa.analysis.objects import register_allocation
+from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
+from roc_isa.semantics.build import const, make
+from roc_isa.semantics.ir import FILE_SIZES, Access, Node
+from roc_vm.engines.jit.probe import add_probe, call_routine, lanes_of_access, tool_record
+from roc_vm.native.builder import Builder, Var
+from roc_vm.runtime.state import LDS_MIRROR, NOWHERE, START, scratch_mirror
+from roc_vm.runtime.tracer import Tracer
+from roc_vm.tools.checks import races
+from roc_vm.tools.checks.deferred import deferring
+from roc_vm.tools.checks.definedness import Shadows, either, is_tracked, shadow_register
+from roc_vm.tools.checks.idioms import polls_lds, precedes_exchange
+from roc_vm.tools.checks.races import Use
+from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, report
+from roc_vm.tools.checks.waits import Script
+
+if TYPE_CHECKING:
+    from roc_isa import Instruction
+
+_BARRIERS = ("s_barrier_signal", "s_barrier_signal_isfirst", "s_barrier_wait")
+
+
+class CheckingTracer(Tracer):
+    """A tracer whose traces carry the checks."""
+
+    _checks: _TraceChecks
+
+    def identity(self, starts: bool) -> tuple[object, ...]:
+        return super().identity(starts=True)  # Every instruction is held to the kernel's registers.
+
+    def begin(self, mode: int) -> Machine:
+        trace = super().begin(mode)
+        self._checks = _TraceChecks(self, trace)
+        return trace
+
+    def add(self, trace: Machine, offset: int) -> None:
+        inst = None if offset == START else self.decode(offset)
+        checks = self._checks
+        if isinstance(inst, str):
+            super().add(trace, offset)
+        elif inst is None:
+            super().add(trace, offset)
+            with trace:
+                checks.begin_wave()
+        else:
+            with trace:
+                inst = trace.in_mode(inst)
+            checks.inst, checks.site, signals = inst, offset, trace.scalar(Slot.SIGNALS).node
+            checks.is_scripted = False
+            if inst.opcode in ("s_barrier", *_BARRIERS):
+                checks.script.flush()  # Loads to LDS land in the epoch in which they are waited for.
+            super().add(trace, offset)
+            with trace:
+                checks.after_instruction(signals)
+
+    def finish(self, trace: Machine) -> None:
+        with trace:
+            self._checks.finish()
+
+
+def _fills_lds(inst: Instruction) -> bool:
+    return bool(inst.flags & {"lds_dma", "tensor", "async"} or inst.modifiers.get("lds"))
+
+
+class _TraceChecks:
+    inst: Instruction
+    site = NOWHERE
+    is_scripted = True
+
+    def __init__(self, tracer: Tracer, trace: Machine) -> None:
+        self.tracer, self.trace = tracer, trace
+        self.shadows, self.script = Shadows(trace), Script(trace, bool(tracer.info.descriptor.tg_split))
+        self._unset: list[tuple[File, int]] = []
+        trace.intercept = self._effect
+        with trace:
+            self._exec = self._settle_exec()
+
+    def begin_wave(self) -> None:
+        call_routine(self.trace, races.BEGIN_WAVE)
+        self.script.wait_for_everything()
+        vgprs, agprs, _ = register_allocation(self.tracer.info)
+        vectors = [*range(vgprs), *range(AGPR_BASE, AGPR_BASE + agprs * self.trace.arch.has("mai-insts"))]
+        registers = [(File.SCALAR, index) for index in range(Slot.SCC + 1)] + [
+            (File.VECTOR, index) for index in vectors
+        ]
+        self._unset = [register for register in registers if register not in self.trace.writes]
+        self._exec = self._settle_exec()
+        self.trace.branch(self.trace.next_offset)
+
+    def after_instruction(self, signals_before: Node) -> None:
+        inst, trace = self.inst, self.trace
+        self._script_instruction()
+        self._check_allocation()
+        if trace.scalar(EXEC).node is not self._exec[0] or trace.scalar(EXEC + 1).node is not self._exec[1]:
+            halves = [self.shadows.bits(trace.scalar(EXEC + half).node) for half in range(2)]
+            self._report(Problem.UNDEFINED_BRANCH, join(halves[0], halves[1] if trace.lanes == 64 else U32(0), U64))
+            self._exec = self._settle_exec()
+        if trace.exit:
+            deciders = [trace.exit.when, *([trace.exit.target] if isinstance(trace.exit.target, Node) else [])]
+            self._report_uniform(Problem.UNDEFINED_BRANCH, deciders)
+        if "gws" in inst.flags or (inst.opcode in _BARRIERS and barrier_number(inst) != WORKGROUP):
+            call_routine(trace, races.MEET, *self._clock())
+        if inst.opcode == "ds_atomic_async_barrier_arrive_b64":
+            call_routine(trace, races.LAND, self._clock()[0], 1)
+        if trace.scalar(Slot.SIGNALS).node is not signals_before:
+            add_probe(trace, _limit_epochs, self._clock()[0], const("i32", self.site))
+
+    def finish(self) -> None:
+        self.script.flush()
+        writes = self.trace.writes
+        shadows = {
+            shadow_register(key): self.shadows.bits(node).node for key, node in writes.items() if is_tracked(key)
+        }
+        writes |= shadows | dict.fromkeys(map(shadow_register, self._unset), const("i32", -1))
+
+    def _settle_exec(self) -> list[Node]:
+        """EXEC is checked whenever it changes, so masks and masked writes need no shadow of it."""
+        trace = self.trace
+        halves = [trace.scalar(EXEC + half).node for half in range(2)]
+        mask = trace.pair(EXEC) if trace.lanes == 64 else trace.scalar(EXEC)
+        for node in (*halves[: trace.lanes // 32], mask.node, lane_bit(mask).node):
+            self.shadows.assume_defined(node)
+        return halves
+
+    def _clock(self) -> tuple[Node, Node]:
+        return self.trace.scalar(Slot.SIGNALS).node, self.trace.scalar(Slot.WAITS).node
+
+    def _script_instruction(self) -> None:
+        if not self.is_scripted:
+            self.is_scripted = True
+            self.script.add(self.inst, self.site, _fills_lds(self.inst))
+
+    def _check_allocation(self) -> None:
+        limits = dict(zip("vas", register_allocation(self.tracer.info), strict=True))
+        names = () if self.inst.indexed else sorted(self.inst.defs | self.inst.uses)
+        for name in [name for name in names if int(name[1:]) >= limits[name[0]]][:1]:
+            detail = ord(name[0]) << 32 | int(name[1:]) << 16 | limits[name[0]]
+            call_routine(self.trace, REPORT, Problem.PAST_REGISTERS, self.site, 0, detail, NOWHERE, 0)
+
+    def _report(self, problem: Problem, lanes: U64) -> None:
+        call_routine(self.trace, REPORT, problem, self.site, lanes.node, 0, NOWHERE, 0, when=(lanes != 0).node)
+
+    def _report_uniform(self, problem: Problem, values: list[Node]) -> None:
+        for value in values:
+            call_routine(self.trace, REPORT, problem, self.site, 0, 0, NOWHERE, 0, when=self.shadows.any(value).node)
+
+    # Effects
+
+    def _effect(self, op: str, args: tuple[Node, ...], attr: Any, varying: bool) -> Node:
+        trace = self.trace
+        if self.site == NOWHERE:
+            return trace.record(op, args, attr, varying)
+        if op in ("load", "store", "atomic"):
+            return self._access(op, args, attr)
+        if op == "load_scalar":
+            self._report_uniform(Problem.UNDEFINED_ADDRESS, list(args))
+            whole = (U32(args[1]) >= attr.size).to(U64).node
+            operands = args[0], const("i32", 0), const("i32", 0), whole, const("i32", 4), const("i32", -1)
+            self._watch(Use.READ_FLAG if self._is_coherent() else Use.WIDENED_READ, attr, operands)
+        elif op == "put_indexed" and attr is not File.GROUP:
+            trace.record(op, ((U32(args[0]) + FILE_SIZES[attr]).node, self.shadows.bits(args[1]).node), attr)
+        elif op == "fence" and not self.inst.operands.keys() & {"vdst", "sdst", "vdata"}:
+            call_routine(trace, races.INVALIDATE, self._clock()[0])
+        return trace.record(op, args, attr, varying)
+
+    def _is_coherent(self) -> bool:
+        return any(map(self.inst.modifiers.get, ("glc", "sc0", "sc1", "scope")))
+
+    def _use(self, op: str, access: Access) -> Use:
+        inst = self.inst
+        if op == "atomic":
+            return Use.WRITE_FLAG if inst.defs or _fills_lds(inst) else Use.UPDATE
+        if access.space is Space.LOCAL:
+            if op == "store":
+                return Use.TRANSFER if _fills_lds(inst) else Use.WRITE
+            return Use.READ_FLAG if polls_lds(self.tracer, self.site) else Use.READ
+        if self._is_coherent():
+            return Use.WRITE_FLAG if op == "store" else Use.READ_FLAG
+        if op == "store":
+            return Use.WRITE
+        return Use.WIDENED_READ if access.size == 4 and precedes_exchange(self.tracer, self.site) else Use.READ
+
+    def _watch(self, use: Use, access: Access, args: tuple[Node, ...]) -> None:
+        base, _, _, mask, pitch, _, *data = args
+        if pitch.op != "const" or pitch.attr == 4:
+            lists = [*lanes_of_access(args), data if use in (Use.WRITE, Use.TRANSFER) else []]
+            routine = races.watch(access.space, use, access.size, self.trace.lanes)
+            if (access.space, use) == (Space.LOCAL, Use.READ) and not any(lists[1:]):
+                routine = deferring(routine, access.size, self.trace.lanes)
+            call_routine(self.trace, routine, base, mask, pitch, *self._clock(), self.site, lists=lists)
+
+    def _access(self, op: str, args: tuple[Node, ...], access: Access) -> Node:
+        base, low, high, mask, pitch, room, *data = args
+        if access.space is Space.LOCAL:
+            self._before_lds_access(op, U64(mask))
+        moving = U64(mask) & _lanes(U32(room) >= min(access.size, 4))
+        lost = _lanes(either(map(self.shadows.any, (base, low, high))))
+        self._report(Problem.UNDEFINED_ADDRESS, lost & moving | _lanes(self.shadows.any(room)) & U64(mask))
+        self._watch(self._use(op, access), access, args)
+        private = U64(-1) if access.space is Space.LOCAL else self._lanes_in_scratch(base, low, high, pitch)
+        if op != "load":
+            unset = [self.shadows.bits(each) for each in data]
+            stored = either(bits.field(0, 8 * access.size) != 0 if access.size < 4 else bits != 0 for bits in unset)
+            self._report(Problem.UNDEFINED_STORE, _lanes(stored) & (moving if op == "atomic" else moving & ~private))
+        effect = self.trace.record(op, args, access, True)
+        if private.known != 0:
+            in_lds = access.space is Space.LOCAL
+            distance = LDS_MIRROR if in_lds else scratch_mirror(self.trace.scalar(Slot.SCRATCH_BYTES).to(U64))
+            self._mirror(effect, ((U64(base) + distance).node, low, high, (U64(mask) & private).node, pitch, room))
+        return effect
+
+    def _before_lds_access(self, op: str, mask: U64) -> None:
+        if _fills_lds(self.inst):
+            self._script_instruction()
+        if self.script.affects_lds:
+            self.script.flush()
+        if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
+            call_routine(self.trace, races.LAND, self._clock()[0], 1, when=(mask != 0).node)
+
+    def _lanes_in_scratch(self, base: Node, low: Node, high: Node, pitch: Node) -> U64:
+        if U32(pitch).known == 4:
+            return U64(0)
+        trace = self.trace
+        place = join(U32(low), U32(high), U64) + (U64(base) - trace.pair(Slot.SCRATCH))
+        return _lanes(place < (trace.scalar(Slot.SCRATCH_BYTES) * trace.lanes).to(U64))
+
+    def _mirror(self, effect: Node, where: tuple[Node, ...]) -> None:
+        """LDS and scratch keep the shadows of their contents in a mirror. Do there what an access does to them."""
+        trace, access = self.trace, dataclasses.replace(effect.attr, update=None)
+        if effect.op == "store":
+            trace.record("store", (*where, *[self.shadows.bits(each).node for each in effect.args[6:]]), access, True)
+            return
+        found = trace.record("load", where, access, True)
+        dwords = [make("result", "i32", found, attr=index) for index in range(-(-access.size // 4))]
+        update = effect.attr.update
+        self.shadows.set_results(effect, [make("pack", "i64", *dwords)] if update and access.size == 8 else dwords)
+        if update and update.params[0][0] not in update.operations:  # An exchange.
+            trace.record("store", (*where, *[const("i32", 0)] * len(dwords)), access, True)
+
+
+def _lanes(condition: Bool) -> U64:
+    return ballot(condition).to(U64)
+
+
+def _limit_epochs(builder: Builder, group: Var, epoch: Var, site: Var) -> None:
+    with builder.when(epoch.resize("i64") + 1 >> tool_record(group, GroupChecks).epoch_bits.get() != 0, rare=True):
+        report(group, Problem.TOO_MANY_BARRIERS, site, 0)

@@ -1,0 +1,100 @@
+"""Runs one launch with counters, and sums them into a profile."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+
+import numpy as np
+
+from roc_vm.device.memory import Array, allocate
+from roc_vm.engines.jit.program import Program
+from roc_vm.errors import KernelFault
+from roc_vm.runtime.engines import JitEngine
+from roc_vm.runtime.workgroup import Workgroup
+from roc_vm.runtime.workspace import Workspace
+from roc_vm.tools.profiling import model
+from roc_vm.tools.profiling.code import Site
+from roc_vm.tools.profiling.profile import Executed, Occupancy, Profile, Traffic
+from roc_vm.tools.profiling.records import SPACES, Counters, Row
+from roc_vm.tools.profiling.tracer import ProfilingTracer
+
+__all__ = ["ProfilingEngine", "ProfilingTracer"]
+
+
+class ProfilingEngine(JitEngine):
+    """One launch with counters."""
+
+    tracer: ProfilingTracer
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        segments = self.tracer.image.code_object.segments
+        self._dwords = max((each.address + each.size for each in segments if each.executable), default=0) // 4 + 1
+        self._records: list[Array] = []
+        self._idle: list[Array] = []
+        self._users: list[weakref.ref[Workgroup]] = []
+
+    def prepare(self, workspace: Workspace) -> None:
+        super().prepare(workspace)
+        self._workspace = workspace
+
+    def equip(self, workspace: Workspace, group: Workgroup) -> None:
+        """A kernel that spins goes through many workgroups, so each passes its counters on."""
+        idle = self._idle
+        if not idle:
+            self._records.append(allocate(ctypes.sizeof(Counters) + self._dwords * ctypes.sizeof(Row)))
+            Counters.from_buffer(self._records[-1].data).image_bytes = len(workspace.image.memory)
+            idle.append(self._records[-1])
+        record = idle.pop()
+        self._users.append(weakref.ref(group, lambda _: idle.append(record)))
+        group.state.tool = record.ctypes.data
+
+    def conclude(self, fault: KernelFault | None) -> Profile | None:
+        if fault is not None:
+            return None
+        tracer, geometry = self.tracer, self._workspace.geometry
+        tables = [each[ctypes.sizeof(Counters) :].view(np.uint64).reshape(self._dwords, -1) for each in self._records]
+
+        def was_run(address: int) -> bool:
+            return 0 <= address < 4 * self._dwords and any(table[address // 4, 0] for table in tables)
+
+        sites = tracer.code.sites([location.offset for location in list(self.table.known)], was_run)
+        rows = np.zeros((len(sites), ctypes.sizeof(Row) // 8), np.uint64)
+        for table in tables:
+            rows += table[[site.address // 4 for site in sites]]
+        waves = sum(Counters.from_buffer(record.data).waves for record in self._records)
+        launch = tracer.info.name, tracer.abi.arch.name, tuple(geometry.grid), tuple(geometry.block), waves
+        return Profile(_executed(sites, rows), tracer.lanes, *launch, _occupancy(self._workspace))
+
+
+def _executed(sites: list[Site], rows: Array) -> list[Executed]:
+    """An instruction is in the stretches that start at it, and in those of the one before that don't end there."""
+    traffic: list[dict[str, Traffic]] = [{} for _ in sites]
+    moved = rows[:, Row.moved.offset // 8 :].reshape(len(sites), len(SPACES), len(Traffic._fields))
+    for index, space in np.argwhere(moved.any(axis=2)).tolist():
+        traffic[index][SPACES[space]] = Traffic(*moved[index, space].tolist())
+    code, carried = [], dict[int, tuple[int, int]]()
+    for site, (count, lanes, ended, ended_lanes), accesses in zip(sites, rows[:, :4].tolist(), traffic, strict=True):
+        earlier, earlier_lanes = carried.pop(site.address, (0, 0))
+        count, lanes = count + earlier, lanes + earlier_lanes
+        code.append(Executed(site, count, lanes, accesses))
+        others, other_lanes = carried.get(site.address + site.size, (0, 0))  # A jump may land inside an instruction.
+        carried[site.address + site.size] = others + count - ended, other_lanes + lanes - ended_lanes
+    return code
+
+
+def _occupancy(workspace: Workspace) -> Occupancy:
+    from roc_isa.analysis.objects import register_allocation
+
+    info, abi, geometry = workspace.info, workspace.abi, workspace.geometry
+    machine, (vgprs, agprs, _) = model.limits(abi.arch), register_allocation(info)
+    agprs = agprs if machine.agprs and info.metadata.get(".agpr_count", 1) else 0
+    by_registers, waves = (
+        machine.occupancy(abi, info.wave_size, vgprs, agprs, lds_bytes, math.prod(geometry.block))
+        for lds_bytes in (0, geometry.lds_bytes)
+    )
+    most = machine.register_file.waves
+    limit = None if waves == most else "registers" if waves == by_registers else "LDS"
+    return Occupancy(waves, most, limit, vgprs, agprs, geometry.lds_bytes, geometry.scratch_bytes)
