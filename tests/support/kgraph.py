@@ -23,16 +23,18 @@ def example(name: str) -> Command:
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))["k"]
 
 
-def run(kernel: CompiledKernel, /, *, engine: str = "jit", **arguments: Any) -> None:
+def run(kernel: CompiledKernel, /, *, engine: str = "jit", check: bool | None = None, **arguments: Any) -> None:
     """Launch a kernel. The VM forgives a missing wait, so the static checker must find none first."""
     assert [finding.message for finding in check_code_object(read_code_object(kernel.code_object))] == []
-    roc_vm.load(kernel.code_object)[kernel.name].launch(**kernel.bind(**arguments), engine=engine, timeout=60)
+    roc_vm.load(kernel.code_object)[kernel.name].launch(
+        **kernel.bind(**arguments), engine=engine, check=check, timeout=60
+    )
 
 
 def assert_llvm_agrees(kernel: CompiledKernel) -> None:
-    target = kernel.graph.target
-    features = [f"+wavefrontsize{target.wave_size}"] + ["+real-true16"] * target.arch.has("true16")
-    theirs = toolchain.llvm_object(kernel.assembly, target.arch.name, f"-mattr={','.join(features)}")
+    """Assemble the text with just the command that its first line gives."""
+    tool, *flags = kernel.assembly.partition("\n")[0].partition(": ")[2].split()
+    theirs = toolchain.run(tool, *flags, "-o", "-", stdin=kernel.assembly)
     assert toolchain.section(kernel.code_object, ".text") == toolchain.section(theirs, ".text")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from enum import Enum
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ class RegisterType(Enum):
     VECTOR = "vector"
 
 
+_Updatable = TypeVar("_Updatable")
 _INTEGER = ("int", "uint")
 _NUMBER = (*_INTEGER, "float")
 _KINDS = {
@@ -68,10 +69,14 @@ class Operand:
         """Return the result of an operation whose types have been checked."""
         raise NotImplementedError
 
+    def snapshot(self) -> Any:
+        """Return the value that this has now. Only a variable, and a tensor or a view of one, can change later."""
+        return self
+
     def astype(self, dtype: Any) -> Any:
         """Convert to a type. Floats round to nearest even, and truncate and saturate when they become integers."""
         dtype = data_type(dtype)
-        return self if dtype is self.dtype else self.build("convert", dtype, (self,))
+        return self.snapshot() if dtype is self.dtype else self.build("convert", dtype, (self,))
 
     def view(self, dtype: Any) -> Any:
         """Read the same bits as another type of the same width."""
@@ -109,12 +114,27 @@ class Operand:
         if not isinstance(exponent, int) or exponent < 1:
             raise GraphError(f"** takes a positive Python integer, not {exponent!r}")
         if exponent == 1:
-            return self
+            return self.snapshot()
         half = self ** (exponent // 2)
         return half * half * self if exponent % 2 else half * half
 
     def __bool__(self) -> NoReturn:
         raise GraphError("a kernel's value isn't known while Python runs: use `with k.if_(...)`, where(), &, | and ~")
+
+
+def updates_in_place(cls: type[_Updatable]) -> type[_Updatable]:
+    """Make `x += y` and its like call `x.set(x + y)`. Python would otherwise rebind the name, and leave x as it was."""
+
+    def augmented(name: str) -> Callable[[Any, Any], Any]:
+        def update(self: Any, other: Any) -> Any:
+            self.set(getattr(self, f"__{name}__")(other))
+            return self
+
+        return update
+
+    for name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
+        setattr(cls, f"__i{name}__", augmented(name))
+    return cls
 
 
 class Expr(Operand):

@@ -8,9 +8,10 @@ from roc_isa import Architecture
 from roc_kgraph import datatypes as types
 from roc_kgraph.compiled import CompiledKernel
 from roc_kgraph.datatypes import DataType, data_type
+from roc_kgraph.expression import literal
 from roc_kgraph.frontend.command import Command
 from roc_kgraph.frontend.tensors import matmul
-from roc_kgraph.matrix import shapes_for
+from roc_kgraph.matrix import accumulator_type, shapes_for
 from roc_kgraph.signature import Size
 from roc_kgraph.target import Target
 
@@ -32,17 +33,20 @@ def gemm(
 ) -> CompiledKernel:
     """Compile `d = alpha * (a @ b) + beta * c`, for any sizes and strides and an optional leading batch axis.
 
-    `alpha` and `beta` are left out if False, arguments if True, and else constants. A dtype such as `mxfp4` is
-    block-scaled, and adds the arguments `a_scale` and `b_scale`. The other keywords are those of `Parameters`.
+    `alpha` and `beta` are left out if False, arguments if True, and else constants. As in BLAS, what is multiplied
+    by 0 isn't read. A dtype such as `mxfp4` is block-scaled, and adds the arguments `a_scale` and `b_scale`. The
+    other keywords are those of `Parameters`.
     """
     scaled = isinstance(dtype, str) and dtype.strip().lower().startswith("mx")
     element = _native(Target(arch, wave_size), dtype.strip()[2:] if scaled else dtype, scaled)
-    k = Command(name, **parameters)
+    k, wide = Command(name, **parameters), accumulator_type(element)
+    scale: Any = k.scalar("alpha", wide) if alpha is True else alpha
+    reads_operands = scale != 0 if alpha is True else None if alpha is False or alpha else literal(False)
 
     def operand(name: str, dtype: DataType, left: bool) -> Any:
         inner = Size("K", element.values / dtype.values)
         axes, transposed = (["M", inner], transpose_a) if left else ([inner, "N"], transpose_b)
-        tensor = k.tensor(name, dtype, ["B?", *map(str, axes[::-1] if transposed else axes)])
+        tensor = k.tensor(name, dtype, ["B?", *map(str, axes[::-1] if transposed else axes)]).read_if(reads_operands)
         return tensor.mT if transposed else tensor
 
     operands = [operand("a", element, True), operand("b", element, False)]
@@ -50,10 +54,14 @@ def gemm(
     result = matmul(*operands)
     stored = result.dtype if out_dtype is None else data_type(out_dtype)
     if alpha is not False:
-        result = result * (k.scalar("alpha", result.dtype) if alpha is True else alpha)
+        result = result * scale
     if beta is not False:
-        c = k.tensor("c", stored, "B? M N").astype(result.dtype)
-        result = result + c * (k.scalar("beta", result.dtype) if beta is True else beta)
+        c = k.tensor("c", stored, "B? M N")
+        if beta is True:
+            weight = k.scalar("beta", wide)
+            result = result + c.read_if(weight != 0).astype(wide) * weight
+        elif beta != 0:
+            result = result + c.astype(wide) * beta
     k.tensor("d", stored, "B? M N")[...] = result.astype(stored)
     return k.compile(arch, wave_size)
 

@@ -98,11 +98,11 @@ def _match(tree: Tree, value: Value, types: Any, found: dict[str, Value], opaque
         return None
     for args in (value.args, value.args[::-1]) if op in COMMUTATIVE else (value.args,):
         more: dict[str, Value] | None = found
-        for child, arg in zip(children, args, strict=True):
+        for place, (child, arg) in enumerate(zip(children, args, strict=True)):
             if more is None or (child.children and arg in opaque):
                 more = None
                 break
-            more = _match(child, arg, (boolean,) if op == "where" and arg.dtype is boolean else types, more, opaque)
+            more = _match(child, arg, (boolean,) if op == "where" and not place else types, more, opaque)
         if more is not None:
             return more
     return None

@@ -63,6 +63,8 @@ class TensorSpec:
     written: bool = False
     scattered: bool = False
     """Whether an element is read by a work-item other than the one that stores the result at its position."""
+    tiled: bool = False
+    """Whether tensor code reads or writes it. That code keeps its order only among tensors of one shape."""
 
     def stride_name(self, axis: int) -> str:
         return f"{self.name}.stride{axis}"
@@ -172,7 +174,8 @@ def _check_overlap(tensors: Mapping[str, TensorSpec], arrays: Mapping[str, Any])
         if not (one.written or other.written) or not np.may_share_memory(a, b):
             continue
         same = (a.ctypes.data, a.shape, a.strides, a.itemsize) == (b.ctypes.data, b.shape, b.strides, b.itemsize)
-        if same and not (one.scattered or other.scattered):
+        ordered = one.shape == other.shape or not (one.tiled and other.tiled)
+        if same and ordered and not (one.scattered or other.scattered):
             continue
         try:
             shared = np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type,call-overload,unused-ignore]

@@ -32,6 +32,11 @@ class Target:
         self.conditions: PatternTable
         self.vector, self.scalar, self.conditions = pattern_tables(selections, self.decoder)
 
+    @property
+    def permute_lanes(self) -> int:
+        """The lanes among which a value can move without passing through LDS."""
+        return min(self.wave_size, self.machine.permute_lanes)
+
     def matrix_shapes(self) -> list[MatrixShape]:
         """Return the dense matrix instructions that compute one product."""
         shapes = (shape for answer in registry().collect("roc_matrix_shapes", self.arch) for shape in answer)

@@ -67,7 +67,10 @@ def assembly_file(target: Target, listings: Sequence[Listing]) -> tuple[str, dic
         "amdhsa.target": triple,
         "amdhsa.kernels": [each.metadata for each in listings],
     }
+    features = [f"+wavefrontsize{target.wave_size}", *["+real-true16"] * target.arch.has("true16")]
+    flags = f"-triple=amdgcn-amd-amdhsa -mcpu={target.arch.name} -mattr={','.join(features)}"
     text = [
+        f"; To assemble with LLVM: llvm-mc {flags} -filetype=obj",
         f'\t.amdgcn_target "{triple}"',
         f"\t.amdhsa_code_object_version {version}",
         *(each.text for each in listings),

@@ -85,6 +85,8 @@ def _where(value: Value) -> Any:
 
 def _convert(value: Value) -> Any:
     (x,), target = value.args, value.dtype
+    if x.dtype is boolean and target.kind == "storage":
+        return x.astype(i32).astype(target)
     if x.dtype is boolean:
         return where(x, literal(1, target), literal(0, target))
     if x.dtype in (i8, u8):
@@ -92,7 +94,7 @@ def _convert(value: Value) -> Any:
         source, position = (x.args[0], x.detail) if x.op == "extract" else (x, 0)
         return _op("field", wide, _word(source, wide), position, 8).astype(target)
     if target is boolean:
-        return x != 0
+        return (x.astype(f32) if x.dtype.kind == "storage" else x) != 0
     if target in (i8, u8):
         return _word(x.astype(i32), target)
     if x.dtype is bf16:

@@ -47,9 +47,10 @@ class Flow:
             self._selector.emit(*self._region(sides[not condition.detail], False))
             return
         mask = self._selector.source(condition) if masked else ""
+        divergent = masked and not op.convergent
         with self._knowing(condition):
-            true = self._region(sides[0], masked)
-        false = self._region(sides[1], masked) if sides[1] else []
+            true = self._region(sides[0], divergent)
+        false = self._region(sides[1], divergent) if sides[1] else []
         kind = "" if not masked else "_EXECZ" if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC else "_EXEC"
         otherwise, end = (self._label(f"{side}_Conditional{kind}", op.name) for side in ("ELSE", "EXIT"))
         if not masked:
@@ -75,7 +76,7 @@ class Flow:
         self._generate(self._control.body(tag, ops.Initialize))
         self._state.operation = tag
         first = self._condition(op.condition) if isinstance(op, ops.ForLoopOp) else None
-        with self._scope(masked, hoist=not getattr(op, "remainder", False)) as body:
+        with self._scope(masked and not op.convergent, hoist=not getattr(op, "remainder", False)) as body:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
             self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
@@ -105,16 +106,16 @@ class Flow:
         return self._state.single(as_condition(condition))
 
     @contextlib.contextmanager
-    def _scope(self, masked: bool, hoist: bool = False) -> Iterator[list[Line]]:
+    def _scope(self, divergent: bool, hoist: bool = False) -> Iterator[list[Line]]:
         self._state.forget_variables()
-        self.divergent += masked
+        self.divergent += divergent
         with self._selector.scope(hoist=hoist) as lines:
             yield lines
-        self.divergent -= masked
+        self.divergent -= divergent
         self._state.forget_variables()
 
-    def _region(self, tags: list[int], masked: bool) -> list[Line]:
-        with self._scope(masked) as lines:
+    def _region(self, tags: list[int], divergent: bool) -> list[Line]:
+        with self._scope(divergent) as lines:
             self._generate(tags)
         return lines
 

@@ -135,7 +135,11 @@ class Generator:
 
     def _write(self, tag: int, op: ops.MemoryOperation, loaded: dict[int, Value]) -> None:
         assert op.access
-        self._state.write_some(self._graph.connected(tag, MacroTile, VGPR), loaded, op.access.count)
+        destination = self._graph.connected(tag, MacroTile, VGPR)
+        if destination in self._state.lifetimes.scalars:
+            self._state.write(destination, [loaded[0]], scalar=loaded[0].uniform)
+        else:
+            self._state.write_some(destination, loaded, op.access.count)
 
     def _load(self, tag: int, op: ops.MemoryOperation) -> None:
         pointer, place = self._global(tag, op)
@@ -183,7 +187,7 @@ class Generator:
         given = self._state.read(self._graph.connected(tag, MacroTile, VGPR))
         words = {each: values.make("convert", u32, each) if each.dtype is boolean else each for each in given}
         partner = values.make("xor", index, self._workitem(), values.constant(op.mask))
-        if op.mask < min(self._graph.target.wave_size, self._graph.target.machine.permute_lanes):
+        if op.mask < self._graph.target.permute_lanes:
             moved = [self.memory.exchange(word, partner) for word in words.values()]
         else:
             moved = self._exchange_through_lds(tag, list(words.values()), partner)

@@ -31,7 +31,10 @@ class Lifetimes:
         self.forwarded: set[int] = set()
         """The operations whose result only the next operation reads."""
         by_coordinate: dict[int, list[ReadWriteRecord]] = {}
-        for record in ControlFlowRWTracer(graph).coordinates_read_write():
+        tracer = ControlFlowRWTracer(graph)
+        self.scalars = tracer.read_as_scalars
+        """The coordinates that some expression takes to be the same in every lane."""
+        for record in tracer.coordinates_read_write():
             by_coordinate.setdefault(record.coordinate, []).append(record)
         for coordinate, records in by_coordinate.items():
             self._classify(coordinate, records)

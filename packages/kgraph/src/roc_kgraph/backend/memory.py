@@ -31,6 +31,11 @@ class Place:
     bounds: list[Value]
     dtype: DataType
 
+    @property
+    def uniform(self) -> bool:
+        """Whether it is the same in every lane, and so is what is loaded from it."""
+        return self.offset.uniform and all(bound.uniform for bound in self.bounds)
+
 
 class _BufferAddress(NamedTuple):
     run: tuple[int, ...]
@@ -72,7 +77,7 @@ class Memory:
         if self._is_plain(place, runs):
             register = self._selector.new(VGPR)
             self._global(f"global_load_{_LOADS[place.dtype.bytes]}", register, 1, pointer, place)
-            return {0: self._selector.input(register, place.dtype, False)}
+            return {0: self._selector.input(register, place.dtype, place.uniform)}
         loaded: dict[int, Value] = {}
         seen: dict[tuple[Value, Value, int, int], list[Value]] = {}
         for address in self._buffer_addresses(place, runs):
@@ -81,7 +86,7 @@ class Memory:
             if key not in seen:
                 register = self._selector.new(VGPR, -(-size // 4))
                 self._buffer(f"buffer_load_{_LOADS[size]}", [register], 1, pointer, address)
-                seen[key] = self._unpack(register, place.dtype, len(address.run))
+                seen[key] = self._unpack(register, place, len(address.run))
             loaded.update(zip(address.run, seen[key], strict=True))
         return loaded
 
@@ -106,7 +111,7 @@ class Memory:
             opcode = f"ds_read_{'b' if bits >= 32 else 'u'}{bits}"
             selector.emit(selector.instruction(opcode, "{0}, {1}" + _offset(constant), (register, address), 1))
             zero = values.constant(0, place.dtype)
-            for number, element in zip(run, self._unpack(register, place.dtype, len(run)), strict=True):
+            for number, element in zip(run, self._unpack(register, place, len(run)), strict=True):
                 loaded[number] = values.make("where", place.dtype, inside, element, zero)
             selector.release()
         return loaded
@@ -154,11 +159,11 @@ class Memory:
         groups = (elements[start : start + each] for start in range(0, len(elements), each))
         return self._selector.gather([self._values.make("pack", u32, *group) for group in groups])
 
-    def _unpack(self, register: Register, dtype: DataType, count: int) -> list[Value]:
-        selector = self._selector
+    def _unpack(self, register: Register, place: Place, count: int) -> list[Value]:
+        selector, dtype = self._selector, place.dtype
         if dtype.bits == 32 or count == 1:
-            return [selector.input(register.part(word), dtype, False) for word in range(count)]
-        words = [selector.input(register.part(word), u32, False) for word in range(register.size)]
+            return [selector.input(register.part(word), dtype, place.uniform) for word in range(count)]
+        words = [selector.input(register.part(word), u32, place.uniform) for word in range(register.size)]
         return [
             self._values.node("extract", dtype, (word,), bit) for word in words for bit in range(0, 32, dtype.bits)
         ][:count]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from roc_kgraph.backend.expand import expand
+from roc_kgraph.backend.operands import scalar_sources, vector_sources
 from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register, Source
 from roc_kgraph.datatypes import DataType, boolean, f32, float_bits, index
 from roc_kgraph.errors import GraphError
@@ -270,13 +271,13 @@ class Selector:
         result = into if into and into.file is file else self.new(file, self.mask_size if mask else 1, scope)
         if way == _VECTOR:
             scratch = [Register(VGPR) for _ in range(rule.scratch)]
-            sources = self._vector_sources(rule, operands)
+            sources = vector_sources(self, rule, operands)
             scope.lines.append(Line(rule.text, [result, *scratch, *sources], 1 + len(scratch), apart="\n" in rule.text))
         elif way == _SCALAR:
-            scope.lines.append(Line(rule.text, [result, *self._scalar_sources(operands)], 1))
+            scope.lines.append(Line(rule.text, [result, *scalar_sources(self, operands)], 1))
         else:
             scc, count = Register.special("scc"), len(rule.operands) if rule else 1
-            choices = self._scalar_sources(operands[count:]) or ["-1", "0"]
+            choices = scalar_sources(self, operands[count:]) or ["-1", "0"]
             scope.lines.append(self._compare(rule, operands[:count], scc))
             scope.lines.append(
                 self.instruction(f"s_cselect_b{32 * result.size}", "{0}, {1}, {2}", [result, *choices, scc], 1)
@@ -289,42 +290,7 @@ class Selector:
             registers = (Register(SGPR, self.mask_size), scc, self.source(operands[0]))
             return self.instruction(f"s_and_b{self.target.wave_size}", f"{{0}}, {self.exec}, {{2}}", registers, 2)
         fields = [f"{{{number + 1}}}" for number in range(len(operands))]
-        return Line(rule.text.format(*fields), [scc, *self._scalar_sources(operands)], 1)
-
-    def _scalar_sources(self, operands: Sequence[Value]) -> list[Source]:
-        sources = [self.source(operand) for operand in operands]
-        literals = [number for number, source in enumerate(sources) if _is_literal(source)]
-        for number in literals[1:]:
-            sources[number] = self.sgpr(operands[number])
-        return sources
-
-    def _vector_sources(self, rule: Rule, operands: Sequence[Value]) -> list[Source]:
-        """Move operands to where the encoding can read them: SGPRs and the one literal share the constant bus."""
-        machine = self.target.machine
-        sources = [self._registers[operand] for operand in operands]
-        bus = [source for source, operand in zip(sources, operands, strict=True) if operand.dtype is boolean]
-        for number, (operand, (_, allowed)) in enumerate(zip(operands, rule.operands, strict=True)):
-            source = sources[number]
-            if operand.dtype is boolean or (isinstance(source, Register) and source.file is VGPR):
-                continue
-            literal = _is_literal(source)
-            if allowed and isinstance(source, str) and not literal:
-                continue
-            if literal and allowed and len(bus) < machine.constant_bus:
-                short = allowed == "first" and all(
-                    isinstance(each, Register) and each.file is VGPR for each in sources if each is not source
-                )
-                if not (short or (machine.long_literals and not any(map(_is_literal, bus)))):
-                    source = self.sgpr(operand)
-            if not allowed or (isinstance(source, Register) and source.file is AGPR):
-                source = self.vgpr(operand)
-            elif source not in bus:
-                if len(bus) < machine.constant_bus:
-                    bus.append(source)
-                else:
-                    source = self.vgpr(operand)
-            sources[number] = source
-        return sources
+        return Line(rule.text.format(*fields), [scc, *scalar_sources(self, operands)], 1)
 
     def opaque(self, value: Value) -> Value:
         """Return an index that the simplifier treats as one term."""
@@ -342,7 +308,3 @@ def _range_of(sources: Sequence[Source]) -> Register | None:
     places = [(each.parent or each, each.offset) for each in sources if isinstance(each, Register)]
     in_line = places == [(root, first.offset + number) for number in range(len(sources))]
     return root.part(first.offset, len(sources)) if in_line else None
-
-
-def _is_literal(source: Source) -> bool:
-    return isinstance(source, str) and source.startswith("0x")

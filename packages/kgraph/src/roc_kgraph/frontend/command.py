@@ -14,8 +14,8 @@ from roc_kgraph.datatypes import boolean, data_type, index, u32
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expression import Expr, Operand, literal
 from roc_kgraph.frontend.lanes import LaneCode
-from roc_kgraph.frontend.tensors import Tensor, as_tensor, broadcast
-from roc_kgraph.frontend.translate import Statement
+from roc_kgraph.frontend.tensors import Shape, Tensor, as_tensor, broadcast
+from roc_kgraph.frontend.translate import ResultTiles, plan_tiles, reshapes_work
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.parameters import Parameters, parameters_from
@@ -37,6 +37,9 @@ class Command(LaneCode):
         self.parameters = parameters_from(Parameters(), parameters)
         self._sizes: dict[str, None] = {}
         self._values: dict[str, Any] = {}
+        self._results: dict[Shape, ResultTiles] = {}
+        self.stores = 0
+        """How many whole tensors have been stored so far."""
 
     def tensor(
         self,
@@ -99,7 +102,9 @@ class Command(LaneCode):
             graph.add_argument(name, dtype)
         if self._style != "tensor":
             graph.workgroup_size = (self.workgroup_size, 1, 1)
-        graph.control.chain(graph.operation(ops.Kernel()), self._blocks[0].operations)
+        graph.distributed = [tiles.distributed for tiles in self._results.values()]
+        stores = [tag for tiles in self._results.values() for tag in tiles.operations(graph)]
+        graph.control.chain(graph.operation(ops.Kernel()), self._blocks[0].operations + stores)
         return graph
 
     def compile(self, arch: str | Architecture, wave_size: int | None = None, **parameters: Any) -> CompiledKernel:
@@ -116,25 +121,24 @@ class Command(LaneCode):
             )
         if broadcast(spec.shape, source.sizes) != spec.shape:
             raise GraphError(f"a value of shape {source.sizes} doesn't fit {spec.name!r}, of shape {spec.shape}")
-        try:
-            statement = Statement(self._graph, spec, source)
-        except RecursionError:
-            raise GraphError(f"the value for {spec.name!r} nests too many reductions: split it into kernels") from None
-        if self._distribution not in (None, statement.distribution):
+        tiles = self._results.get(spec.shape)
+        plan = plan_tiles(spec, source) if tiles is None or reshapes_work(source) else tiles.plan
+        if self._distribution not in (None, plan.distribution) or (tiles and tiles.plan != plan):
             raise GraphError(
                 f"{spec.name!r} needs another grid than the kernel's earlier store: give it a kernel of its own"
             )
-        self._distribution, self._graph.grid, spec.written = statement.distribution, statement.grid, True
-        for each, in_place in statement.reads:
-            each.scattered |= not in_place
+        if tiles is None:
+            tiles = self._results[spec.shape] = ResultTiles(self._graph, spec.shape, plan)
+        try:
+            tiles.store(spec, source, self.stores)
+        except RecursionError:
+            raise GraphError(f"the value for {spec.name!r} nests too many reductions: split it into kernels") from None
+        self._distribution, self.stores = plan.distribution, self.stores + 1
         for each in self._graph.tensors.values():
             if each.written and each.scattered:
                 raise GraphError(
                     f"{each.name!r} is written, and read at other positions than it is written: store to another tensor"
                 )
-        if self._blocks[0].operations:
-            self._emit(ops.Barrier(fence=True))
-        self._blocks[0].operations += statement.operations
 
     def _claim(self, name: str) -> str:
         if not isinstance(name, str) or not name.isidentifier():

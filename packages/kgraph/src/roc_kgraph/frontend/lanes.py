@@ -191,7 +191,9 @@ class LaneCode:
             (ops.LoadVGPR if isinstance(array, Tensor) else ops.LoadLDSTile)(array.dtype),
             {**connections, dims.VGPR: result},
         )
-        return LaneValue(self, data_flow_tag(result, RegisterType.VECTOR, array.dtype), self._blocks[-1])
+        uniform = all(self.expression(each).uniform for each in position)
+        register_type = RegisterType.SCALAR if uniform else RegisterType.VECTOR
+        return LaneValue(self, data_flow_tag(result, register_type, array.dtype), self._blocks[-1])
 
     def store(self, array: Tensor | SharedArray, position: Sequence[Any], value: Any) -> None:
         """Do `array[position] = value`."""

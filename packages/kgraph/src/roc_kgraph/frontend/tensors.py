@@ -1,15 +1,15 @@
-"""Whole-tensor expressions. Nothing is computed until one is stored."""
+"""Whole-tensor expressions. Nothing is computed until one is stored, but each keeps the value it had when made."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roc_kgraph.datatypes import DataType, e8m0, f32, i32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, Operand, literal
+from roc_kgraph.expression import Expr, Operand, literal, updates_in_place
 from roc_kgraph.matrix import accumulator_type
 from roc_kgraph.signature import Size, TensorSpec
 
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
 
 ONE = Size(None)
 Shape = tuple[Size, ...]
+
+
+class Read(NamedTuple):
+    """What a `load` stands for: a tensor's contents at one point of the program."""
+
+    spec: TensorSpec
+    stores: int
+    """How many stores of the kernel come before it."""
+    condition: Expr | None = None
+    """If there is one and it is false, memory isn't touched, and the elements are 0."""
 
 
 class TensorExpr(Operand):
@@ -36,6 +46,10 @@ class TensorExpr(Operand):
     def build(self, op: str, dtype: DataType, operands: Sequence[Operand]) -> TensorExpr:
         tensors = [as_tensor(operand) for operand in operands]
         return TensorExpr(op, dtype, broadcast(*(each.sizes for each in tensors)), tensors)
+
+    def snapshot(self) -> TensorExpr:
+        viewed = self.args[0] if self.op == "axes" else None
+        return viewed.snapshot()._with_axes(self.detail) if isinstance(viewed, Tensor) else self
 
     def transpose(self, *axes: Any) -> TensorExpr:
         """Permute the axes, by default into reverse order."""
@@ -95,7 +109,7 @@ class TensorExpr(Operand):
     def _reduce(self, op: str, axis: int | None, keepdims: bool) -> Any:
         if self.dtype.kind not in ("int", "uint", "float"):
             raise GraphError(f"a reduction is not defined for {self.dtype}; convert with .astype()")
-        rank, result = len(self.sizes), self.astype(f32) if self.dtype.kind == "float" else self
+        rank, result = len(self.sizes), self.astype(f32) if self.dtype.kind == "float" else self.snapshot()
         axes = range(rank) if axis is None else [self._axis(axis)]
         for each in reversed(axes):
             if result.sizes[each] != ONE:
@@ -110,19 +124,37 @@ class TensorExpr(Operand):
 
     def _with_axes(self, axes: Sequence[int | None]) -> TensorExpr:
         sizes = tuple(ONE if axis is None else self.sizes[axis] for axis in axes)
+        if self.op == "axes":
+            inner = tuple(None if axis is None else self.detail[axis] for axis in axes)
+            return TensorExpr("axes", self.dtype, sizes, self.args, inner)
         return TensorExpr("axes", self.dtype, sizes, [self], tuple(axes))
 
     def __repr__(self) -> str:
         return f"<{self.dtype} tensor of shape {self.sizes}>"
 
 
+@updates_in_place
 class Tensor(TensorExpr):
     """A kernel's array argument. `t[...] = x` stores all of it; `t[i, j]` is one element for each lane."""
 
     def __init__(self, command: Command, spec: TensorSpec) -> None:
-        super().__init__("load", spec.dtype, spec.shape, detail=spec)
+        super().__init__("tensor", spec.dtype, spec.shape)
         self.command = command
         self.spec = spec
+        self._latest = self.read_if(None)
+
+    def snapshot(self) -> TensorExpr:
+        if self._latest.detail.stores != self.command.stores:
+            self._latest = self.read_if(None)
+        return self._latest
+
+    def read_if(self, condition: Expr | None) -> TensorExpr:
+        """Return the contents, or zeros and no access to memory if a condition on the kernel's scalars is false."""
+        return TensorExpr("load", self.dtype, self.sizes, detail=Read(self.spec, self.command.stores, condition))
+
+    def set(self, value: Any) -> None:
+        """Do `tensor[...] = value`."""
+        self.command.assign(self, value)
 
     def __getitem__(self, key: Any) -> Any:
         keys = key if isinstance(key, tuple) else (key,)
@@ -144,9 +176,9 @@ def is_whole(key: Any) -> bool:
 
 
 def as_tensor(operand: Operand) -> TensorExpr:
-    """Return a tensor as it is, and a value that is one for the whole launch as a tensor of no axes."""
+    """Return a tensor as it is now, and a value that is one for the whole launch as a tensor of no axes."""
     if isinstance(operand, TensorExpr):
-        return operand
+        return operand.snapshot()
     if not isinstance(operand, Expr) or not operand.uniform or operand.leaves("workgroup"):
         raise GraphError("a per-lane value can't be combined with a whole tensor: index the tensor, as in x[i]")
     return TensorExpr("scalar", operand.dtype, (), detail=operand)
@@ -181,7 +213,7 @@ def matmul(a: Any, b: Any, a_scale: Any = None, b_scale: Any = None) -> TensorEx
     if len(inner) > 1 or len(outer[0]) > 1 or len(outer[1]) > 1:
         raise GraphError(f"the shapes {' and '.join(str(each.sizes) for each in operands)} don't fit a matrix product")
     sizes = (*broadcast(*(each.sizes[:-2] for each in operands)), a.sizes[-2], b.sizes[-1])
-    return TensorExpr("matmul", accumulator_type(a.dtype), sizes, operands, inner.pop())
+    return TensorExpr("matmul", accumulator_type(a.dtype), sizes, list(map(as_tensor, operands)), inner.pop())
 
 
 def _positions(size: Size, dtype: DataType) -> Size:

@@ -1,4 +1,4 @@
-"""Translates a store of a tensor expression into operations on tiles."""
+"""Translates stores of tensor expressions into operations on tiles."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from roc_kgraph.datatypes import DataType, i32, index
 from roc_kgraph.errors import GraphError
@@ -15,14 +15,13 @@ from roc_kgraph.expression import (
     RegisterType,
     apply,
     argument,
-    ceil_div,
     data_flow_tag,
     literal,
     post_order,
     size_of,
 )
-from roc_kgraph.frontend.tensors import ONE, TensorExpr
-from roc_kgraph.functions import minimum, where
+from roc_kgraph.frontend.tensors import ONE, Read, Shape, TensorExpr
+from roc_kgraph.functions import where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import Axis, MacroTile
@@ -32,8 +31,6 @@ from roc_kgraph.signature import Size, TensorSpec
 
 _FUSED_NODES = 64
 """Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
-_GRID_ROWS = 1 << 15
-"""The grid's second axis holds no more than this; the third counts on from there."""
 
 Axes = tuple[int | None, ...]
 """For each axis of a tensor, the MacroTileNumber that runs along it, or None if its length is 1."""
@@ -74,73 +71,71 @@ class _Use:
     args: list[_Use] = field(default_factory=list)
 
 
-class Statement:
-    """`output[...] = value`. Transposes and broadcasts are pushed down to the loads, so every tile is one shape."""
+class TilePlan(NamedTuple):
+    """How tiles cover a result."""
 
-    def __init__(self, graph: KernelGraph, output: TensorSpec, value: TensorExpr) -> None:
+    axes: tuple[tuple[Axis, Size], ...]
+    """Its axes that are longer than 1."""
+    looped: Axis | None
+    """The direction along which a workgroup loops over tiles, so as to do a reduction that they share only once."""
+
+    @property
+    def distribution(self) -> list[tuple[Axis, Size]]:
+        """What decides the grid. The stores of one kernel must agree on it."""
+        return [(kind, size) for kind, size in self.axes if kind is not self.looped]
+
+
+class _Store(NamedTuple):
+    serial: int
+    """How many stores of the kernel come before it."""
+    spec: TensorSpec
+    tag: int
+
+
+class ResultTiles:
+    """The stores to tensors of one shape. A workgroup does all of them for one tile before it starts on the next.
+
+    Transposes and broadcasts are pushed down to the loads, so every tile is one shape. A tensor that is written is
+    read only in place, so its earlier value is simply a tile that was loaded before the store.
+    """
+
+    def __init__(self, graph: KernelGraph, shape: Shape, plan: TilePlan) -> None:
+        self.plan = plan
         self._graph = graph
         self._add = graph.coordinates.add
-        self._levels = [_Level()]
-        self.reads: list[tuple[TensorSpec, bool]] = []
-        """The tensors that it reads, and whether only at the position that it stores."""
-        sizes = [size for size in output.shape if size != ONE]
-        numbers = [self._number(kind, size) for kind, size in zip(_axis_kinds(output, value), sizes, strict=True)]
-        by_kind = {graph.coordinates[number].axis: number for number in numbers}
+        numbers = [self._number(kind, size) for kind, size in plan.axes]
+        by_kind = {kind: number for (kind, _), number in zip(plan.axes, numbers, strict=True)}
         remaining = iter(numbers)
-        self._axes: Axes = tuple(None if size == ONE else next(remaining) for size in output.shape)
-        frame = _Frame((by_kind.get(Axis.ROW), by_kind.get(Axis.COLUMN)))
-        # A reduction that all tiles along a direction share is done once, by a workgroup that then loops over them.
-        shared = {
-            number
-            for use in _uses(value, self._axes)
-            if use.node.op == "reduce"
-            for number in frame.numbers
-            if number and number not in use.axes
-        }
-        looped = [number for number in reversed(frame.numbers) if number in shared][:1]
-        self.grid = self._distribute([number for number in numbers if number not in looped])
-        self.distribution = [
-            (graph.coordinates[number].axis, size)
-            for number, size in zip(numbers, sizes, strict=True)
-            if number not in looped
-        ]
-        """What decides the grid. The statements of one kernel must agree on it."""
-        with self._loop(looped[0]) if looped else contextlib.nullcontext():
-            tile = self._as_tile(self._evaluate(value, self._axes, frame), frame)
-            self._emit(ops.StoreTiled(output.dtype), {dims.User: self._user(output, self._axes, tile), MacroTile: tile})
-        self.operations = self._levels[0].operations
+        self._axes: Axes = tuple(None if size == ONE else next(remaining) for size in shape)
+        self._frame = _Frame((by_kind.get(Axis.ROW), by_kind.get(Axis.COLUMN)))
+        self._levels = [_Level(), *([_Level(by_kind[plan.looped])] if plan.looped else [])]
+        self._body = self._levels[-1]
+        self.distributed = tuple(number for number in numbers if number != self._body.number)
+        self._stores: list[_Store] = []
+        self._loaded: dict[tuple[str, int, Expr | None], Expr] = {}
+        """Tiles that were read in place: by tensor, the place in `_stores` that they precede, and condition."""
+
+    def store(self, output: TensorSpec, value: TensorExpr, serial: int) -> None:
+        """Add `output[...] = value`, which is the kernel's store of some number."""
+        if self._stores and None in self._frame.numbers:  # Several work-items may read what one of them stored.
+            self._emit(ops.Barrier(fence=True), {})
+        tile = self._as_tile(self._evaluate(value, self._axes, self._frame), self._frame)
+        self._emit(ops.StoreTiled(output.dtype), {dims.User: self._user(output, self._axes, tile), MacroTile: tile})
+        self._stores.append(_Store(serial, output, self._body.operations[-1]))
+        output.written = output.tiled = True
+
+    def operations(self, graph: KernelGraph) -> list[int]:
+        """Return the operations of the stores so far, completed in a copy of the graph."""
+        return self._levels[0].operations + [_close(graph, level) for level in self._levels[1:]]
 
     def _number(self, kind: Axis, size: Size) -> int:
         return self._add(dims.MacroTileNumber(kind, size.expression()))
 
-    def _distribute(self, numbers: list[int]) -> tuple[Any, Any, Any]:
-        """Connect the tile numbers to the workgroup's ids, and return the grid."""
-        add = self._add
-        batch = [number for number in numbers if self._graph.coordinates[number].axis is Axis.SINGLE]
-        tiled = [number for number in reversed(numbers) if number not in batch]
-        grid: list[Any] = [size_of(number) for number in tiled]
-        if len(tiled) == 2 and not batch:
-            add(dims.Flatten(), [add(dims.Workgroup(2)), add(dims.Workgroup(1, size=_GRID_ROWS))], [tiled.pop()])
-            grid[1:] = minimum(grid[1], _GRID_ROWS), ceil_div(grid[1], _GRID_ROWS)
-        for axis, number in enumerate(tiled):
-            add(dims.PassThrough(), [add(dims.Workgroup(axis))], [number])
-        if batch:
-            add(dims.Tile(), [add(dims.Workgroup(len(tiled)))], batch)
-            grid.append(math.prod(map(size_of, batch), start=literal(1, index)))
-        x, y, z = (*grid, 1, 1, 1)[:3]
-        return x, y, z
-
     @contextlib.contextmanager
     def _loop(self, number: int) -> Iterator[None]:
-        counter = self._add(dims.ForLoop())
-        self._add(dims.PassThrough(), [counter], [number])
         self._levels.append(_Level(number))
         yield
-        body = self._levels.pop().operations
-        if self._graph.coordinates[number].axis is Axis.INNER:
-            loop = self._graph.product_loop(counter, size_of(number), body)
-        else:
-            loop = self._graph.counted_loop(counter, literal(0, index), size_of(number), body)
+        loop = _close(self._graph, self._levels.pop())
         self._levels[-1].operations.append(loop)
 
     @contextlib.contextmanager
@@ -182,17 +177,16 @@ class Statement:
                     results[use] = self._assign(self._tile(frame), results[use])
         return results[uses[-1]]
 
-    def _user(self, spec: TensorSpec, axes: Axes, tile: int) -> int:
-        if self._graph.tensors.get(spec.name) is not spec:
-            raise GraphError(f"the tensor {spec.name!r} is unbound: it belongs to another Command")
+    def _user(self, spec: TensorSpec, axes: Axes, tile: int, condition: Expr | None = None) -> int:
         user = self._add(dims.User(spec.name))
         used = [axis for axis, number in enumerate(axes) if number is not None]
         fastest = used[-1:] if spec.order == "C" else [axis for axis in used if axis >= len(axes) - 2][:1]
         steps = strides(spec)
+        sizes = [size.expression() for size in spec.shape]
+        if condition is not None:  # Nothing is within the bounds of an empty axis.
+            sizes[used[0]] = where(condition, sizes[used[0]], 0)
         parts = [
-            self._add(
-                dims.SubDimension(axes[axis], axis in fastest, size=spec.shape[axis].expression(), stride=steps[axis])
-            )
+            self._add(dims.SubDimension(axes[axis], axis in fastest, size=sizes[axis], stride=steps[axis]))
             for axis in used
         ]
         if parts:
@@ -201,12 +195,49 @@ class Statement:
         return user
 
     def _load(self, use: _Use, frame: _Frame) -> Expr:
-        spec = use.node.detail
+        read: Read = use.node.detail
+        spec = read.spec
+        if self._graph.tensors.get(spec.name) is not spec:
+            raise GraphError(f"the tensor {spec.name!r} is unbound: it belongs to another Command")
         wanted = spec.lds or frame.use in (Role.LHS, Role.RHS)
-        tile = self._tile(frame, wanted and all(number and number in use.axes for number in frame.numbers))
-        self._emit(ops.LoadTiled(spec.dtype), {dims.User: self._user(spec, use.axes, tile), MacroTile: tile})
-        self.reads.append((spec, use.axes == self._axes and not self._graph.coordinates[tile].through_lds))
+        through_lds = wanted and all(number and number in use.axes for number in frame.numbers)
+        spec.tiled = True
+        if use.axes == self._axes and not through_lds:
+            # Another tensor may be bound to the same array, so any store of as wide a type may overwrite this one.
+            place = len(self._stores)
+            for earlier, store in reversed(list(enumerate(self._stores))):
+                if store.serial >= read.stores and store.spec.dtype.bits == spec.dtype.bits:
+                    place = earlier
+            if frame.use is None and (place < len(self._stores) or self._levels[-1] is self._body):
+                return self._load_before(read, place, shared=frame != self._frame)
+            spec.scattered |= place < len(self._stores)
+        else:
+            spec.scattered = True
+        tile = self._tile(frame, through_lds)
+        self._levels[-1].operations.append(self._load_tile(read, use.axes, tile))
         return _read(tile, spec.dtype)
+
+    def _load_before(self, read: Read, place: int, shared: bool) -> Expr:
+        """Return a tensor's own tile as it is before one of the stores, or after all of them so far.
+
+        If it is `shared`, a reduction uses the copies that other work-items load, and the store must wait for those.
+        """
+        key, added = (read.spec.name, place, read.condition), []
+        if key not in self._loaded:
+            tile = self._tile(self._frame)
+            added.append(self._load_tile(read, self._axes, tile))
+            self._loaded[key] = _read(tile, read.spec.dtype)
+        operations = self._body.operations
+        if place == len(self._stores):
+            operations += added
+        else:
+            at = operations.index(self._stores[place].tag)
+            operations[at:at] = added + ([self._graph.operation(ops.Barrier(fence=True))] if shared else [])
+        return self._loaded[key]
+
+    def _load_tile(self, read: Read, axes: Axes, tile: int) -> int:
+        user = self._user(read.spec, axes, tile, read.condition)
+        return self._graph.operation(ops.LoadTiled(read.spec.dtype), {dims.User: user, MacroTile: tile})
 
     def _nested(self, use: _Use, frame: _Frame) -> Expr:
         if frame.use is not None:
@@ -269,6 +300,32 @@ class Statement:
         return result
 
 
+def plan_tiles(output: TensorSpec, value: TensorExpr) -> TilePlan:
+    """Return the way to cover a result that suits the reductions and products in its value."""
+    axes = tuple(None if size == ONE else place for place, size in enumerate(output.shape))
+    places, uses = [place for place in axes if place is not None], _uses(value, axes)
+    kinds = dict(zip(places, _axis_kinds(axes, uses), strict=True))
+    reductions = [use for use in uses if use.node.op == "reduce"]
+    shared = {kind for place, kind in kinds.items() if any(place not in use.axes for use in reductions)}
+    looped = next((kind for kind in (Axis.COLUMN, Axis.ROW) if kind in shared), None)
+    return TilePlan(tuple((kind, output.shape[place]) for place, kind in kinds.items()), looped)
+
+
+def reshapes_work(value: TensorExpr) -> bool:
+    """Tell whether a value has a reduction or a product. One that has neither suits any plan."""
+    return any(node.op in ("reduce", "matmul") for node in post_order([value]))
+
+
+def _close(graph: KernelGraph, level: _Level) -> int:
+    """Add the loop that runs a level's operations for each tile along its axis."""
+    assert level.number is not None
+    counter, tiles = graph.coordinates.add(dims.ForLoop()), size_of(level.number)
+    graph.coordinates.add(dims.PassThrough(), [counter], [level.number])
+    if graph.coordinates[level.number].axis is Axis.INNER:
+        return graph.product_loop(counter, tiles, level.operations)
+    return graph.counted_loop(counter, literal(0, index), tiles, level.operations)
+
+
 def _uses(root: TensorExpr, axes: Axes) -> list[_Use]:
     """Return the elementwise operations under a node, down to its loads, products and reductions."""
     uses: dict[tuple[TensorExpr, Axes], _Use] = {}
@@ -310,10 +367,8 @@ def _products(uses: list[_Use]) -> list[Axes]:
     return found
 
 
-def _axis_kinds(output: TensorSpec, value: TensorExpr) -> list[Axis]:
+def _axis_kinds(axes: Axes, uses: list[_Use]) -> list[Axis]:
     """Say how tiles cover each axis of a result that is longer than 1. A product's batches are never tiled."""
-    axes = tuple(None if size == ONE else place for place, size in enumerate(output.shape))
-    uses = _uses(value, axes)
     products = _products(uses)
     tiled = [axis for axis in axes if axis is not None and not any(axis in each[:-2] for each in products)][-2:]
     of_rows = any(

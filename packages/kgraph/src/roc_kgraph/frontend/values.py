@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from roc_kgraph.datatypes import DataType, f32
-from roc_kgraph.expression import Expr, Operand
+from roc_kgraph.expression import Expr, Operand, updates_in_place
 from roc_kgraph.functions import scramble
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class LaneValue(Operand):
         return f"<{self.dtype} value>"
 
 
+@updates_in_place
 class Variable(LaneValue):
     """A per-lane value that can change. An operation on it takes the value that it has at that point."""
 
@@ -40,18 +41,8 @@ class Variable(LaneValue):
         """Return the value that it has now, which a later `set` leaves alone."""
         return self.command.compute(self.command.expression(self))
 
-    def _in_place(self, value: Any) -> Variable:
-        self.set(value)
-        return self
-
-
-def _augmented(name: str) -> Any:
-    return lambda self, other: self._in_place(getattr(self, f"__{name}__")(other))
-
-
-# Without these, `x += 1` would rebind the Python name and leave the variable as it was.
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lshift", "rshift", "and", "or", "xor"):
-    setattr(Variable, f"__i{_name}__", _augmented(_name))
+    def snapshot(self) -> LaneValue:
+        return self.get()
 
 
 class SharedArray:

@@ -98,6 +98,8 @@ class ConditionalOp(Operation):
     condition: Expr
     mode: ConditionalMode = ConditionalMode.EXEC
     name: str = ""
+    convergent: bool = False
+    """Whether all work-items of a workgroup are known to agree on a condition that isn't held as a scalar."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +115,8 @@ class ForLoopOp(Operation):
     """
     remainder: bool = False
     """Marks the loop over the tiles that such a loop leaves. It seldom repeats, so nothing is hoisted out of it."""
+    convergent: bool = False
+    """As for a ConditionalOp."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +125,8 @@ class DoWhileOp(Operation):
 
     condition: Expr
     name: str = ""
+    convergent: bool = False
+    """As for a ConditionalOp."""
 
 
 @dataclass(frozen=True, eq=False)

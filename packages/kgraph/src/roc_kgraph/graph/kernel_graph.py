@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from roc_kgraph.datatypes import DataType, data_type, index
+from roc_kgraph.datatypes import DataType, data_type, i32, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, data_flow_tag, literal
+from roc_kgraph.expression import Expr, apply, data_flow_tag, literal, number
 from roc_kgraph.graph.control import (
     REGIONS,
     Assign,
@@ -61,6 +61,8 @@ class KernelGraph:
         """By default, one wave."""
         self.grid: tuple[Any, Any, Any] = (1, 1, 1)
         """The number of workgroups: integers, or expressions of the arguments."""
+        self.distributed: list[tuple[int, ...]] = []
+        """For each shape of result, the MacroTileNumbers that LowerTile deals to workgroups. They decide the grid."""
         self.tensors: dict[str, TensorSpec] = {}
         """The pointer arguments that have a shape."""
         self.target: Target
@@ -185,6 +187,10 @@ class KernelGraph:
         value, register_type = self.counter(counter), self.coordinates[counter].register_type
         condition = value < stop if step > 0 else value > stop
         loop = self.operation(ForLoopOp(condition, name), {ForLoop: counter})
+        if value.dtype is i32 and abs(step) > 1:
+            last = (1 << 31) - 1 - step if step > 0 else -(1 << 31) - step
+            if stop.op != "constant" or (number(stop) - last) * step > 0:
+                value = apply("min" if step > 0 else "max", value, last)  # The next step must not wrap around.
         for region, expression in (
             (Initialize, start),
             (ForLoopIncrement, value + step if step > 0 else value - -step),

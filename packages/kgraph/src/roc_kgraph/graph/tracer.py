@@ -72,6 +72,8 @@ class ControlFlowRWTracer:
         self._graph = graph
         self._track_connections = track_connections
         self._reads: dict[Expr, list[int]] = {}
+        self.read_as_scalars: set[int] = set()
+        """The coordinates that some expression takes to be the same in every lane."""
         self._records = list(self._trace(graph.control.roots() if start is None else [start]))
         self._by_coordinate: dict[int, list[ReadWriteRecord]] = {}
         self._by_operation: dict[int, list[ReadWriteRecord]] = {}
@@ -127,7 +129,9 @@ class ControlFlowRWTracer:
         read: dict[int, None] = {}
         for expression in expressions_of(operation):
             if expression not in self._reads:
-                self._reads[expression] = [leaf.detail for leaf in expression.leaves("data")]
+                leaves = expression.leaves("data")
+                self._reads[expression] = [leaf.detail for leaf in leaves]
+                self.read_as_scalars.update(leaf.detail for leaf in leaves if leaf.uniform)
             read.update(dict.fromkeys(self._reads[expression]))
         records = [ReadWriteRecord(tag, coordinate, READ) for coordinate in read]
         connections, effects = self._graph.mapper.connections(tag), _EFFECTS.get(type(operation), {})

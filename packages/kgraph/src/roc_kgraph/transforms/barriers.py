@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import NamedTuple
 
 from roc_kgraph.expression import Expr
@@ -10,6 +11,8 @@ from roc_kgraph.graph.coordinates import LDS, Unroll
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
 from roc_kgraph.graph.tracer import READ, ControlFlowRWTracer
+from roc_kgraph.transforms.divergence import BRANCHES, Reconverge, find_divergent
+from roc_kgraph.transforms.footprints import Footprint, Footprints, overlap
 from roc_kgraph.transforms.queries import Prover
 
 
@@ -21,32 +24,56 @@ class _Use(NamedTuple):
 
 _Pending = frozenset[_Use]
 """The accesses since the last barrier."""
+_Touched = dict[_Use, Footprint]
+"""The same, with the elements that each wave may have touched."""
 
 
 class AddBarriers(Transform):
     """Puts a barrier wherever a write to LDS and another access to it would otherwise have none between them.
 
-    A barrier can't be under a condition that differs between lanes, so such a region counts as one operation.
+    Every work-item must reach a barrier. So where they may have parted ways, one is placed only if different waves
+    may touch the same element, and the control flow around it is rebuilt.
     """
 
     needs = ("AssignIndexExpressions",)
 
     def apply(self, graph: KernelGraph) -> None:
-        allocations = graph.coordinates.find(LDS)
-        if not allocations:
+        control, allocations = graph.control, graph.coordinates.find(LDS)
+        exchanges = control.find(ops.Exchange).items()
+        far = {tag for tag, op in exchanges if isinstance(op.mask, int) and op.mask >= graph.target.permute_lanes}
+        barriers = control.find(ops.Barrier)
+        if not (allocations or far or barriers):
             return
-        self._graph, self._prover = graph, Prover(graph)
-        tracer = ControlFlowRWTracer(graph)
+        self._graph, self._prover, self._divergent = graph, Prover(graph), find_divergent(graph)
         self._own: dict[int, set[_Use]] = {}
-        for lds in allocations:
+        self._before: dict[int, bool] = {}
+        self._entries: dict[int, _Pending] = {}
+        self._regions: set[int] = set()
+        """The outermost divergent operations that access LDS."""
+        self._inside: list[int] = []
+        """The operations within those that need a barrier before them."""
+        if allocations:
+            self._place(ControlFlowRWTracer(graph))
+        meetings = far.intersection(control.walk(self._divergent))
+        for tag in [tag for tag, needed in self._before.items() if needed]:
+            control.splice(tag, [graph.operation(ops.Barrier()), tag])
+        for tag in self._inside:
+            meetings.add(barrier := graph.operation(ops.Barrier()))
+            control.splice(tag, [barrier, tag])
+        for root in control.roots() if meetings else ():
+            Reconverge(graph, self._divergent, meetings).rebuild(root)
+
+    def _place(self, tracer: ControlFlowRWTracer) -> None:
+        graph = self._graph
+        for lds in graph.coordinates.find(LDS):
             for tag, _, rw in tracer.coordinates_read_write(lds):
                 if isinstance(op := graph.control[tag], ops.MemoryOperation):
                     self._own.setdefault(tag, set()).add(_Use(lds, rw is not READ, op.stage))
-        self._before: dict[int, bool] = {}
-        self._entries: dict[int, _Pending] = {}
         self._run(graph.control.roots(), frozenset())
-        for tag in [tag for tag, needed in self._before.items() if needed]:
-            graph.control.splice(tag, [graph.operation(ops.Barrier()), tag])
+        if self._regions:
+            self._footprints = Footprints(graph, tracer).of
+            for region in sorted(self._regions):
+                self._run_divergent([region], {})
 
     def _run(self, tags: list[int], pending: _Pending) -> _Pending:
         control = self._graph.control
@@ -54,8 +81,10 @@ class AddBarriers(Transform):
             op = control[tag]
             if isinstance(op, ops.Barrier):
                 pending = frozenset()
-            elif isinstance(op, ops.MemoryOperation) or not getattr(getattr(op, "condition", None), "uniform", True):
+            elif isinstance(op, ops.MemoryOperation) or tag in self._divergent:
                 uses = frozenset(use for each in control.walk([tag]) for use in self._own.get(each, ()))
+                if uses and tag in self._divergent:
+                    self._regions.add(tag)
                 self._before[tag] = any(self._conflict(old, new) for old in pending for new in uses)
                 pending = uses if self._before[tag] else pending | uses
             elif isinstance(op, ops.ConditionalOp):
@@ -79,6 +108,27 @@ class AddBarriers(Transform):
         self._entries[tag] = entry
         return _any_stage(pending) | end
 
+    def _run_divergent(self, tags: list[int], touched: _Touched) -> _Touched:
+        """Place barriers as if the work-items ran in step, and each side of a conditional after the other."""
+        control = self._graph.control
+        for tag in tags:
+            if own := self._touched([tag]):
+                if any(self._conflict(old, new) and overlap(touched[old], own[new]) for old in touched for new in own):
+                    self._inside.append(tag)
+                    touched = {}
+                touched = _merged(touched, own)
+                continue
+            inside = [each for region in ops.REGIONS for each in control.body(tag, region)]
+            if isinstance(control[tag], BRANCHES) and not isinstance(control[tag], ops.ConditionalOp):
+                earlier_passes = self._touched(list(control.walk(inside)))
+                touched = _merged(touched, self._run_divergent(inside, _merged(touched, earlier_passes)))
+            elif inside:
+                touched = self._run_divergent(inside, touched)
+        return touched
+
+    def _touched(self, tags: list[int]) -> _Touched:
+        return _merged(*({use: self._footprints[tag]} for tag in tags for use in self._own.get(tag, ())))
+
     def _conflict(self, old: _Use, new: _Use) -> bool:
         if old.lds != new.lds or not (old.writes or new.writes):
             return False
@@ -86,6 +136,14 @@ class AddBarriers(Transform):
             return True
         distance = self._prover.simplify(new.stage.args[0] - old.stage.args[0])
         return not (distance.op == "constant" and distance.detail % self._graph.coordinates[old.lds].buffers)
+
+
+def _merged(*parts: _Touched) -> _Touched:
+    merged: _Touched = {}
+    for part in parts:
+        for use, footprint in part.items():
+            merged[use] = tuple(map(operator.or_, merged.get(use, footprint), footprint))
+    return merged
 
 
 def _any_stage(pending: _Pending) -> _Pending:

@@ -75,6 +75,8 @@ class MaskEdges(Transform):
         control = graph.control
         for kernel in control.find(ops.Kernel):
             body = control.body(kernel)
+            start = int(bool(body) and isinstance(control[body[0]], ops.Block))  # It may work out the tile's position.
+            prologue, body = body[:start], body[start:]
             last = control[body[-1]] if body else None
             if not (isinstance(last, ops.StoreTiled) and last.access and last.access.count == 1 and last.access.bounds):
                 continue
@@ -83,7 +85,7 @@ class MaskEdges(Transform):
                     ops.ConditionalOp(functools.reduce(operator.and_, last.access.bounds), name="edges")
                 )
                 control.chain(inside, graph.detach(body))
-                control.chain(kernel, [inside])
+                control.chain(kernel, [*graph.detach(prologue), inside])
 
 
 def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> Runs:

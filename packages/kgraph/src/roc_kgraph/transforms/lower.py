@@ -13,6 +13,7 @@ from roc_kgraph.graph.coordinates import LDS, VGPR, Linear, MacroTile, SubDimens
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
 from roc_kgraph.layout import Digit, Layout
+from roc_kgraph.transforms.grid import distribute
 from roc_kgraph.transforms.queries import axes_of
 
 
@@ -47,6 +48,7 @@ class LowerTile(Transform):
         self._positions: dict[tuple[int, int], int] = {}
         for edge in graph.coordinates.find(dims.ConstructMacroTile):
             graph.coordinates.remove(edge)
+        distribute(graph)
         for tag, op in graph.control.find(ops.Operation).items():
             with graph.blaming(tag):
                 if isinstance(op, ops.LoadTiled | ops.StoreTiled):

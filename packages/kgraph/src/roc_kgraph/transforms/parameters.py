@@ -88,7 +88,7 @@ def _elementwise_layout(graph: KernelGraph) -> tuple[tuple[int, ...], Layout]:
     if parameters.waves or len(parameters.tile or ()) > 2:
         raise GraphError("`waves` and a third tile size are for matrix products; others take `tile` and `sub_tile`")
     reduces = bool(graph.control.find(ops.Reduce))
-    width = min(target.wave_size, target.machine.permute_lanes) if reduces else 64
+    width = target.permute_lanes if reduces else 64
     axes = {number.axis for number in graph.coordinates.find(MacroTileNumber).values()}
     down = DEFAULT_WORKITEMS // width if Axis.ROW in axes else 1
     height, run = parameters.sub_tile or (1, 1)

@@ -1,0 +1,66 @@
+"""The one place where operands are moved to where an encoding can read them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from roc_kgraph.backend.program import AGPR, VGPR, Register, Source
+from roc_kgraph.datatypes import boolean
+from roc_kgraph.patterns import Rule
+from roc_kgraph.values import Value
+
+if TYPE_CHECKING:
+    from roc_kgraph.backend.selector import Selector
+
+
+def scalar_sources(selector: Selector, operands: Sequence[Value]) -> list[Source]:
+    """Return the sources of a scalar instruction, which has room for one literal."""
+    sources = [selector.source(operand) for operand in operands]
+    literals = [number for number, source in enumerate(sources) if _is_literal(source)]
+    for number in literals[1:]:
+        sources[number] = selector.sgpr(operands[number])
+    return sources
+
+
+def vector_sources(selector: Selector, rule: Rule, operands: Sequence[Value]) -> list[Source]:
+    """Return the sources of a vector instruction. Lane masks, other SGPRs and one literal share the constant bus."""
+    machine = selector.target.machine
+    sources = [selector.source(operand) for operand in operands]
+    bus: list[Source] = []
+    for number, operand in enumerate(operands):
+        if operand.dtype is boolean:
+            if isinstance(sources[number], str):
+                sources[number] = selector.sgpr(operand)
+            bus.append(sources[number])
+    for number, (operand, (_, allowed)) in enumerate(zip(operands, rule.operands, strict=True)):
+        source = sources[number]
+        if operand.dtype is boolean or _is_vgpr(source):
+            continue
+        # Before a constant, a minus would be read as its sign, not as the modifier that negates a float.
+        if isinstance(source, str) and f"-{{{1 + rule.scratch + number}}}" in rule.text:
+            source = selector.sgpr(operand)
+        literal = _is_literal(source)
+        if allowed and isinstance(source, str) and not literal:
+            continue
+        if literal and allowed and len(bus) < machine.constant_bus:
+            short = allowed == "first" and all(map(_is_vgpr, sources[:number] + sources[number + 1 :]))
+            if not (short or (machine.long_literals and not any(map(_is_literal, bus)))):
+                source = selector.sgpr(operand)
+        if not allowed or (isinstance(source, Register) and source.file is AGPR):
+            source = selector.vgpr(operand)
+        elif source not in bus:
+            if len(bus) < machine.constant_bus:
+                bus.append(source)
+            else:
+                source = selector.vgpr(operand)
+        sources[number] = source
+    return sources
+
+
+def _is_vgpr(source: Source) -> bool:
+    return isinstance(source, Register) and source.file is VGPR
+
+
+def _is_literal(source: Source) -> bool:
+    return isinstance(source, str) and source.startswith("0x")

@@ -1,0 +1,135 @@
+"""Deals the tiles of a result to workgroups, however long its axes are."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Any, NamedTuple
+
+from roc_kgraph.datatypes import index
+from roc_kgraph.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal, size_of
+from roc_kgraph.functions import minimum, where
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph import coordinates as dims
+from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.mapper import Role
+from roc_kgraph.signature import MAX_TENSOR_BYTES
+
+_MAX_WORKITEMS = (1 << 32) - 1
+"""Along one axis of a launch."""
+_FOLDS = 1 << 21, 1 << 15
+"""The workgroups along x and along y after which a count that may be too long carries on along another axis."""
+_LENT_BITS = 5, 10, 15
+"""How many bits of a long count another axis may take. Steps of five keep both axes within their limits."""
+_IDS = [Expr("workgroup", index, (), axis) for axis in range(3)]
+
+
+class _Count(NamedTuple):
+    """The number of tiles along one axis of the grid."""
+
+    tiles: Expr
+    limit: int
+    """The most workgroups that the axis holds."""
+    most: int
+    """The most tiles that any arrays can give."""
+
+    @property
+    def may_exceed(self) -> bool:
+        return self.most > self.limit
+
+
+def distribute(graph: KernelGraph) -> None:
+    """Set the grid, and connect the tile numbers in `graph.distributed` to the workgroup's ids.
+
+    Columns take the first axis, then rows, then all batch axes together. A result has at most 2**31 elements, so
+    no more than one of these can be too long.
+    """
+    if not graph.distributed:
+        return
+    add, layouts = graph.coordinates.add, [_by_grid_axis(graph, numbers) for numbers in graph.distributed]
+    counts = [_count(graph, axis, numbers) for axis, numbers in enumerate(layouts[0])]
+    if not any(count.may_exceed for count in counts):
+        positions, grid = _IDS, [count.tiles for count in counts]
+    else:
+        positions, grid = _lend_bits(counts) if len(counts) == 3 else _fold(counts)
+    if len(counts) == 3 and any(count.may_exceed for count in counts[1:]):
+        positions = _only_if_long(graph, counts, positions)
+    x, y, z = (*grid, 1, 1, 1)[:3]
+    graph.grid = x, y, z
+    for layout in layouts:
+        for position, numbers in zip(positions, layout, strict=False):
+            source = dims.Workgroup(position.detail) if position.op == "workgroup" else dims.Computed(position)
+            add(dims.Tile(), [add(source)], numbers)
+
+
+def _by_grid_axis(graph: KernelGraph, numbers: tuple[int, ...]) -> list[list[int]]:
+    batch = [number for number in numbers if graph.coordinates[number].axis is dims.Axis.SINGLE]
+    return [[number] for number in reversed(numbers) if number not in batch] + [batch] * bool(batch)
+
+
+def _count(graph: KernelGraph, axis: int, numbers: list[int]) -> _Count:
+    limit = min(graph.target.abi.max_grid[axis], _MAX_WORKITEMS // (1 if axis else graph.workitems))
+    longest = MAX_TENSOR_BYTES // max((each.dtype.bytes for each in graph.tensors.values() if each.written), default=1)
+    most = 1
+    for number in (graph.coordinates[tag] for tag in numbers):
+        extent = as_index(number.extent)
+        most *= ceil_div(extent.detail if extent.op == "constant" else longest, number.tile)
+    return _Count(math.prod(map(size_of, numbers), start=literal(1, index)), limit, min(most, longest))
+
+
+def _fold(counts: list[_Count]) -> tuple[list[Expr], list[Any]]:
+    """Carry the long one of one or two counts on along the grid's next axis."""
+    carry, positions = _IDS[len(counts)], []
+    for count, own, fold in zip(counts, _IDS, _FOLDS, strict=False):
+        step = where(count.tiles > fold, carry, 0) if all(each.may_exceed for each in counts) and counts[1:] else carry
+        positions.append(step * fold + own if count.may_exceed else own)
+    folded = list(zip(counts, _FOLDS, strict=False))
+    carries = (ceil_div(count.tiles, fold) for count, fold in folded if count.may_exceed)
+    grid = [minimum(count.tiles, fold) if count.may_exceed else count.tiles for count, fold in folded]
+    return positions, [*grid, functools.reduce(operator.mul, carries)]
+
+
+def _lend_bits(counts: list[_Count]) -> tuple[list[Expr], list[Any]]:
+    """With three counts no axis is free, so the low bits of a long one go below the id of a short one."""
+    positions, grid = list(_IDS), [count.tiles for count in counts]
+    for axis, count in enumerate(counts):
+        if not count.may_exceed:
+            continue
+        bits, room = literal(0, index), count.limit
+        for more in _LENT_BITS:
+            if count.most > room:
+                bits, room = where(count.tiles > room, literal(more, index), bits), min(count.limit, _FOLDS[0]) << more
+        host = 0 if axis else 2
+        own = positions[host] >> bits
+        positions[axis], positions[host] = positions[axis] << bits | positions[host] ^ own << bits, own
+        grid[axis], grid[host] = grid[axis] + ((1 << bits) - 1) >> bits, grid[host] << bits
+    return positions, grid
+
+
+def _only_if_long(graph: KernelGraph, counts: list[_Count], positions: list[Expr]) -> list[Expr]:
+    """Compute positions behind a branch, which spares the usual launch that work."""
+    control = graph.control
+    # What is written once keeps its identity in every scope, so the results are copied out of the variables.
+    variables, results = (
+        [data_flow_tag(graph.coordinates.add(dims.VGPR()), RegisterType.SCALAR, index) for _ in positions]
+        for _ in range(2)
+    )
+
+    def assign(targets: list[Expr], values: list[Expr]) -> list[int]:
+        return [
+            graph.operation(ops.Assign(RegisterType.SCALAR, value), {Role.DEST: target.detail})
+            for target, value in zip(targets, values, strict=True)
+        ]
+
+    # No count is greater than the OR of them all.
+    bound = functools.reduce(operator.or_, (count.tiles for count in counts if count.may_exceed))
+    (kernel,) = control.find(ops.Kernel)
+    body = control.body(kernel)
+    branch = graph.operation(ops.ConditionalOp(bound > min(count.limit for count in counts), name="long grid"))
+    control.chain(branch, assign(variables, positions))
+    control.chain(
+        prologue := graph.operation(ops.Block()), [*assign(variables, _IDS), branch, *assign(results, variables)]
+    )
+    control.chain(kernel, [prologue, *graph.detach(body)])
+    return results
