@@ -9,6 +9,7 @@ from roc_isa import Decoder, InvalidInstruction, OperandKind
 from support.encodings import FAMILIES, all_forms, random_instance, try_assemble, words
 
 LITERAL64 = (0x11223344, 0x55667788)
+SCALED_PRODUCT = "v_wmma_scale_f32_16x16x128_f8f6f4 v[0:7], v[8:23], v[24:39], v[0:7], v200, v196"
 
 
 def changed(arch, line, low, width, value, *tail):
@@ -30,6 +31,7 @@ def changed(arch, line, low, width, value, *tail):
         ("gfx1250", "v_fmaak_f64 v[0:1], v[2:3], v[4:5], 0.3", (0, 9, 255), "32-bit literal beside a 64-bit one"),
         ("gfx1250", "s_cmp_eq_u32 s3, s4", (8, 8, 255), "cut short"),
         ("gfx1250", "s_mov_b64 s[0:1], s[2:3]", (0, 8, 254, 0), "cut short"),
+        ("gfx1250", SCALED_PRODUCT, (75, 3, 7), "matrix_a_fmt 7 is reserved"),
         ("gfx1030", "v_nop", (0, 9, 0xFA), "cut short"),
         ("gfx1030", "buffer_load_dword v1, off, s[0:3], s4", (56, 8, 255, 0), "no room for a literal"),
         ("gfx942", "v_add3_u32 v1, v4, v2, v3", (32, 9, 255, 0), "no room for a literal"),

@@ -48,10 +48,13 @@ def random_instance(form: Form, rng: random.Random) -> bytes:
     for slot in form.slots:
         bits = rng.getrandbits(8 * form.size) & slot.mask
         if slot.is_modifier:
-            if rng.random() < 0.5 and not slot.required:
+            is_often_illegal = slot.role in ("nv", "scale_offset")
+            if rng.random() < (0.75 if is_often_illegal else 0.5) and not slot.required:
                 bits = slot.default
             elif slot.settings.get("names") in ("select", "unused"):  # LLVM crashes on the reserved value
                 bits = slot.field.put(rng.randrange(slot.field.values))
+            elif slot.role == "th" and rng.random() < 0.8:  # Mostly a hint that every kind of access has.
+                bits = slot.field.put(rng.choice((0, 1, 2, 3, 4, 6)))
             elif slot.role == "dpp_ctrl":
                 bits = slot.field.put(rng.choice((rng.randrange(256), rng.randrange(256, 0x170), 0x153)))
             word = word & ~slot.field.mask | bits & slot.field.mask

@@ -120,6 +120,9 @@ ENCODING: Errata = {
     ),
     "LLVM has no run of three trap temporaries": _has_three_temporaries,
     "LLVM's choice of encoding for a dual dot product on gfx1250": lambda case: case.says("dual_dot2acc"),
+    "roc negates a pair's constant itself, where LLVM takes the encoding with neg bits": lambda case: (
+        case.says(r"^v_dual.*neg\(") and None not in (case.ours, case.theirs) and len(case.ours) <= len(case.theirs)
+    ),
     "on gfx12, both halves of a pair may read one VGPR, as newer compilers have them do": lambda case: (
         case.theirs is None and case.says("^v_dual") and case.instruction.arch.version[:2] == (12, 0)
     ),

@@ -47,8 +47,8 @@ class Form:
         marks = [mark for slot in self.slots if isinstance(slot, Register) for mark in slot.literals]
         self.literals = [(mask, value, self.size + size) for mask, value, size in marks if self.least_size == self.size]
         """The mask and value of each source that announces a literal, and the size that the instruction then has."""
-        self.is_tentative = any(slot.is_tentative for slot in self.slots) or (self.encoding, self.size) == ("VOP3P", 16)
-        """Whether words that match it but are refused may be a shorter form, such as a matrix product's prefix."""
+        self.is_tentative = any(slot.is_tentative for slot in self.slots)
+        """Whether words that match it but are refused may be another form's."""
         self.template, self.pieces = self._layout()
         self.text = _formatter(self.template, self.pieces)
         """Return a word's text. Raise InvalidInstruction if an operand or a modifier has a reserved value."""
