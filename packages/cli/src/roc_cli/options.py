@@ -1,7 +1,7 @@
 """The arguments and options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
@@ -28,7 +28,7 @@ Flags = Annotated[
     typer.Option("--flag", "-X", metavar="FLAG", help="A flag for the compiler, as in -X -DN=4."),
 ]
 Engine = Annotated[
-    Literal["jit", "numpy"] | None, typer.Option("--engine", help="Compile to native code (the default), or use NumPy.")
+    str | None, typer.Option("--engine", metavar="NAME", help="jit (the default), numpy, or one that a plugin adds.")
 ]
 Check = Annotated[
     bool | None, typer.Option("--check/--no-check", help="Look for missing waits, races, unset values and overruns.")

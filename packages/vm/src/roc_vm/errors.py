@@ -3,14 +3,27 @@
 from __future__ import annotations
 
 import enum
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from roc_isa import RocError
 
 
 class LaunchError(RocError, ValueError, TypeError):
     """A launch was refused before anything ran."""
+
+
+def whole_number(value: Any, name: str, least: int = 0) -> int:
+    """Return a launch option as an integer, or refuse it if it is none, or is less than `least`."""
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise LaunchError(f"{name} must be a whole number, not {value!r}") from None
+    if number < least:
+        raise LaunchError(f"{name} must be at least {least}, not {number}")
+    return number
 
 
 class KernelFault(RocError):

@@ -61,6 +61,10 @@ def test(
         refuse_together(jobs=jobs, scheduler=scheduler)
         if not timeout > 0:
             raise UsageError("--timeout must be a positive number of seconds")
+        if engine is not None:
+            from roc_vm.engines.plugin import find_engine
+
+            find_engine(engine)  # A misspelt name is one error, and not one for each case.
         setting = check_setting()
         is_checked = setting is not False if check is None else check
         options = {"timeout": timeout, "check": is_checked} | ({"engine": engine} if engine else {})

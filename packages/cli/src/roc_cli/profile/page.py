@@ -13,7 +13,7 @@ from roc_isa.amdgpu.objects import demangle
 from roc_vm.tools.profiling.operations import VECTOR_CLASSES
 
 if TYPE_CHECKING:
-    from roc_vm.tools.profiling.profile import Block, Executed, Profile
+    from roc_vm.tools.profiling.profile import Executed, ExecutedBlock, Profile
 
 _COLUMNS = ("address", "runs", "lanes", "instruction", "memory", "source")
 
@@ -97,7 +97,7 @@ def _assembly(profile: Profile) -> Element:
     )
 
 
-def _block(profile: Profile, block: Block, most: int) -> Element:
+def _block(profile: Profile, block: ExecutedBlock, most: int) -> Element:
     share = (
         f"{percent(block.instructions / profile.instructions)} of all wave-instructions"
         if block.executions

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roc_cli.output import print_table, printable
 from roc_isa.amdgpu.objects import demangle
-from roc_vm.tools.profiling.profile import Block
+from roc_vm.tools.profiling.profile import ExecutedBlock
 
 if TYPE_CHECKING:
     from roc_vm.tools.profiling.profile import Executed, Profile
@@ -121,7 +121,7 @@ def _never_run(profile: Profile) -> Table:
             runs.append([])
         runs[-1].append(each)
     rows = [
-        (Address(run[0].address), len(run), run[0].text, short(Block(run, profile.wave_size).source))
+        (Address(run[0].address), len(run), run[0].text, short(ExecutedBlock(run, profile.wave_size).source))
         for run in sorted(runs, key=len, reverse=True)[:_LISTED]
     ]
     return Table("Never run", ("address", "length", "instruction", "source"), rows, 1)

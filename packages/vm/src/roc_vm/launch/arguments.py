@@ -13,6 +13,7 @@ from roc_vm.device.memory import Region
 from roc_vm.errors import LaunchError
 from roc_vm.launch.buffers import locate
 from roc_vm.launch.tensors import PinnedStorages
+from roc_vm.runtime.workspace import UNDECLARED_KERNARG_BYTES
 
 _SIGNED = "char|signed char|short|int|long|long long|ptrdiff_t|intptr_t|u?int(8|16|32|64)_t"
 _UNSIGNED = "bool|u(char|short|int|long)|unsigned( char| short| int| long| long long)?|size_t|uintptr_t"
@@ -140,9 +141,6 @@ class Signature:
         declared = self.info.descriptor.kernarg_size
         if offset > (declared or UNDECLARED_KERNARG_BYTES):
             raise LaunchError(f"its arguments take {declared or UNDECLARED_KERNARG_BYTES} bytes at most, not {offset}")
-
-
-UNDECLARED_KERNARG_BYTES = 4096
 
 
 def _number_kind(type_name: str) -> str | None:

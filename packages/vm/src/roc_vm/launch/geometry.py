@@ -3,35 +3,17 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from roc_isa.amdgpu.abi import Dim3, LaunchAbi
 from roc_isa.amdgpu.objects import KernelArgument, KernelInfo
-from roc_vm.errors import LaunchError
+from roc_vm.errors import LaunchError, whole_number
+from roc_vm.runtime.grid import Geometry, has_dynamic_stack
 
 Size = int | Sequence[int]
 
 DEFAULT_STACK_BYTES = 16 << 10
-
-
-class Geometry(NamedTuple):
-    """How many work-items a launch has, how they are grouped, and what memory each group needs."""
-
-    items: Dim3
-    block: Dim3
-    cluster: Dim3
-    lds_bytes: int
-    local_offsets: tuple[tuple[KernelArgument, int], ...]
-    """Where in LDS each argument that points there does."""
-    scratch_bytes: int
-    """For each work-item."""
-
-    @property
-    def grid(self) -> Dim3:
-        x, y, z = (-(-items // size) for items, size in zip(self.items, self.block, strict=True))
-        return x, y, z
 
 
 class Request(NamedTuple):
@@ -46,22 +28,11 @@ class Request(NamedTuple):
     local_sizes: list[tuple[KernelArgument, int]]
 
 
-def count(value: Any, name: str, least: int = 0) -> int:
-    """Return a whole number that is no less than `least`."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise LaunchError(f"{name} must be a whole number, not {value!r}") from None
-    if number < least:
-        raise LaunchError(f"{name} must be at least {least}, not {number}")
-    return number
-
-
 def _dim3(value: Any, name: str, least: int) -> Dim3:
     sizes = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", None) else [value]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"{name} must have one to three sizes, not {len(sizes)}")
-    x, y, z = (count(size, f"each size of {name}", least) for size in [*sizes, 1, 1][:3])
+    x, y, z = (whole_number(size, f"each size of {name}", least) for size in [*sizes, 1, 1][:3])
     return x, y, z
 
 
@@ -112,7 +83,7 @@ def _items(request: Request, block: Dim3, info: KernelInfo) -> Dim3:
 
 
 def _lds(request: Request, info: KernelInfo, abi: LaunchAbi) -> tuple[int, tuple[tuple[KernelArgument, int], ...]]:
-    total = info.descriptor.group_segment_fixed_size + count(request.shared_bytes, "shared_bytes")
+    total = info.descriptor.group_segment_fixed_size + whole_number(request.shared_bytes, "shared_bytes")
     offsets = []
     for argument, size in request.local_sizes:
         total += -total % (argument.pointee_align or 16)
@@ -123,13 +94,8 @@ def _lds(request: Request, info: KernelInfo, abi: LaunchAbi) -> tuple[int, tuple
     return total, tuple(offsets)
 
 
-def has_dynamic_stack(info: KernelInfo) -> bool:
-    """Tell whether the compiler couldn't bound a kernel's stack, so that `stack_bytes` sizes it."""
-    return bool(info.descriptor.uses_dynamic_stack or info.metadata.get(".uses_dynamic_stack"))
-
-
 def _scratch(request: Request, info: KernelInfo, abi: LaunchAbi) -> int:
-    total, stack = info.descriptor.private_segment_fixed_size, count(request.stack_bytes, "stack_bytes")
+    total, stack = info.descriptor.private_segment_fixed_size, whole_number(request.stack_bytes, "stack_bytes")
     if has_dynamic_stack(info):
         total += stack
     if total > (most := abi.wave_scratch_bytes // info.wave_size):

@@ -6,7 +6,7 @@ import contextlib
 import math
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO, cast
 
 from roc_isa import Architecture, Unsupported, get_architecture
 from roc_isa.amdgpu.abi import LaunchAbi
@@ -16,14 +16,16 @@ from roc_isa.registry import registry
 from roc_vm.device.heap import heap_regions
 from roc_vm.device.image import Image
 from roc_vm.device.memory import RUNTIME_MEMORY
+from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.engines.jit.program import Program
-from roc_vm.errors import KernelFault, LaunchError
+from roc_vm.engines.plugin import find_engine
+from roc_vm.errors import KernelFault, LaunchError, whole_number
 from roc_vm.launch.arguments import Arguments, Signature
-from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, count, settle
+from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, settle
 from roc_vm.launch.settings import check_setting
 from roc_vm.native.library import current_library
-from roc_vm.runtime.dispatch import MAX_RESIDENT_WORKGROUPS, Dispatch, Options, Progress
-from roc_vm.runtime.engines import Engine, JitEngine
+from roc_vm.runtime.dispatch import MAX_RESIDENT_WORKGROUPS
+from roc_vm.runtime.engine import Engine, Options, Progress
 from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workspace import Workspace
 
@@ -31,9 +33,9 @@ if TYPE_CHECKING:
     from roc_vm.device.hostcall import Services
     from roc_vm.tools.debugging.debugger import Debugger
     from roc_vm.tools.debugging.engine import Watcher
+    from roc_vm.tools.debugging.selection import Selection
     from roc_vm.tools.profiling.profile import Profile
 
-ENGINES = ("jit", "numpy")
 _SERVED_KINDS = {"hidden_hostcall_buffer", "hidden_printf_buffer", "hidden_heap_v1", "hidden_multigrid_sync_arg"}
 
 
@@ -68,7 +70,9 @@ class Kernel:
         self._needs_services = any(arg.value_kind in _SERVED_KINDS for arg in info.args)
         self._engines: dict[str, Engine] = {}
         self._programs: dict[type[Tracer], Program] = {}
+        """The code that is compiled with each tool's instrumentation."""
         self._spare: list[tuple[str, Workspace]] = []
+        """The last launch's workspace, if any, with its key. In a list, so that only one thread can pop it."""
 
     def __repr__(self) -> str:
         return repr(self.info)
@@ -101,6 +105,7 @@ class Kernel:
         `buffers` are arrays that the kernel reaches through pointers stored in memory. `output` takes what it prints,
         and `progress` is called now and then with the workgroups finished and their total.
 
+        `engine` is "jit", "numpy" or one that a plugin adds.
         One tool may watch: `check` (by default, if `ROC_CHECK` is 1), `profile`, which is then returned, or `trace`.
         `shuffle` seeds another legal order of the waves and workgroups. With `strict_buffers`, a lane that fails a
         buffer descriptor's range check faults, unless its offset is the 2**31 with which compilers mask lanes.
@@ -112,7 +117,13 @@ class Kernel:
             try:
                 if self._lifetime.has_ended:
                     raise LaunchError("its module has been closed")
-                options = _options(threads, timeout, shuffle, progress)
+                options = Options(
+                    threads=default_threads() if threads is None else whole_number(threads, "threads", 1),
+                    timeout=_checked_timeout(timeout),
+                    shuffle=None if shuffle is None else whole_number(shuffle, "shuffle"),
+                    progress=progress,
+                    strict_buffers=bool(strict_buffers),
+                )
                 self._signature.bind(args, buffers, arguments)
                 runner = self._engine(engine, check, profile, trace)
                 request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
@@ -121,26 +132,26 @@ class Kernel:
                 raise LaunchError(f"kernel {self.name!r}: {error}") from None
             services = self._start_services(workspace, arguments, output) if self._needs_services else None
             arguments.regions += heap_regions()
-            workspace.set_arguments(arguments)
-            workspace.state.strict_buffers = bool(strict_buffers)
-            profiled = _run(runner, workspace, options, services)
+            workspace.set_arguments(arguments.fields, arguments.regions)
+            result = _run(runner, workspace, options, services)
         finally:
             arguments.release()
         if workspace.is_reusable:
             self._spare[:] = [(key, workspace)]
-        return profiled
+        return result
 
     def unload(self) -> None:
         """Free the compiled code. A launch that is under way keeps what it needs."""
         self._engines, self._programs, self._spare = {}, {}, []
 
-    def debug(self, *args: Any, **options: Any) -> Debugger:
-        """Return a debugger for a launch that has yet to begin. It takes what `launch` does, and a `only=Selection`."""
+    def debug(self, *args: Any, only: Selection | None = None, **options: Any) -> Debugger:
+        """Return a debugger for a launch that has yet to begin. The other arguments are those of `launch`."""
         from roc_vm.tools.debugging.debugger import Debugger
 
-        return Debugger(self, args, options)
+        return Debugger(self.info, lambda watcher: self.launch(*args, trace=watcher, **options), only)
 
     def _workspace(self, request: Request, mirrored: bool) -> tuple[str, Workspace]:
+        """Return a key for the launch's shape, and a workspace: the last launch's, if that had the same key."""
         key = repr((mirrored, *request))  # Unlike the request, this can't change, and tells 1 from 1.0.
         with contextlib.suppress(IndexError):
             last_key, workspace = self._spare.pop()
@@ -151,17 +162,18 @@ class Kernel:
         return key, Workspace(image, self.info, abi, settle(request, self.info, abi), mirrored)
 
     def _engine(self, name: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:
-        if name not in ENGINES:
-            raise LaunchError(f"there is no engine {name!r}: use {' or '.join(ENGINES)}")
+        """Return the engine for a launch. A tool brings its own, which takes the place of the one that is named."""
         if check is None and (check := check_setting()) and (profile or trace is not None):
             raise LaunchError("ROC_CHECK is set, and a launch with profile or trace can't be checked: pass check=False")
         if check or profile or trace is not None:
             with shared_state:
+                find_engine(name)  # A misspelt name is still an error.
                 return self._tool_engine(bool(check), bool(profile), trace)
-        if (engine := self._engines.get(name)) is None:
-            with shared_state:
-                engine = JitEngine(self._program(Tracer)) if name == "jit" else self._numpy_engine()
-            self._engines[name] = engine
+        return self._engines.get(name) or self._named_engine(name)
+
+    def _named_engine(self, name: str) -> Engine:
+        with shared_state:
+            engine = self._engines[name] = self._engines.get(name) or find_engine(name)(self._tracer)
         return engine
 
     def _tool_engine(self, check: bool, profile: bool, trace: Watcher | None) -> Engine:
@@ -170,7 +182,7 @@ class Kernel:
         if trace is not None:
             from roc_vm.tools.debugging.engine import WatchingEngine
 
-            return WatchingEngine(self._program(Tracer), trace)
+            return WatchingEngine(cast(JitEngine, self._named_engine("jit")), trace)
         if profile:
             from roc_vm.tools.profiling.engine import ProfilingEngine, ProfilingTracer
 
@@ -178,11 +190,6 @@ class Kernel:
         from roc_vm.tools.checks.engine import CheckingEngine, CheckingTracer
 
         return CheckingEngine(self._program(CheckingTracer))
-
-    def _numpy_engine(self) -> Engine:
-        from roc_vm.engines.numpy.engine import NumpyEngine
-
-        return NumpyEngine(self._tracer, current_library())
 
     def _program(self, kind: type[Tracer]) -> Program:
         if kind not in self._programs:
@@ -207,31 +214,29 @@ class Kernel:
         return services
 
 
-def _options(threads: int | None, timeout: float | None, shuffle: int | None, progress: Progress | None) -> Options:
+def _checked_timeout(timeout: float | None) -> float | None:
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise LaunchError(f"timeout must be a positive number of seconds, not {timeout!r}")
-    threads = default_threads() if threads is None else count(threads, "threads", 1)
-    return Options(threads, timeout, None if shuffle is None else count(shuffle, "shuffle"), progress)
+    return timeout
 
 
 def _run(engine: Engine, workspace: Workspace, options: Options, services: Services | None) -> Profile | None:
-    engine.prepare(workspace)
     try:
-        if workspace.total:
-            _run_served(Dispatch(engine, workspace, options, services), services)
+        if services is None:
+            engine.run(workspace, options, None)
+        else:
+            _run_and_print(engine, workspace, options, services)
     except KernelFault as fault:
         engine.conclude(fault)
         raise
-    return engine.conclude(None)
+    result: Profile | None = engine.conclude(None)
+    return result
 
 
-def _run_served(dispatch: Dispatch, services: Services | None) -> None:
+def _run_and_print(engine: Engine, workspace: Workspace, options: Options, services: Services) -> None:
     """Run a launch, print what is left of its output, and put a failed assertion's text in its fault."""
-    if services is None:
-        dispatch.run()
-        return
     try:
-        dispatch.run()
+        engine.run(workspace, options, services)
     except KernelFault as fault:
         timed_out = isinstance(fault, TimeoutError)
         message = services.finish(trapped=fault.address is None and not timed_out, timed_out=timed_out)

@@ -257,7 +257,7 @@ class Routine:
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopLabels:
     """The labels that go on to a loop's next turn, and that leave it."""
 
     again: str
@@ -419,9 +419,9 @@ class Builder:
         self.begin(after)
 
     @contextlib.contextmanager
-    def loop(self) -> Iterator[Loop]:
+    def loop(self) -> Iterator[LoopLabels]:
         """Repeat a block until it goes to `done`."""
-        loop = Loop(self.label(), self.label())
+        loop = LoopLabels(self.label(), self.label())
         self.begin(loop.again)
         yield loop
         self.leave(loop.again)

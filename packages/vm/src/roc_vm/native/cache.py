@@ -16,7 +16,6 @@ import llvmlite
 import msgpack
 
 import roc_isa
-import roc_vm
 from roc_isa.registry import registry
 
 MAX_BYTES = 1 << 30
@@ -35,7 +34,7 @@ def cache_folder() -> Path:
 
 def sources_digest() -> str:
     """Return a digest of all that compiled code comes from, besides the kernel and the host."""
-    return _sources_digest((roc_isa, roc_vm, *registry().plugins.values()))
+    return _sources_digest((roc_isa, sys.modules[__name__], *registry().plugins.values()))
 
 
 @functools.cache

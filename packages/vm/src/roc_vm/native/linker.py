@@ -14,7 +14,7 @@ from roc_vm.native.host import native_target_machine
 _OBJECTS_PER_SESSION = 32
 
 
-class _Session:
+class _LinkSession:
     """An instance of LLVM's linker.
 
     It keeps some kilobytes for every object that it has ever linked, until it is closed. So it takes only a few, and
@@ -28,8 +28,8 @@ class _Session:
         self.linked = self.unlinked = 0
 
 
-_session: _Session | None = None
-_unused: list[tuple[_Session, Any]] = []
+_session: _LinkSession | None = None
+_unused: list[tuple[_LinkSession, Any]] = []
 """The objects that nothing refers to any more, and that are still in memory."""
 
 
@@ -44,14 +44,14 @@ class Linked:
         with shared_state:
             _unlink_unused()
             if _session is None or _session.linked == _OBJECTS_PER_SESSION:
-                _session = _Session()
+                _session = _LinkSession()
             _session.linked += 1
             tracker = builder.link(_session.jit, f"roc{_session.linked}")
             self.address: int = tracker[name]
             weakref.finalize(self, _discard, _session, tracker).atexit = False  # Other threads may run on at exit.
 
 
-def _discard(session: _Session, tracker: Any) -> None:
+def _discard(session: _LinkSession, tracker: Any) -> None:
     """The collector calls this at any moment, so it must not wait. If the lock is taken, the next link cleans up."""
     _unused.append((session, tracker))
     if shared_state.acquire(blocking=False):

@@ -1,4 +1,8 @@
-"""One launch under way: its threads, its resident workgroups, and what stops it."""
+"""Runs a launch on the host's threads, each of which calls the native scheduler for one time slice after another.
+
+A *resident* workgroup is one that has memory and has begun. A thread normally has one. But a workgroup may spin, that
+is, poll memory for something that a later workgroup will write; then the thread admits more, as a GPU would have.
+"""
 
 from __future__ import annotations
 
@@ -8,16 +12,19 @@ import math
 import random
 import threading
 import time
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from roc_vm.errors import KernelFault, KernelTimeout, Trap
 from roc_vm.native.library import Library
 from roc_vm.runtime import faults
-from roc_vm.runtime.engines import Engine
+from roc_vm.runtime.engine import Engine, Options, Progress
+from roc_vm.runtime.entries import EntryTable
 from roc_vm.runtime.helpers import Helper, dismiss
 from roc_vm.runtime.scheduler import scheduler
 from roc_vm.runtime.state import Status
+from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 
@@ -32,10 +39,11 @@ _FIRST_BUDGET = 100_000
 """The fuel that the calling thread burns alone. A launch that needs no more isn't worth waking another for."""
 _BUDGET = 500_000
 """The fuel between returns to Python, for each thread that competes for the GIL, and one more."""
+_CLAIM_ONLY = -1
+"""A budget with which the scheduler claims a workgroup and runs none of it."""
 _SUPPLIES_PER_SLICE = 64
 _LARGEST_BATCH = 64
-
-Progress = Callable[[int, int], object]
+"""The most workgroups that a thread claims at once."""
 
 
 def _permutation(count: int, rng: random.Random) -> tuple[int, int]:
@@ -49,13 +57,35 @@ class _Cancelled(Exception):
     """Another thread has met an error."""
 
 
-class Options(NamedTuple):
-    """How a launch is to be run; see `Kernel.launch`."""
+class WaveEngine(Engine):
+    """An engine that runs on the host's threads. The native scheduler decides which wave runs, and this says how."""
 
-    threads: int
-    timeout: float | None
-    shuffle: int | None
-    progress: Progress | None
+    runs_in_parallel = False
+    supply_is_untimed = False
+    """Whether the time in `supply` is left out of the launch's timeout, as that of compiling is."""
+
+    def __init__(self, tracer: Tracer, library: Library, table: EntryTable) -> None:
+        self.tracer, self.library, self.table = tracer, library, table
+
+    def run(self, workspace: Workspace, options: Options, services: Services | None) -> None:
+        workspace.state.strict_buffers = options.strict_buffers
+        self.prepare(workspace)
+        if workspace.total:
+            Dispatch(self, workspace, options, services).run()
+
+    def prepare(self, workspace: Workspace) -> None:
+        """Tell the scheduler where to look up code, before a launch."""
+        workspace.state.entries, workspace.state.start_function = self.table.address, None
+
+    def equip(self, workspace: Workspace, group: Workgroup) -> None:
+        """Get a workgroup's memory ready for its first use in a launch."""
+
+    @abstractmethod
+    def supply(self, workspace: Workspace, group: Workgroup) -> None:
+        """Give the current wave a function to resume in, since the scheduler found none. May raise `Trap`."""
+
+    def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
+        """Learn that the scheduler has just spent some time on a workgroup."""
 
 
 @functools.cache
@@ -69,17 +99,17 @@ def _scheduler(library: Library, lanes: int, shuffled: bool) -> Callable[[int, i
 class Dispatch:
     """Runs a grid. Each thread keeps one workgroup resident, and admits more only while all of its own spin."""
 
-    def __init__(self, engine: Engine, workspace: Workspace, options: Options, services: Services | None) -> None:
+    def __init__(self, engine: WaveEngine, workspace: Workspace, options: Options, services: Services | None) -> None:
         self._engine, self._workspace, self._services = engine, workspace, services
-        threads, self._timeout, seed, self._progress = options
-        self._random = None if seed is None else random.Random(seed)
+        self._timeout, self._progress = options.timeout, options.progress
+        self._random = None if options.shuffle is None else random.Random(options.shuffle)
         alone = self._random or not engine.runs_in_parallel
-        self._threads = 1 if alone else min(threads, workspace.total, MAX_RESIDENT_WORKGROUPS)
+        self._threads = 1 if alone else min(options.threads, workspace.total, MAX_RESIDENT_WORKGROUPS)
         self._budget = _BUDGET * min(self._threads + 1, 16)
-        self._schedule = _scheduler(engine.library, engine.tracer.lanes, seed is not None)
-        self._started = self._advanced = time.perf_counter()
+        self._schedule = _scheduler(engine.library, engine.tracer.lanes, options.shuffle is not None)
+        self._started = self._last_advance = time.perf_counter()
         self._groups = [self._equipped(workspace.first_workgroup)]
-        self._retired = 0
+        self._finished_by_retired = 0
         self._errors: list[BaseException] = []
         self._lock = threading.Lock()
 
@@ -87,8 +117,9 @@ class Dispatch:
         workspace = self._workspace
         workspace.state.batch = max(1, min(workspace.total // (64 * self._threads), _LARGEST_BATCH))
         if self._random:
-            workspace.state.shuffle[:] = _permutation(math.prod(workspace.state.clusters), self._random)
-        if self._slice(workspace.first_workgroup, _FIRST_BUDGET) != Status.DONE:
+            state = workspace.state
+            state.shuffle_factor, state.shuffle_offset = _permutation(math.prod(state.clusters), self._random)
+        if self._run_slice(workspace.first_workgroup, _FIRST_BUDGET) != Status.DONE:
             self._run_on_threads()
         if self._progress:
             self._progress(workspace.total, workspace.total)
@@ -124,6 +155,7 @@ class Dispatch:
             self._errors.append(error)
 
     def _admit(self, count: int) -> list[Workgroup]:
+        """Return the memory for up to `count` more resident workgroups."""
         with self._lock:
             groups = [
                 self._equipped(self._workspace.another_workgroup())
@@ -133,9 +165,10 @@ class Dispatch:
         return groups
 
     def _retire(self, group: Workgroup) -> None:
+        """Give up a workgroup's memory, or keep it for a helper thread of the next launch."""
         with self._lock:
             self._groups.remove(group)
-            self._retired += group.state.finished
+            self._finished_by_retired += group.state.finished
             if (
                 group is not self._workspace.first_workgroup
                 and len(self._workspace.spare_workgroups) < self._threads - 1
@@ -143,30 +176,38 @@ class Dispatch:
                 self._workspace.spare_workgroups.append(group)
 
     def _work(self, first: Workgroup, progress: Progress | None) -> None:
+        """Give slices to one thread's resident workgroups in turn, until the grid has none left to claim."""
         resident = [first]
         while resident:
             advanced = False
             for group in list(resident):
                 before = group.state.finished, group.state.advances
-                status = self._slice(group, self._budget)
+                status = self._run_slice(group, self._budget)
                 served = status == Status.SPINNING and self._services is not None and self._services.serve()
-                advanced |= served or not group.state.repeats or before != (group.state.finished, group.state.advances)
+                is_polling = group.state.repeats != 0
+                advanced |= served or not is_polling or before != (group.state.finished, group.state.advances)
                 if status == Status.DONE:
                     resident.remove(group)
                     self._retire(group)
             if advanced:
-                self._advanced = time.perf_counter()
+                self._last_advance = time.perf_counter()
             else:
-                self._relieve(resident)
-            if resident:
-                resident[0].state.may_claim = 1  # The others leave when they finish, so their number falls again.
+                self._admit_more(resident)
+            if resident:  # Only the oldest goes on to further workgroups, so the number of residents falls again.
+                resident[0].state.may_claim = 1
             elif self._workspace.state.next_id < self._workspace.total:
                 resident = self._admit(1)
             if progress:
-                progress(self._retired + sum(group.state.finished for group in self._groups), self._workspace.total)
+                progress(
+                    self._finished_by_retired + sum(group.state.finished for group in self._groups),
+                    self._workspace.total,
+                )
 
-    def _relieve(self, resident: list[Workgroup]) -> None:
-        """All of a thread's workgroups spin, so start as many again, the lowest numbers first."""
+    def _admit_more(self, resident: list[Workgroup]) -> None:
+        """Double the workgroups of a thread whose residents all spin.
+
+        Those that it has claimed in a batch but not begun go first: they have the lowest numbers.
+        """
         launch = self._workspace.state
         launch.batch = 1
         holders = [group.state for group in resident if group.state.next_id < group.state.end_id]
@@ -180,25 +221,28 @@ class Dispatch:
                 group.state.next_id = holder.next_id
                 group.state.end_id = holder.next_id = holder.next_id + 1
             group.state.may_claim = holder is None
-            self._slice(group, -1)  # This claims a workgroup and no more.
+            self._run_slice(group, _CLAIM_ONLY)
             group.state.may_claim = 0
         resident += newcomers
         if not newcomers:
             self._wait_at_the_limit(resident[0])
 
     def _wait_at_the_limit(self, oldest: Workgroup) -> None:
-        """A long loop that rereads one flag looks like spinning too. Give one workgroup the time to show it isn't."""
+        """With no room for more residents, raise a deadlock once nothing has advanced for `STALL_SECONDS`.
+
+        A long loop that rereads one flag looks like spinning too, so the oldest workgroup first gets time to finish.
+        """
         until, finished = time.perf_counter() + STALL_SECONDS / 4, oldest.state.finished
         while time.perf_counter() < until and oldest.state.finished == finished:
-            if self._slice(oldest, self._budget) != Status.SPINNING:
+            if self._run_slice(oldest, self._budget) != Status.SPINNING:
                 return
         if oldest.state.finished != finished:
-            self._advanced = time.perf_counter()
-        elif time.perf_counter() - self._advanced > STALL_SECONDS:
+            self._last_advance = time.perf_counter()
+        elif time.perf_counter() - self._last_advance > STALL_SECONDS:
             problem = f"deadlock: {MAX_RESIDENT_WORKGROUPS} workgroups, the most that can be resident, all spin"
             raise faults.stuck_fault(KernelFault, problem, self._engine.tracer, oldest)
 
-    def _slice(self, group: Workgroup, budget: int) -> int:
+    def _run_slice(self, group: Workgroup, budget: int) -> int:
         """Run a workgroup, and those after it, until the budget is spent, it spins, or none are left."""
         engine, workspace = self._engine, self._workspace
         for _ in range(_SUPPLIES_PER_SLICE):
@@ -211,7 +255,7 @@ class Dispatch:
                 problem = "deadlock: every wave waits at a barrier that none will complete"
                 raise faults.stuck_fault(KernelFault, problem, engine.tracer, group)
             if status == Status.FAULT:
-                raise faults.trap_fault(faults.recorded_trap(group), engine.tracer, workspace, group)
+                raise self._fault(faults.recorded_trap(group), group)
             if status != Status.DONE and self._timeout is not None and end - self._started > self._timeout:
                 problem = f"timeout: it has not finished in {self._timeout:g} s"
                 raise faults.stuck_fault(KernelTimeout, problem, engine.tracer, group)
@@ -220,9 +264,15 @@ class Dispatch:
                 try:
                     engine.supply(workspace, group)
                 except Trap as trap:
-                    raise faults.trap_fault(trap, engine.tracer, workspace, group) from None
-            if engine.compiles:  # That time doesn't count against the kernel.
+                    raise self._fault(trap, group) from None
+            if engine.supply_is_untimed:
                 self._started += (time.perf_counter() - end) / self._threads
             if status != Status.NO_CODE:
                 return status
         return Status.OUT_OF_BUDGET
+
+    def _fault(self, trap: Trap, group: Workgroup) -> KernelFault:
+        tracer, workspace = self._engine.tracer, self._workspace
+        return faults.trap_fault(
+            trap, tracer, workspace, workgroup=group.place, wave=group.current, scratch=group.scratch_area
+        )

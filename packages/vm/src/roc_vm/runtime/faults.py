@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from roc_isa.amdgpu.abi import Dim3
 from roc_isa.semantics import GroupSlot, Stop
 from roc_vm.device.memory import RUNTIME_MEMORY, Region
 from roc_vm.errors import Cause, KernelFault, Trap
-from roc_vm.launch.geometry import has_dynamic_stack
+from roc_vm.runtime.grid import has_dynamic_stack
 from roc_vm.runtime.state import NEW, NOWHERE
 from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workgroup import Workgroup
@@ -26,10 +27,12 @@ def recorded_trap(group: Workgroup) -> Trap:
     )
 
 
-def trap_fault(trap: Trap, tracer: Tracer, workspace: Workspace, group: Workgroup) -> KernelFault:
-    """Return the error for a trap of the wave whose turn it is."""
-    problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, group)
-    fault = located(KernelFault, problem, tracer, group.place, group.current, trap.offset, trap.lane)
+def trap_fault(
+    trap: Trap, tracer: Tracer, workspace: Workspace, *, workgroup: Dim3, wave: int, scratch: Region | None = None
+) -> KernelFault:
+    """Return the error for a wave's trap. A bad access within `scratch` is reported as a stack overflow."""
+    problem = trap.reason if trap.cause is Cause.INSTRUCTION else _bad_access(trap, workspace, scratch)
+    fault = located(KernelFault, problem, tracer, workgroup, wave=wave, offset=trap.offset, lane=trap.lane)
     fault.address = None if trap.cause in (Cause.INSTRUCTION, Cause.NO_LDS) else trap.address
     return fault
 
@@ -42,14 +45,15 @@ def stuck_fault(kind: type[KernelFault], problem: str, tracer: Tracer, group: Wo
     if index is None:
         return located(kind, problem, tracer, group.place)
     offset = waves[index].offset - (4 if waves[index].stop in (Stop.BARRIER, Stop.SLEEP) else 0)
-    return located(kind, problem, tracer, group.place, index, offset)
+    return located(kind, problem, tracer, group.place, wave=index, offset=offset)
 
 
 def located(
     kind: type[KernelFault],
     problem: str,
     tracer: Tracer,
-    workgroup: tuple[int, int, int],
+    workgroup: Dim3,
+    *,
     wave: int | None = None,
     offset: int | None = None,
     lane: int | None = None,
@@ -70,7 +74,7 @@ def cite(tracer: Tracer, offset: int) -> str:
     return (f"`{text}`" if text else "the word") + f" at {offset:#x}" + (f" ({line})" if line else "")
 
 
-def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
+def _bad_access(trap: Trap, workspace: Workspace, scratch: Region | None) -> str:
     if trap.cause is Cause.NO_LDS:
         return "the kernel uses LDS, but has none: give the size of its dynamic LDS as shared_bytes"
     verb = {Cause.LOAD: "load", Cause.STORE: "store", Cause.MISALIGNED: "atomic"}.get(trap.cause, "access")
@@ -80,7 +84,7 @@ def _bad_access(trap: Trap, workspace: Workspace, group: Workgroup) -> str:
     if trap.cause is Cause.PAST_DESCRIPTOR:
         place = relation(nearest_region(workspace, trap.address), trap.address)
         return f"{access} is out of bounds, and its buffer descriptor would drop it in silence: {place}"
-    if group.scratch_area.start <= trap.address < group.scratch_area.end:
+    if scratch and scratch.start <= trap.address < scratch.end:
         size = workspace.geometry.scratch_bytes
         advice = " (see stack_bytes)" if has_dynamic_stack(workspace.info) else ""
         return f"stack overflow: {access} is outside the {size} bytes of scratch that a work-item has{advice}"

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from roc_isa.semantics import GroupSlot, Slot, Stop
 from roc_vm.native.builder import Builder, Cell, Record, Routine, Var, vector
 from roc_vm.runtime.state import (
+    CLUSTER_STATE_BYTES,
     ENTRY_HASH,
     NEW,
     QUANTUM,
@@ -155,11 +156,12 @@ class _Scheduler:
             cluster.set(number // members)
             for cell, digit in zip(within, _digits(number % members, sizes), strict=True):
                 cell.set(digit)
-            state = launch.cluster_states.get() + cluster.get() * 64
+            state = launch.cluster_states.get() + cluster.get() * CLUSTER_STATE_BYTES
             self.group.registers[GroupSlot.CLUSTER_STATE].pointer.store(state)
         if self.shuffled:
             cluster.set(
-                (cluster.get() * launch.shuffle[0].get() + launch.shuffle[1].get()) % (launch.total.get() // members)
+                (cluster.get() * launch.shuffle_factor.get() + launch.shuffle_offset.get())
+                % (launch.total.get() // members)
             )
         outer = _digits(cluster.get(), [launch.clusters[axis].get() for axis in range(3)])
         return [outer[axis] * sizes[axis] + within[axis].get() for axis in range(3)]

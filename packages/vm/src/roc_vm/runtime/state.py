@@ -68,6 +68,9 @@ WAVE_TOOL = VECTORS + STORED_REGISTERS[File.VECTOR] * 64 * 4
 WAVE_TOOL_BYTES = 1 << 18
 WAVE_STRIDE = WAVE_TOOL + WAVE_TOOL_BYTES + 256  # Not a multiple of a page, so that waves spread over the cache.
 
+CLUSTER_STATE_BYTES = 64
+"""What each cluster has for its barrier."""
+
 LDS_MIRROR = 1 << 20
 """How far after its LDS a mirrored workgroup has as much again."""
 
@@ -98,7 +101,8 @@ class LaunchState(ctypes.Structure):
         ("block", Words3),
         ("clusters", Words3),
         ("cluster", Words3),
-        ("shuffle", c_uint64 * 2),  # Cluster n takes the place (n * shuffle[0] + shuffle[1]) % their number.
+        ("shuffle_factor", c_uint64),  # Cluster n takes the place (n * factor + offset) % their number.
+        ("shuffle_offset", c_uint64),
         ("cluster_states", c_uint64),
         ("mode", c_uint32),
         ("start_block", c_uint32),

@@ -4,84 +4,116 @@ from __future__ import annotations
 
 import ctypes
 import math
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
 import numpy as np
 
+from roc_isa.amdgpu.abi import Dim3, LaunchAbi
+from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.amdgpu.registers import AGPR_BASE
 from roc_isa.semantics import GroupSlot, Slot
 from roc_vm.device.memory import Array, Region, allocate
+from roc_vm.runtime.grid import Geometry
 from roc_vm.runtime.state import (
     LDS_MIRROR,
+    NEW,
+    NOWHERE,
     QUANTUM,
+    START,
     TEMPORARIES,
     TEMPORARY_BYTES,
     VECTORS,
     WAVE_STRIDE,
     GroupState,
+    LaunchState,
+    Location,
     Range,
     WaveState,
     scratch_mirror,
 )
 
-if TYPE_CHECKING:
-    from roc_vm.runtime.workspace import Workspace
-
 _SCRATCH_GAP = 1 << 20
 """Unmapped bytes before each wave's scratch and after the last, so that an overflow reaches nobody else's."""
 
 
-class Workgroup:
-    """A `GroupState`, its LDS, its waves and their scratch."""
+class Blueprint(NamedTuple):
+    """What the workgroups of a launch are all made from."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        geometry, info, granule = workspace.geometry, workspace.info, workspace.abi.lds_granule
-        self.lanes = lanes = info.wave_size
-        count = -(-math.prod(geometry.block) // lanes)
-        lds_bytes = geometry.lds_bytes + -geometry.lds_bytes % granule
-        scratch_bytes = geometry.scratch_bytes * lanes
-        scratch_stride = scratch_bytes + -scratch_bytes % 4096 + _SCRATCH_GAP if scratch_bytes else 0
-        scratch_size = count * scratch_stride + _SCRATCH_GAP
-        mirrors_scratch = workspace.mirrored and scratch_bytes
-        lds_bytes += LDS_MIRROR * workspace.mirrored
-        sizes = [TEMPORARIES + TEMPORARY_BYTES, lds_bytes, count * WAVE_STRIDE, scratch_size]
-        memory = allocate(sum(sizes) + (scratch_mirror(geometry.scratch_bytes) if mirrors_scratch else 0))
-        header, self.lds, waves, scratch, _ = np.split(memory, np.cumsum(sizes))
+    info: KernelInfo
+    abi: LaunchAbi
+    geometry: Geometry
+    launch: LaunchState
+    image_base: int
+    addresses: dict[GroupSlot, int]
+    """The pointers that go in pairs of the workgroup's registers, such as that to the kernel's arguments."""
+    mirrored: bool
+    """See `Engine.needs_mirrors`."""
+
+
+class Workgroup:
+    """One allocation that holds, in this order, a `GroupState`, the LDS, the waves and their scratch."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        geometry, mirrored = blueprint.geometry, blueprint.mirrored
+        self.lanes = blueprint.info.wave_size
+        wave_count = -(-math.prod(geometry.block) // self.lanes)
+        lds_bytes = geometry.lds_bytes + -geometry.lds_bytes % blueprint.abi.lds_granule + LDS_MIRROR * mirrored
+        wave_scratch = geometry.scratch_bytes * self.lanes
+        scratch_stride = wave_scratch + -wave_scratch % 4096 + _SCRATCH_GAP if wave_scratch else 0
+        mirror_distance = scratch_mirror(geometry.scratch_bytes) if mirrored and wave_scratch else 0
+        sizes = [
+            TEMPORARIES + TEMPORARY_BYTES,
+            lds_bytes,
+            wave_count * WAVE_STRIDE,
+            wave_count * scratch_stride + _SCRATCH_GAP,
+        ]
+        header, self.lds, waves, scratch, _ = np.split(allocate(sum(sizes) + mirror_distance), np.cumsum(sizes))
+
         self.address: int = header.ctypes.data
-        self.wave_memory = waves.reshape(count, WAVE_STRIDE)
-        self.state = state = GroupState.from_buffer(header.data)
+        self.state = GroupState.from_buffer(header.data)
+        self.registers: Array = np.ctypeslib.as_array(self.state.registers)
+        self.wave_memory = waves.reshape(wave_count, WAVE_STRIDE)
         self.waves = [WaveState.from_buffer(row.data) for row in self.wave_memory]
         self.scratch_area = Region(scratch.ctypes.data, scratch.ctypes.data + len(scratch), False, "scratch")
-        state.launch, state.origin = ctypes.addressof(workspace.state), workspace.image.base
-        state.waves, state.lds, state.lds_bytes = waves.ctypes.data, self.lds.ctypes.data, lds_bytes
+        if mirror_distance:
+            self.state.mirror = Range(self.scratch_area.start + mirror_distance, len(scratch))
+        self._set_group_state(blueprint)
+        self._set_wave_states(geometry.scratch_bytes, scratch_stride)
+
+        self._header, self._fresh_header = header[: ctypes.sizeof(GroupState)].data, bytes(self.state)
+        used_scratch = scratch[_SCRATCH_GAP:].reshape(wave_count, -1)[:, :wave_scratch]
+        writable = [self.lds, *self._used_registers(blueprint.info, blueprint.abi), used_scratch]
+        self._to_clear = [part for part in writable if part.size]
+
+    def _set_group_state(self, blueprint: Blueprint) -> None:
+        state, geometry = self.state, blueprint.geometry
+        state.launch, state.origin = ctypes.addressof(blueprint.launch), blueprint.image_base
+        state.waves, state.lds, state.lds_bytes = self.wave_memory.ctypes.data, self.lds.ctypes.data, len(self.lds)
         state.fuel, state.may_claim = QUANTUM, 1
-        if mirrors_scratch:
-            state.mirror = Range(self.scratch_area.start + scratch_mirror(geometry.scratch_bytes), scratch_size)
-        self.registers: Array = np.ctypeslib.as_array(state.registers)
         self.registers[GroupSlot.LDS_BYTES] = geometry.lds_bytes
         self.registers[[GroupSlot.CLUSTER_X, GroupSlot.CLUSTER_Y, GroupSlot.CLUSTER_Z]] = geometry.cluster
-        for slot, address in workspace.addresses.items():
+        for slot, address in blueprint.addresses.items():
             self.registers[slot : slot + 2] = address & 0xFFFF_FFFF, address >> 32
+
+    def _set_wave_states(self, item_scratch: int, scratch_stride: int) -> None:
         for index, wave in enumerate(self.waves):
-            start = self.scratch_area.start + _SCRATCH_GAP * bool(scratch_bytes) + index * scratch_stride
-            wave.scratch = Range(start, scratch_bytes)
-            wave.scalars[Slot.WAVE_INDEX], wave.scalars[Slot.SCRATCH_BYTES] = index, geometry.scratch_bytes
+            start = self.scratch_area.start + _SCRATCH_GAP * bool(item_scratch) + index * scratch_stride
+            wave.scratch = Range(start, item_scratch * self.lanes)
+            wave.scalars[Slot.WAVE_INDEX], wave.scalars[Slot.SCRATCH_BYTES] = index, item_scratch
             wave.scalars[Slot.SCRATCH : Slot.SCRATCH + 2] = start & 0xFFFF_FFFF, start >> 32
-        self._header, self._fresh_header = header[: ctypes.sizeof(GroupState)].data, bytes(state)
-        used, scalars = 4 * lanes * info.descriptor.next_free_vgpr, WaveState.scalars.offset
-        banks = [0, AGPR_BASE] if info.metadata.get(".agpr_count", 1) and workspace.abi.arch.has("mai-insts") else [0]
-        leftovers = [
-            self.lds,
-            self.wave_memory[:, scalars : scalars + 4 * Slot.WAVE_INDEX],
-            *(self.wave_memory[:, VECTORS + 4 * lanes * bank :][:, :used] for bank in banks),
-            scratch[_SCRATCH_GAP:].reshape(count, -1)[:, :scratch_bytes],
-        ]
-        self._leftovers = [part for part in leftovers if part.size]
+
+    def _used_registers(self, info: KernelInfo, abi: LaunchAbi) -> list[Array]:
+        """Return views of the bytes of all waves' registers that the kernel can write."""
+        register_bytes, scalars = 4 * self.lanes, WaveState.scalars.offset
+        used = register_bytes * info.descriptor.next_free_vgpr
+        banks = [0, AGPR_BASE] if info.metadata.get(".agpr_count", 1) and abi.arch.has("mai-insts") else [0]
+        vectors = [self.wave_memory[:, VECTORS + register_bytes * bank :][:, :used] for bank in banks]
+        return [self.wave_memory[:, scalars : scalars + 4 * Slot.WAVE_INDEX], *vectors]
 
     def reset(self) -> None:
         """Forget the last launch, so that none depends on those before it."""
         self._header[:] = self._fresh_header
-        for part in self._leftovers:
+        for part in self._to_clear:
             part.fill(0)
 
     @property
@@ -90,7 +122,13 @@ class Workgroup:
         return int(self.state.wave - self.state.waves) // WAVE_STRIDE
 
     @property
-    def place(self) -> tuple[int, int, int]:
+    def location(self) -> Location:
+        """Where in the code the wave is whose turn it is."""
+        wave = self.waves[self.current]
+        return Location(START if wave.stop == NEW else min(wave.offset, NOWHERE), wave.scalars[Slot.MODE])
+
+    @property
+    def place(self) -> Dim3:
         """Where in the grid the current workgroup is."""
         x, y, z = self.registers[GroupSlot.X : GroupSlot.Z + 1].tolist()
         return x, y, z

@@ -11,64 +11,75 @@ from roc_isa.amdgpu.registers import LAUNCH_STATE_BYTES, PRIVATE_BASE, SHARED_BA
 from roc_isa.semantics import GroupSlot
 from roc_vm.device.image import Image
 from roc_vm.device.memory import Array, Region, allocate, merged
-from roc_vm.launch.arguments import UNDECLARED_KERNARG_BYTES, Arguments
-from roc_vm.launch.geometry import Geometry
-from roc_vm.runtime.state import LaunchState
-from roc_vm.runtime.workgroup import Workgroup
+from roc_vm.runtime.grid import Geometry
+from roc_vm.runtime.state import CLUSTER_STATE_BYTES, LaunchState, Range
+from roc_vm.runtime.workgroup import Blueprint, Workgroup
+
+UNDECLARED_KERNARG_BYTES = 4096
+"""The room for the arguments of a kernel that doesn't say how much it needs."""
 
 _KERNARG_PADDING = 64
 """A scalar load may be widened past the last argument."""
 
 _MOST_SCRATCH_TO_CLEAR = 1 << 18
+"""A workgroup with more scratch than this is quicker to allocate again than to clear."""
 
 
 class Workspace:
     """A `LaunchState`, the kernarg segment, the dispatch packet and a first workgroup."""
 
     def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi, geometry: Geometry, mirrored: bool) -> None:
-        self.mirrored = mirrored
-        """Whether its workgroups have a second LDS and scratch, for the checks."""
         self.image, self.info, self.abi, self.geometry = image, info, abi, geometry
         self.total = math.prod(geometry.grid)
+        """The number of workgroups."""
         self.state = state = LaunchState(total=self.total, mode=abi.mode(info.descriptor))
         state.items[:], state.block[:], state.cluster[:] = geometry.items, geometry.block, geometry.cluster
         state.clusters[:] = [groups // size for groups, size in zip(geometry.grid, geometry.cluster, strict=True)]
         self.addresses: dict[GroupSlot, int] = {}
+        """The pointers that waves start with, by the pair of workgroup registers that holds each."""
         self.regions: list[Region] = []
         """All that the current launch may touch, but for scratch."""
         self.argument_regions: list[Region] | None = None
+        """The part of `regions` that came with the launch's arguments."""
         self._own_regions, self._own_memory = list(image.regions), list[Array]()
 
         declared = max([info.descriptor.kernarg_size, *(arg.offset + arg.size for arg in info.args)])
         size = declared or (0 if info.metadata else UNDECLARED_KERNARG_BYTES)
         self._kernarg = self._map(GroupSlot.KERNARG, size + _KERNARG_PADDING, "the kernel's arguments").data
-        self.set_hidden(self._hidden_values_for_packet())
+        self.set_hidden(self._write_packet())
         for argument, offset in geometry.local_offsets:
-            self._set(argument.offset, argument.size, offset)
+            self._set_argument(argument.offset, argument.size, offset)
         self._fresh_kernarg = bytes(self._kernarg)
-        self._shared = (
-            [self._map(GroupSlot.LAUNCH_STATE, LAUNCH_STATE_BYTES, "the global data share", True)]
+        self._to_clear = (
+            [self._map(GroupSlot.LAUNCH_STATE, LAUNCH_STATE_BYTES, "the global data share", writable=True)]
             if abi.arch.has("gds") or abi.arch.has("gws")
             else []
         )
         if math.prod(geometry.cluster) > 1:
-            self._shared.append(
-                self._map(GroupSlot.CLUSTER_STATE, 64 * math.prod(state.clusters), "cluster barriers", True)
+            self._to_clear.append(
+                self._map(
+                    GroupSlot.CLUSTER_STATE,
+                    CLUSTER_STATE_BYTES * math.prod(state.clusters),
+                    "cluster barriers",
+                    writable=True,
+                )
             )
             state.cluster_states = self.addresses[GroupSlot.CLUSTER_STATE]
-        self.first_workgroup = Workgroup(self)
+        self._blueprint = Blueprint(info, abi, geometry, state, image.base, self.addresses, mirrored)
+        self.first_workgroup = Workgroup(self._blueprint)
         self.spare_workgroups: list[Workgroup] = []
-        """Those that the other threads have finished with."""
+        """Workgroups that helper threads have finished with, for the next launch."""
         self.is_reusable = not mirrored and geometry.scratch_bytes * math.prod(geometry.block) <= _MOST_SCRATCH_TO_CLEAR
 
     def _map(self, slot: GroupSlot, size: int, name: str, writable: bool = False) -> Array:
+        """Allocate memory that the kernel may reach, through the pointer in a pair of workgroup registers."""
         memory = allocate(size)
         self._own_memory.append(memory)
         self.addresses[slot] = memory.ctypes.data
         self._own_regions.append(Region(memory.ctypes.data, memory.ctypes.data + size, writable, name))
         return memory
 
-    def _hidden_values_for_packet(self) -> dict[str, int]:
+    def _write_packet(self) -> dict[str, int]:
         """Write the dispatch packet and the queue, and return the hidden arguments that say the same."""
         geometry, info = self.geometry, self.info
         sizes = geometry.items, geometry.block, geometry.scratch_bytes, geometry.lds_bytes
@@ -90,19 +101,19 @@ class Workspace:
             values[f"hidden_group_size_{axis}"] = size
         return values
 
-    def _set(self, offset: int, size: int, value: int) -> None:
+    def _set_argument(self, offset: int, size: int, value: int) -> None:
         self._kernarg[offset : offset + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
 
     def set_hidden(self, values: dict[str, int]) -> None:
         """Set the hidden arguments of these kinds. The others are zero."""
         for argument in self.info.args:
             if argument.value_kind in values:
-                self._set(argument.offset, argument.size, values[argument.value_kind])
+                self._set_argument(argument.offset, argument.size, values[argument.value_kind])
 
     def another_workgroup(self) -> Workgroup:
         """Return a workgroup that is as good as new."""
         if not (self.spare_workgroups and self.is_reusable):
-            return Workgroup(self)
+            return Workgroup(self._blueprint)
         group = self.spare_workgroups.pop()
         group.reset()
         return group
@@ -112,21 +123,23 @@ class Workspace:
         self.state.next_id = 0
         self._kernarg[:] = self._fresh_kernarg
         self.first_workgroup.reset()
-        for memory in self._shared:
+        for memory in self._to_clear:
             memory.fill(0)
 
-    def set_arguments(self, arguments: Arguments) -> None:
+    def set_arguments(self, fields: list[tuple[int, bytes]], regions: list[Region]) -> None:
+        """Write bytes at offsets of the kernarg segment, and let the kernel reach some regions."""
         kernarg = self._kernarg
-        for offset, data in arguments.fields:
+        for offset, data in fields:
             kernarg[offset : offset + len(data)] = data
-        if arguments.regions != self.argument_regions:
-            self.argument_regions, self.regions = list(arguments.regions), arguments.regions + self._own_regions
-            readable, writable = (merged(self.regions, writing) for writing in (False, True))
-            self._tables = (ctypes.c_uint64 * (2 * len(readable) + 2 * len(writable)))(
-                *[x for row in readable + writable for x in row]
-            )
-            start = ctypes.addressof(self._tables)
-            self.state.ranges[:], self.state.range_counts[:] = (
-                (start, start + 16 * len(readable)),
-                (len(readable), len(writable)),
-            )
+        if regions != self.argument_regions:
+            self.argument_regions, self.regions = list(regions), regions + self._own_regions
+            self._write_range_tables()
+
+    def _write_range_tables(self) -> None:
+        """Write the tables against which native code checks addresses: one for reading, then one for writing."""
+        readable, writable = merged(self.regions, writing=False), merged(self.regions, writing=True)
+        words = [word for start_and_size in readable + writable for word in start_and_size]
+        self._range_tables = (ctypes.c_uint64 * len(words))(*words)
+        start = ctypes.addressof(self._range_tables)
+        self.state.ranges[:] = start, start + ctypes.sizeof(Range) * len(readable)
+        self.state.range_counts[:] = len(readable), len(writable)

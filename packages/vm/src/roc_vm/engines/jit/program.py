@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import hashlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -12,7 +11,8 @@ from roc_isa.locks import shared_state
 from roc_vm.engines.jit.coverage import Coverage, Span
 from roc_vm.native.library import Library
 from roc_vm.native.linker import Linked
-from roc_vm.runtime.state import ENTRY_HASH, START, Entry, Location
+from roc_vm.runtime.entries import EntryPoint, EntryTable
+from roc_vm.runtime.state import START, Location
 
 if TYPE_CHECKING:
     from roc_vm.runtime.tracer import Tracer
@@ -22,40 +22,6 @@ _OPTIMISED_AT_ONCE = 1500
 
 _PATIENCE = 60e-6
 """The seconds that a kernel runs, for each of its quickly compiled instructions, before they are optimised."""
-
-
-class EntryTable:
-    """The hash table in which the scheduler looks code up. It may be read while it grows."""
-
-    def __init__(self) -> None:
-        self.known: dict[Location, tuple[int, int]] = {}
-        """The function and the block for each location."""
-        self._generations: list[ctypes.Array[Entry]] = []
-        self._grow()
-
-    def add(self, location: Location, function: int, block: int) -> None:
-        self.known[location] = function, block
-        if 2 * len(self.known) > len(self._generations[-1]):
-            self._grow()
-        else:
-            self._insert(self._generations[-1], location)
-
-    def _grow(self) -> None:
-        size = 64 << len(self._generations)
-        rows = (Entry * (size + 1))(Entry(size - 1))
-        for location in self.known:
-            self._insert(rows, location)
-        self._generations.append(rows)
-        self.address = ctypes.addressof(rows)
-
-    def _insert(self, rows: ctypes.Array[Entry], location: Location) -> None:
-        if not 0 <= location.offset < 1 << 32:
-            return
-        row = location.key * ENTRY_HASH >> 32
-        while (entry := rows[(row & rows[0].key) + 1]).function and entry.key != location.key:
-            row += 1
-        entry.key, entry.block = location.key, self.known[location][1]
-        entry.function = self.known[location][0]  # Last, since it marks the row as used.
 
 
 @dataclass
@@ -84,7 +50,7 @@ class Program:
         self._instructions = self._unoptimised_instructions = 0
         self._seconds = 0.0
 
-    def entry(self, location: Location) -> tuple[int, int]:
+    def entry(self, location: Location) -> EntryPoint:
         """Return the function and the block that run the code at a location."""
         if location not in self.table.known:
             with shared_state:
@@ -122,7 +88,7 @@ class Program:
         self._code.append(new.code)
         self._unoptimised_instructions -= self._unoptimised.pop().instructions
         for block, each in enumerate(new.entries):
-            if each not in self.table.known or self.table.known[each][0] == old.code.address:
+            if each not in self.table.known or self.table.known[each].function == old.code.address:
                 self.table.add(each, new.code.address, block)
         self.superseded.add(old.code.address)
 

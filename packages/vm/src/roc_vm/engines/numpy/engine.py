@@ -10,11 +10,11 @@ from roc_isa.locks import shared_state
 from roc_isa.semantics import File, Slot, Stop
 from roc_isa.semantics.ir import FILE_SIZES
 from roc_vm.device.memory import HostMemory, Region
-from roc_vm.engines.jit.program import EntryTable
 from roc_vm.engines.numpy.frame import Frame
 from roc_vm.engines.numpy.plan import Plan
 from roc_vm.native.library import Library
-from roc_vm.runtime.engines import Engine
+from roc_vm.runtime.dispatch import WaveEngine
+from roc_vm.runtime.entries import EntryTable
 from roc_vm.runtime.scheduler import REPLAY
 from roc_vm.runtime.state import VECTORS, Location
 from roc_vm.runtime.tracer import Tracer
@@ -25,18 +25,18 @@ _FUEL_PER_INSTRUCTION = 100
 """More than in native code, so that a turn is about as short, and Ctrl-C and time-outs act as soon."""
 
 
-class NumpyEngine(Engine):
+class NumpyEngine(WaveEngine):
     """Evaluates each instruction's trace by itself."""
 
     def __init__(self, tracer: Tracer, library: Library) -> None:
-        self.tracer, self.library, self.table = tracer, library, EntryTable()
+        super().__init__(tracer, library, EntryTable())
         self._replay = library.address(REPLAY)
         self._plans: dict[Location, Plan] = {}
         self._frames = weakref.WeakKeyDictionary[Workgroup, tuple[list[Region], list[Frame]]]()
 
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
         state, wave = group.state, group.waves[group.current]
-        frame, (offset, _) = self._frames_of(workspace, group)[group.current], self.location(group)
+        frame, offset = self._frames_of(workspace, group)[group.current], group.location.offset
         frame.strict_buffers = bool(workspace.state.strict_buffers)
         stop, fuel = None, state.fuel  # The scheduler leaves some.
         with np.errstate(all="ignore"):

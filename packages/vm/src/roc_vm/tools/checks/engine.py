@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 
 from roc_vm.device.memory import RUNTIME_MEMORY, Array, allocate, merged
+from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.errors import KernelFault, LaunchError
 from roc_vm.runtime import faults
-from roc_vm.runtime.engines import JitEngine
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.checks import stamps
@@ -102,7 +102,13 @@ class CheckingEngine(JitEngine):
         x, y, z = row.workgroup
         text = f"{_KINDS[problem]}: {self._explain(problem, row)}"
         fault = faults.located(
-            KernelFault, text, self.tracer, (x, y, z), row.wave, row.site, None if row.lane < 0 else row.lane
+            KernelFault,
+            text,
+            self.tracer,
+            (x, y, z),
+            wave=row.wave,
+            offset=row.site,
+            lane=None if row.lane < 0 else row.lane,
         )
         fault.args = (f"{fault}{self._other_party(problem, row)}" + (f" [{row.count} times]" if row.count > 1 else ""),)
         fault.kind, fault.address = (

@@ -10,8 +10,7 @@ from pathlib import PurePosixPath
 import roc_isa
 from roc_isa.amdgpu.names import matching
 from roc_isa.amdgpu.objects import CodeObject, KernelInfo
-from roc_vm.errors import LaunchError
-from roc_vm.launch.geometry import count
+from roc_vm.errors import LaunchError, whole_number
 from roc_vm.tools.debugging.wave import WatchedWave
 
 Condition = Callable[[WatchedWave], object]
@@ -37,7 +36,7 @@ def addresses_of(where: int | str, info: KernelInfo) -> frozenset[int]:
     """Return the instructions at an address, at a symbol, or on a line that is given as `file:line` or `:line`."""
     code = info.code_object
     if not isinstance(where, str):
-        return frozenset([_instruction_at(count(where, "an address"), info)])
+        return frozenset([_instruction_at(whole_number(where, "an address"), info)])
     if line := re.fullmatch(r"(.*):([0-9]{1,9})", where):
         return _on_line(code, line[1], int(line[2]))
     symbols = {symbol.name: symbol.address for section in code.code_sections for symbol in section.symbols}

@@ -5,8 +5,8 @@ from __future__ import annotations
 import queue
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Self
 
 from roc_vm.errors import KernelFault, LaunchError
 from roc_vm.runtime.helpers import Helper, dismiss
@@ -16,14 +16,14 @@ from roc_vm.tools.debugging.selection import Selection
 from roc_vm.tools.debugging.wave import WatchedWave
 
 if TYPE_CHECKING:
-    from roc_vm.launch.kernel import Kernel
+    from roc_isa.amdgpu.objects import KernelInfo
 
 
 class _Abandoned(BaseException):
     """Unwinds a launch that nobody wants any more."""
 
 
-class _Session(Watcher):
+class _LaunchThread(Watcher):
     """The launch's side. It doesn't refer to its debugger, so that one that is dropped can end it."""
 
     def __init__(self, only: Selection | None, launch: Callable[[Watcher], object]) -> None:
@@ -85,23 +85,22 @@ class Debugger:
     raise what `launch` would.
     """
 
-    def __init__(self, kernel: Kernel, args: Sequence[Any], options: Mapping[str, Any]) -> None:
-        rest = {name: value for name, value in options.items() if name != "only"}
+    def __init__(self, info: KernelInfo, launch: Callable[[Watcher], object], only: Selection | None) -> None:
         self.wave: WatchedWave | None = None
         """The wave that has stopped; or, after a fault, the one that caused it if that was watched."""
         self.finished = False
-        self._info = kernel.info
-        self._session = _Session(options.get("only"), lambda watcher: kernel.launch(*args, trace=watcher, **rest))
-        self._abandon = weakref.finalize(self, self._session.abandon)
+        self._info = info
+        self._launch = _LaunchThread(only, launch)
+        self._abandon = weakref.finalize(self, self._launch.abandon)
 
     def break_at(self, where: int | str, when: Condition | None = None) -> Breakpoint:
         """Stop at an address in the code object, a symbol, or a line such as `"scan.cl:12"`, if `when(wave)` holds."""
-        self._session.breakpoints.append(Breakpoint(addresses_of(where, self._info), when))
-        return self._session.breakpoints[-1]
+        self._launch.breakpoints.append(Breakpoint(addresses_of(where, self._info), when))
+        return self._launch.breakpoints[-1]
 
     def clear(self, breakpoint: Breakpoint | None = None) -> None:
         """Remove a breakpoint, or all of them."""
-        self._session.breakpoints = [each for each in self._session.breakpoints if breakpoint not in (each, None)]
+        self._launch.breakpoints = [each for each in self._launch.breakpoints if breakpoint not in (each, None)]
 
     def resume(self) -> WatchedWave | None:
         """Go on to the next breakpoint. With none, the rest of the launch runs at full speed."""
@@ -136,18 +135,18 @@ class Debugger:
         )
 
     def _run_until(self, goal: Condition | None) -> WatchedWave | None:
-        session, self.wave = self._session, None
+        launch, self.wave = self._launch, None
         if self.finished:
             return None
-        session.goal = goal
+        launch.goal = goal
         try:
-            session.go_on()
-            event = session.events.get()
+            launch.go_on()
+            event = launch.events.get()
             if isinstance(event, BaseException):
                 raise event
         except BaseException as error:
             self.close()
-            latest = session.latest
+            latest = launch.latest
             if isinstance(error, KernelFault) and latest:
                 is_culprit = (error.workgroup, error.wave, error.offset) == (latest.workgroup, latest.index, latest.pc)
                 self.wave = latest if is_culprit else None

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import ctypes
 
+from roc_isa.amdgpu.abi import Dim3
 from roc_isa.semantics import Stop
-from roc_vm.engines.jit.program import Program
+from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.engines.numpy.engine import NumpyEngine
 from roc_vm.engines.numpy.frame import Frame
 from roc_vm.engines.numpy.plan import Plan
 from roc_vm.errors import LaunchError
-from roc_vm.runtime.engines import JitEngine
 from roc_vm.runtime.state import NEW, START, Location
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.debugging.gate import ENTER, Gate
-from roc_vm.tools.debugging.selection import Place, Selection
+from roc_vm.tools.debugging.selection import Selection
 from roc_vm.tools.debugging.wave import WatchedWave
 
 
@@ -48,13 +48,13 @@ class Watcher:
 class WatchingEngine(NumpyEngine):
     """One watched launch, on one thread."""
 
-    def __init__(self, program: Program, watcher: Watcher) -> None:
+    def __init__(self, native: JitEngine, watcher: Watcher) -> None:
         if not isinstance(watcher, Watcher):
             raise LaunchError(f"trace must be a roc_vm.Trace or another Watcher, not {watcher!r}")
-        super().__init__(program.tracer, program.library)
-        self._watcher, self._native, self._gate = watcher, JitEngine(program), Gate()
+        super().__init__(native.tracer, native.library)
+        self._watcher, self._native, self._gate = watcher, native, Gate()
         self._enter = self.library.address(ENTER)
-        self._waves: dict[tuple[Place, int], WatchedWave] = {}
+        self._waves: dict[tuple[Dim3, int], WatchedWave] = {}
         """Those that are watched and have not ended."""
 
     def prepare(self, workspace: Workspace) -> None:
@@ -82,11 +82,11 @@ class WatchingEngine(NumpyEngine):
         if key in self._waves:
             self._wave, watcher.has_waited = self._waves[key], False
             super().supply(workspace, group)
-            self.compiles = watcher.has_waited
+            self.supply_is_untimed = watcher.has_waited
             if group.waves[group.current].block == Stop.END:
                 del self._waves[key]
         else:
-            self.compiles = True
+            self.supply_is_untimed = True
             self._native.supply(workspace, group)
         self._route(workspace)
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from roc_vm.errors import LaunchError
-from roc_vm.launch.geometry import count
+from roc_isa.amdgpu.abi import Dim3
+from roc_vm.errors import LaunchError, whole_number
 
-Place = tuple[int, int, int]
 Numbers = int | Iterable[int] | None
-Places = int | tuple[int, ...] | Iterable[int | Sequence[int]] | None
+Workgroups = int | tuple[int, ...] | Iterable[int | Sequence[int]] | None
 
 
 class Selection:
@@ -18,15 +17,15 @@ class Selection:
     A workgroup is its x, or a tuple of up to three coordinates. Waves are numbered within their workgroup.
     """
 
-    def __init__(self, workgroup: Places = None, wave: Numbers = None, lane: Numbers = None) -> None:
+    def __init__(self, workgroup: Workgroups = None, wave: Numbers = None, lane: Numbers = None) -> None:
         places = [workgroup] if isinstance(workgroup, tuple) else _listed(workgroup, "workgroup")
         self.workgroups = None if places is None else frozenset(map(_place, places))
         self.waves, self.lanes = _numbers(wave, "wave"), _numbers(lane, "lane")
 
-    def has(self, workgroup: Place, wave: int) -> bool:
+    def has(self, workgroup: Dim3, wave: int) -> bool:
         return (self.workgroups is None or workgroup in self.workgroups) and (self.waves is None or wave in self.waves)
 
-    def check(self, grid: Place, waves: int, lanes: int) -> None:
+    def check(self, grid: Dim3, waves: int, lanes: int) -> None:
         """Refuse to watch what a launch doesn't have."""
         for place in sorted(self.workgroups or ()):
             if any(coordinate >= size for coordinate, size in zip(place, grid, strict=True)):
@@ -47,12 +46,12 @@ def _listed(choice: object, name: str) -> list[object] | None:
 
 def _numbers(choice: Numbers, name: str) -> frozenset[int] | None:
     choices = _listed(choice, name)
-    return None if choices is None else frozenset(count(each, f"a {name}") for each in choices)
+    return None if choices is None else frozenset(whole_number(each, f"a {name}") for each in choices)
 
 
-def _place(choice: object) -> Place:
+def _place(choice: object) -> Dim3:
     coordinates = list(choice) if isinstance(choice, Iterable) else [choice]
     if not 1 <= len(coordinates) <= 3:
         raise LaunchError(f"a workgroup has one to three coordinates, not {len(coordinates)}")
-    x, y, z = (count(each, "a workgroup's coordinate") for each in [*coordinates, 0, 0][:3])
+    x, y, z = (whole_number(each, "a workgroup's coordinate") for each in [*coordinates, 0, 0][:3])
     return x, y, z

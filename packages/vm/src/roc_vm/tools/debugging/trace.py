@@ -12,7 +12,7 @@ from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, M0, NAMED_SCALARS, TTMP, V
 from roc_isa.semantics import File, Slot, Space
 from roc_vm.device.memory import Array
 from roc_vm.tools.debugging.engine import Watcher
-from roc_vm.tools.debugging.selection import Numbers, Places, Selection
+from roc_vm.tools.debugging.selection import Numbers, Selection, Workgroups
 from roc_vm.tools.debugging.wave import Store, WatchedWave
 
 _SCALAR_NAMES = {
@@ -32,7 +32,7 @@ class Trace(Watcher):
     """For `launch(trace=...)`: writes a line for each instruction, to standard output unless given a `file`."""
 
     def __init__(
-        self, workgroup: Places = None, wave: Numbers = None, lane: Numbers = None, file: TextIO | None = None
+        self, workgroup: Workgroups = None, wave: Numbers = None, lane: Numbers = None, file: TextIO | None = None
     ) -> None:
         super().__init__(Selection(workgroup, wave, lane))
         self._file = file

@@ -11,7 +11,7 @@ import random
 
 from roc_vm.native.builder import Builder, Routine, Var, vector
 from roc_vm.runtime.state import ENTRY_HASH
-from roc_vm.tools.profiling.costs import OPERANDS, Operands, Shape, measure
+from roc_vm.tools.profiling.costs import OPERANDS, CountedAccess, Shape, measure
 from roc_vm.tools.profiling.records import PATTERN_BITS, SPACES, add_to, counters, row
 
 
@@ -23,7 +23,7 @@ def count_access(shape: Shape, has_high: bool, has_room: bool) -> Routine:
 
 
 def _count(shape: Shape, has_high: bool, has_room: bool, builder: Builder, *params: Var) -> None:
-    operands, (sites, table_bytes) = Operands(*params[:-2]), params[-2:]
+    operands, (sites, table_bytes) = CountedAccess(*params[:-2]), params[-2:]
     whole, mask, irregular = vector(shape.lanes, "i32"), operands.mask, builder.constant("i64", 0)
     if has_room:
         room = operands.room.load(whole)

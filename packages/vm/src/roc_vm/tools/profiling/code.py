@@ -32,7 +32,7 @@ class Site(NamedTuple):
     target: int | None
 
 
-class Code:
+class ReachableCode:
     """Follows control from a kernel's entry into the functions that it calls."""
 
     def __init__(self, image: Image, info: KernelInfo) -> None:

@@ -37,7 +37,7 @@ class Shape(NamedTuple):
         return ".".join([*map(str, self[:-1]), *(f"{phase:x}" for phase in self.phases[:1])])
 
 
-class Operands(NamedTuple):
+class CountedAccess(NamedTuple):
     """The workgroup, and the operands of an `Access`. `high` and `room` may be null."""
 
     group: Var
@@ -66,7 +66,7 @@ def measure(shape: Shape, has_high: bool, has_room: bool) -> Routine:
     """Return the routine that fills in a `Pattern`'s `moved`. It takes the operands, that, and their alignment."""
 
     def body(builder: Builder, *params: Var) -> None:
-        operands, pattern, alignment = Operands(*params[:-2]), Record(params[-2], Pattern), params[-1]
+        operands, pattern, alignment = CountedAccess(*params[:-2]), Record(params[-2], Pattern), params[-1]
         places = pattern.offsets.pointer.load(vector(shape.lanes, "i32")) + alignment
         if shape.size != 12:
             with builder.when((pattern.key.get() != 0) & _is_simple(shape, places, operands.pitch)):
@@ -148,7 +148,7 @@ def _largest(loads: Var) -> Var:
 class _Walk:
     """Writes the pass over the lanes of any access."""
 
-    def __init__(self, shape: Shape, operands: Operands, has_high: bool, has_room: bool) -> None:
+    def __init__(self, shape: Shape, operands: CountedAccess, has_high: bool, has_room: bool) -> None:
         self.shape, self.operands, self.builder = shape, operands, operands.mask.builder
         self._has_high, self._has_room = has_high, has_room
         self._record = counters(operands.group)

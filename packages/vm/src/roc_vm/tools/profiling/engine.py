@@ -9,9 +9,9 @@ import weakref
 import numpy as np
 
 from roc_vm.device.memory import Array, allocate
+from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.engines.jit.program import Program
 from roc_vm.errors import KernelFault
-from roc_vm.runtime.engines import JitEngine
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.profiling import model

@@ -142,7 +142,7 @@ class Counts:
         return _totals((key(each), each.executions) for each in self.code)
 
 
-class Block(Counts):
+class ExecutedBlock(Counts):
     """Instructions that control enters only at the first, and leaves only after the last."""
 
     @property
@@ -190,11 +190,11 @@ class Profile(Counts):
     occupancy: Occupancy
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ExecutedBlock]:
         """The basic blocks, those with the most wave-instructions first."""
         starts = [index for index, each in enumerate(self.code) if each.site.starts_block]
         bounds = zip(starts, [*starts[1:], len(self.code)], strict=True)
-        blocks = (Block(self.code[start:end], self.wave_size) for start, end in bounds)
+        blocks = (ExecutedBlock(self.code[start:end], self.wave_size) for start, end in bounds)
         return sorted(blocks, key=lambda block: -block.instructions)
 
     @property

@@ -17,7 +17,7 @@ from roc_vm.runtime.state import START
 from roc_vm.runtime.tracer import Tracer
 from roc_vm.tools.profiling import model
 from roc_vm.tools.profiling.accesses import count_access
-from roc_vm.tools.profiling.code import Code
+from roc_vm.tools.profiling.code import ReachableCode
 from roc_vm.tools.profiling.costs import Shape
 from roc_vm.tools.profiling.records import SPACES, add_to, counters, row
 
@@ -42,9 +42,9 @@ class ProfilingTracer(Tracer):
     """A tracer whose traces count what they do."""
 
     @cached_property
-    def code(self) -> Code:
+    def code(self) -> ReachableCode:
         """What all profiles of the kernel have in common."""
-        return Code(self.image, self.info)
+        return ReachableCode(self.image, self.info)
 
     def begin(self, mode: int) -> Machine:
         self._stretches: list[_Stretch] = []

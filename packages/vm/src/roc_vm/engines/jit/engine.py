@@ -1,0 +1,38 @@
+"""Gives the scheduler native code for each wave."""
+
+from __future__ import annotations
+
+from roc_vm.engines.jit.program import Program
+from roc_vm.runtime.dispatch import WaveEngine
+from roc_vm.runtime.state import START, Location
+from roc_vm.runtime.workgroup import Workgroup
+from roc_vm.runtime.workspace import Workspace
+
+
+class JitEngine(WaveEngine):
+    """Runs native code."""
+
+    runs_in_parallel = supply_is_untimed = True
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.tracer, program.library, program.table)
+        self._program = program
+        self._start = Location(START, self.tracer.abi.mode(self.tracer.info.descriptor))
+
+    def prepare(self, workspace: Workspace) -> None:
+        state = workspace.state
+        state.start_function, state.start_block = self._program.entry(self._start)
+        state.entries = self.table.address
+
+    def supply(self, workspace: Workspace, group: Workgroup) -> None:
+        wave = group.waves[group.current]
+        wave.function, wave.block = self._program.entry(group.location)
+        workspace.state.entries = self.table.address
+
+    def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
+        self._program.has_run_for(seconds)
+        if superseded := self._program.superseded:
+            self.prepare(workspace)
+            for wave in group.waves:
+                if wave.function in superseded:
+                    wave.function = None  # The scheduler then looks its code up again.

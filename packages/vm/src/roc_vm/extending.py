@@ -1,0 +1,51 @@
+"""All that a plugin's engine may import from the VM, besides `roc_vm` itself. docs/engines.md explains it."""
+
+from roc_vm.device.hostcall import Services
+from roc_vm.device.image import Image
+from roc_vm.device.memory import Region, host_bytes, merged
+from roc_vm.engines.jit.coverage import Coverage
+from roc_vm.engines.jit.lower import lower
+from roc_vm.engines.jit.unit import Unit
+from roc_vm.engines.plugin import EngineFactory, find_engine
+from roc_vm.errors import Cause, Trap
+from roc_vm.native.builder import Builder, Record, Routine, Var, vector
+from roc_vm.native.cache import Cache, sources_digest
+from roc_vm.native.host import Host
+from roc_vm.runtime.engine import Engine, Options
+from roc_vm.runtime.faults import located, trap_fault
+from roc_vm.runtime.grid import Geometry
+from roc_vm.runtime.state import START, Location
+from roc_vm.runtime.tracer import Tracer
+from roc_vm.runtime.workspace import Workspace
+
+__all__ = [
+    "START",
+    "Builder",
+    "Cache",
+    "Cause",
+    "Coverage",
+    "Engine",
+    "EngineFactory",
+    "Geometry",
+    "Host",
+    "Image",
+    "Location",
+    "Options",
+    "Record",
+    "Region",
+    "Routine",
+    "Services",
+    "Tracer",
+    "Trap",
+    "Unit",
+    "Var",
+    "Workspace",
+    "find_engine",
+    "host_bytes",
+    "located",
+    "lower",
+    "merged",
+    "sources_digest",
+    "trap_fault",
+    "vector",
+]
