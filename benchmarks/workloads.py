@@ -12,7 +12,6 @@ import numpy as np
 
 import roc_isa
 from benchmarks.toolchain import Build, Toolchain
-from roc_isa.registry import registry
 
 f16, f32, u32 = np.float16, np.float32, np.uint32
 Array = np.ndarray[Any, Any]
@@ -177,8 +176,7 @@ def matmul_f16(side: int, _: str) -> Problem:
 
 
 def _has_fnuz(target: str) -> bool:
-    answers = registry().collect("roc_matrix_shapes", roc_isa.get_architecture(target))
-    return any(shape.a.type == "fp8fnuz" for shapes in answers for shape in shapes)
+    return any(shape.a.type == "fp8fnuz" for shape in roc_isa.target(target).matrix_shapes)
 
 
 def _build_fp8_matmul(tools: Toolchain, target: str) -> Build:

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
+from roc_isa.amdgpu.analysis.batch import check_code_objects
 from roc_isa.amdgpu.assembler import assemble_code_object
 from roc_isa.amdgpu.objects import read_code_object
 from roc_isa.analysis import check_code_object
-from roc_isa.analysis.batch import check_code_objects
 
 LOAD = "s_load_dword s4, s[0:1], 0"
 USE = "v_mov_b32 v0, s4"

@@ -3,10 +3,10 @@
 import pytest
 
 import roc_isa
+from roc_isa.amdgpu.analysis.access import Access, OperandReader, tags_of
+from roc_isa.amdgpu.analysis.registers import mask_named
+from roc_isa.amdgpu.analysis.rules import rules_of
 from roc_isa.analysis import ControlFlowGraph, check_graph, insert_waits
-from roc_isa.analysis.access import Access, OperandReader, tags_of
-from roc_isa.analysis.registers import mask_named
-from roc_isa.analysis.rules import rules_of
 from support.listings import TARGETS, code_of, completed, findings_in, graph_of, inserted
 
 DPP = "v_mov_b32_dpp v2, v1 row_shr:1"

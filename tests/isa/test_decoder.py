@@ -10,7 +10,6 @@ from roc_isa import Decoder, InvalidInstruction, PluginError, Unsupported
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
 from roc_isa.encodings import Codec, NewInstruction
-from roc_isa.registry import registry
 from support.encodings import FAMILIES, words
 
 
@@ -116,7 +115,7 @@ def test_any_bytes_decode_or_are_refused_and_list_as_they_decode(arch):
 
 
 def extended(arch, new):
-    codec = registry().collect("roc_encodings", roc_isa.get_architecture(arch))[0].codec(32, None)
+    codec = roc_isa.target(arch).encodings[0].codec(32, None)
     return new.codec(32, codec)
 
 

@@ -125,7 +125,7 @@ def test_a_plugins_pattern_is_selected(monkeypatch):
     extended = Registry()
     extended.load_installed()
     extended.register("sad", Plugin())
-    monkeypatch.setattr("roc_kgraph.target.registry", lambda: extended)
+    monkeypatch.setattr(sys.modules["roc_isa.target"], "registry", lambda: extended)
     k = kg.Command()
     a, b, d = (k.tensor(name, "u32", "N") for name in "abd")
     d[...] = 5 + (kg.maximum(b, a) - kg.minimum(a, b))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import roc_isa
 from roc_isa.amdgpu.encoding.form import Form, pair
-from roc_isa.amdgpu.encoding.machine import AGPR, VGPR
+from roc_isa.amdgpu.encoding.processor import AGPR, VGPR
 from roc_isa.amdgpu.encoding.registers import Register
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens

@@ -12,7 +12,6 @@ import roc_isa
 import roc_vm
 from roc_isa.amdgpu.assembler import assemble_code_object
 from roc_isa.amdgpu.matrix import Layout, MatrixShape
-from roc_isa.registry import registry
 
 Array = np.ndarray[Any, Any]
 KEEP_SUBNORMALS, SATURATE = 0xF0, 1 << 23
@@ -72,8 +71,7 @@ amdhsa.kernels:
 
 
 def shapes_of(target: str) -> list[MatrixShape]:
-    answers = registry().collect("roc_matrix_shapes", roc_isa.get_architecture(target))
-    return [shape for shapes in answers for shape in shapes]
+    return list(roc_isa.target(target).matrix_shapes)
 
 
 def execute(

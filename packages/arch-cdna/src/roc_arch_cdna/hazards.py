@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 from roc_arch_cdna.matrix_hazards import VALU_WROTE_EXEC, VALU_WROTE_VECTOR, matrix_hazards
-from roc_isa import Architecture
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import EXEC, M0, SCALARS, VCC, VECTORS, VGPRS
-from roc_isa.analysis.rules import (
+from roc_isa.amdgpu.analysis.extending import (
+    EXEC,
+    EXPORTS,
+    M0,
+    MESSAGES,
+    SCALARS,
+    VCC,
+    VECTORS,
+    VGPRS,
+    Access,
     Counter,
     Hazard,
     Match,
@@ -16,14 +22,14 @@ from roc_isa.analysis.rules import (
     Window,
     operands,
     reads,
+    replay_hazards,
     sources,
     touches,
     writes,
 )
-from roc_isa.analysis.shared_rules import EXPORTS, MESSAGES, replay_hazards
+from roc_isa.extending import Architecture, target
 
 _COUNTERS = [Counter("vmcnt", 63), Counter("expcnt", 7), Counter("lgkmcnt", 15)]
-_WAITCNT = Wait("s_waitcnt", {"vmcnt": [(0, 4), (14, 2)], "expcnt": [(4, 3)], "lgkmcnt": [(8, 4)]}, "{opcode} {named}")
 # A FLAT instruction can leave either counter early, when the other memory serves it.
 _QUEUES = [
     Queue("a vector load", "vmcnt", "vector_load vector_store", but="generic_address", overwrites_in_order=True),
@@ -65,7 +71,8 @@ def rules(arch: Architecture) -> Rules:
             ),
             Hazard("a lane swap comes too soon after VALU wrote EXEC", VALU_WROTE_EXEC, Match(_SWAPS, reads()), 4),
         ]
-    return Rules(_COUNTERS, [_WAITCNT], _QUEUES, hazards, barriers_drain=not arch.has("back-off-barrier"))
+    wait = Wait("s_waitcnt", target(arch).generation.wait_counts, "{opcode} {named}")
+    return Rules(_COUNTERS, [wait], _QUEUES, hazards, barriers_drain=not arch.has("back-off-barrier"))
 
 
 def _pipeline_hazards(arch: Architecture) -> list[Hazard]:

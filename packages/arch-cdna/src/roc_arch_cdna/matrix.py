@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import MIXED_FORMATS, TYPE_BITS, Layout, MatrixShape, Subnormals, bits
+from roc_isa.amdgpu.extending import MIXED_FORMATS, TYPE_BITS, Layout, MatrixShape, Subnormals, bits
+from roc_isa.extending import Architecture
 
 _LANES = 64
 _RESULT_TYPES = {"i8": "i32", "f64": "f64"}

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from roc_isa import Architecture
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import AGPRS, EXEC, VECTORS, VGPRS
-from roc_isa.analysis.rules import Hazard, Match, Window, operands, sources, touches, writes
+from roc_isa.amdgpu.analysis.extending import (
+    AGPRS,
+    EXEC,
+    VECTORS,
+    VGPRS,
+    Access,
+    Hazard,
+    Match,
+    Window,
+    operands,
+    sources,
+    touches,
+    writes,
+)
+from roc_isa.extending import Architecture
 
 VALU_WROTE_EXEC = Window(Match("VALU", writes(EXEC)), 5)
 VALU_WROTE_VECTOR = Window(Match("VALU", writes(VECTORS)), 2)

@@ -1,17 +1,17 @@
 """What the compiler needs to know about CDNA."""
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
-from roc_isa.selection import Machine, RegisterFile, Selection
+from roc_isa.amdgpu.extending import amdgpu_selection, eight_bit_floats
+from roc_isa.extending import Architecture, Conventions, RegisterFile, Selection, target
 
 
 def selection(arch: Architecture) -> Selection:
     unified, cdna4 = arch.has("gfx90a-insts"), arch.has("gfx950-insts")
-    machine = Machine(
+    generation = target(arch).generation
+    conventions = Conventions(
         register_file=RegisterFile(512 * 64, 8 * 64, 8, True) if unified else RegisterFile(256 * 64, 4 * 64, 10),
-        sgprs=102,
+        sgprs=generation.sgprs,
         simds=4,
-        constant_bus=1,
+        constant_bus=generation.constant_bus,
         descriptor=(0x80000000, 0x00027000),
         barrier="s_barrier",
         agprs=256,
@@ -24,4 +24,4 @@ def selection(arch: Architecture) -> Selection:
         code_object_version=6 if arch.has("requires-cov6") else 5,
     )
     # CDNA3's short encoding of these conversions is faulty, so the byte is named, which takes the SDWA one.
-    return amdgpu_selection(arch, machine, eight_bit_floats("" if cdna4 else "fnuz", byte=" src0_sel:BYTE_0"))
+    return amdgpu_selection(arch, conventions, eight_bit_floats("" if cdna4 else "fnuz", byte=" src0_sel:BYTE_0"))

@@ -8,11 +8,22 @@ from functools import partial
 
 from roc_arch_rdna.counters import counter_rules, single_wait
 from roc_arch_rdna.hazards import FACTORS, MATRIX, chained_matrices, permute_after_compare
-from roc_isa import Architecture
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import VECTORS
-from roc_isa.analysis.rules import Clock, Counter, Hazard, Holds, Match, Queue, Rules, Window, sources, writes
-from roc_isa.analysis.shared_rules import replay_hazards
+from roc_isa.amdgpu.analysis.extending import (
+    VECTORS,
+    Access,
+    Clock,
+    Counter,
+    Hazard,
+    Holds,
+    Match,
+    Queue,
+    Rules,
+    Window,
+    replay_hazards,
+    sources,
+    writes,
+)
+from roc_isa.extending import Architecture
 
 _LIMITS = {"xcnt": 63, "asynccnt": 63, "tensorcnt": 63}
 _TRANSLATED = "vector_load vector_store"

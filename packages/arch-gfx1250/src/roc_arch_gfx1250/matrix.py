@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from roc_arch_rdna.matrix import FP8_PAIRS, input_layout, opcode, result_layout
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import MIXED_FORMATS, SPARE, TYPE_BITS, Layout, MatrixShape, bits
+from roc_isa.amdgpu.extending import MIXED_FORMATS, SPARE, TYPE_BITS, Layout, MatrixShape, bits
+from roc_isa.extending import Architecture
 
 _M, _N, _K = bits("m", 32), bits("n", 16), bits("k", 128)
 _HALVES = (("f32", "f16"), ("f32", "bf16"), ("f16", "f16"), ("bf16", "bf16"), ("bf16f32", "bf16"))

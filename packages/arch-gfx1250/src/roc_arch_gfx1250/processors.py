@@ -1,6 +1,6 @@
 """This plugin's processors. tools/generate_tables.py writes this file from LLVM's records."""
 
-from roc_isa import Architecture
+from roc_isa.extending import Architecture
 
 
 def _features(names: str) -> frozenset[str]:

@@ -2,15 +2,14 @@
 
 import dataclasses
 
-from roc_arch_rdna.selection import machine
-from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
-from roc_isa.selection import Selection
+from roc_arch_rdna.selection import conventions
+from roc_isa.amdgpu.extending import amdgpu_selection, eight_bit_floats
+from roc_isa.extending import Architecture, Selection
 
 
 def selection(arch: Architecture) -> Selection:
     own = dataclasses.replace(
-        machine(arch),
+        conventions(arch),
         simds=4,
         descriptor=(0x80000000 >> 7, 0),  # The record count starts seven bits below the third word.
         scales_offsets=True,

@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
-from roc_isa import Architecture
-from roc_isa.analysis.registers import VECTORS
-from roc_isa.analysis.rules import Counter, Holds, Queue, Rules, Wait, sources, writes
-from roc_isa.analysis.shared_rules import EXPORTS, MESSAGES
+from roc_isa.amdgpu.analysis.extending import (
+    EXPORTS,
+    MESSAGES,
+    VECTORS,
+    Counter,
+    Holds,
+    Queue,
+    Rules,
+    Wait,
+    sources,
+    writes,
+)
+from roc_isa.extending import Architecture, target
 
-_DEPENDENCY_FIELDS = {"sa_sdst": (0, 1), "va_vdst": (12, 4), "va_sdst": (9, 3), "va_vcc": (1, 1), "vm_vsrc": (2, 3)}
+_DEPENDENCIES = "sa_sdst", "va_vdst", "va_sdst", "va_vcc", "vm_vsrc"
 
 
 def counter_rules(arch: Architecture) -> Rules:
@@ -31,18 +40,15 @@ def _dependency_mnemonic(arch: Architecture) -> str:
 
 
 def _dependency_counters(arch: Architecture) -> Rules:
-    counters = [Counter(name, (1 << width) - 1) for name, (_, width) in _DEPENDENCY_FIELDS.items()]
-    fields = {name: [field] for name, field in _DEPENDENCY_FIELDS.items()}
+    fields = {name: target(arch).generation.dependency_counts[name] for name in _DEPENDENCIES}
+    counters = [Counter(name, (1 << width) - 1) for name, ((_, width),) in fields.items()]
     return Rules(counters, [Wait("s_waitcnt_depctr", fields, _dependency_mnemonic(arch) + " {named}", "depctr_")])
 
 
 def _shared_counters(arch: Architecture) -> Rules:
     """Up to RDNA 3.5, LDS and scalar memory share a counter."""
     limits = {"vmcnt": 63, "expcnt": 7, "lgkmcnt": 63, "vscnt": 63}
-    if arch.has("gfx11-insts"):
-        fields = {"vmcnt": [(10, 6)], "expcnt": [(0, 3)], "lgkmcnt": [(4, 6)]}
-    else:
-        fields = {"vmcnt": [(0, 4), (14, 2)], "expcnt": [(4, 3)], "lgkmcnt": [(8, 6)]}
+    fields = target(arch).generation.wait_counts
     singles = [Wait(f"s_waitcnt_{name}", {name: [(0, 16)]}, "{opcode} null, {immediate:#x}") for name in limits]
     queues = [
         Queue("a vector load", "vmcnt", "vector_load", overwrites_in_order=True),

@@ -6,11 +6,25 @@ from collections.abc import Iterator
 
 from roc_arch_rdna.counters import counter_rules, dependency_wait
 from roc_arch_rdna.sgpr_hazards import mask_write_hazards, read_then_write_hazards
-from roc_isa import Architecture
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import ANYTHING, EXEC, SCALARS, VGPRS
-from roc_isa.analysis.rules import Clock, Hazard, Match, Rules, Window, drains, operands, reads, sources, writes
-from roc_isa.analysis.shared_rules import replay_hazards
+from roc_isa.amdgpu.analysis.extending import (
+    ANYTHING,
+    EXEC,
+    SCALARS,
+    VGPRS,
+    Access,
+    Clock,
+    Hazard,
+    Match,
+    Rules,
+    Window,
+    drains,
+    operands,
+    reads,
+    replay_hazards,
+    sources,
+    writes,
+)
+from roc_isa.extending import Architecture
 
 MATRIX = "WMMA SWMMAC"
 FACTORS = operands("src0", "src1", "index")

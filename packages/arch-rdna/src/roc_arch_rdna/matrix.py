@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import COPY, SPARE, TYPE_BITS, Bit, Layout, MatrixShape, bits
+from roc_isa.amdgpu.extending import COPY, SPARE, TYPE_BITS, Bit, Layout, MatrixShape, bits
+from roc_isa.extending import Architecture
 
 FP8_PAIRS = tuple(itertools.product(("fp8", "bf8"), repeat=2))
 _M, _N, _K = bits("m", 16), bits("n", 16), bits("k", 64)

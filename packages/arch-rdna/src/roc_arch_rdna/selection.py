@@ -1,30 +1,29 @@
 """What the compiler needs to know about RDNA."""
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
-from roc_isa.selection import Machine, RegisterFile, Selection
+from roc_isa.amdgpu.extending import amdgpu_selection, eight_bit_floats
+from roc_isa.extending import Architecture, Conventions, RegisterFile, Selection, target
 
 _TTMP_WORKGROUP_IDS = ("ttmp9", "s_and_b32 {d}, ttmp7, 0xffff", "s_lshr_b32 {d}, ttmp7, 16")
 
 
 def selection(arch: Architecture) -> Selection:
-    return amdgpu_selection(arch, machine(arch), eight_bit_floats(low=".l"))
+    return amdgpu_selection(arch, conventions(arch), eight_bit_floats(low=".l"))
 
 
-def machine(arch: Architecture) -> Machine:
+def conventions(arch: Architecture) -> Conventions:
     """Describe an RDNA processor in CU mode, where a workgroup's waves share one vector cache."""
-    gfx12 = arch.has("gfx12-insts")
+    generation, gfx12 = target(arch).generation, arch.has("gfx12-insts")
     if arch.has("allocate1_5xvgprs"):
         registers = RegisterFile(1536 * 32, 24 * 32, 16)
     else:
         registers = (
             RegisterFile(1024 * 32, 16 * 32, 16) if arch.has("gfx10-3-insts") else RegisterFile(1024 * 32, 8 * 32, 20)
         )
-    return Machine(
+    return Conventions(
         register_file=registers,
-        sgprs=106,
+        sgprs=generation.sgprs,
         simds=2,
-        constant_bus=2,
+        constant_bus=generation.constant_bus,
         descriptor=(0x80000000, 0x31016000),
         barrier="s_barrier_signal -1\ns_barrier_wait -1" if gfx12 else "s_barrier",
         long_literals=True,

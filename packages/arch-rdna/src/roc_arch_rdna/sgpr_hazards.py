@@ -5,10 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from roc_arch_rdna.counters import dependency_wait
-from roc_isa import Architecture
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import ANYTHING, EXEC, M0, SCALARS, VCC, aligned_pairs
-from roc_isa.analysis.rules import Hazard, Match, Selector, Window, drains, has_any, operands, reads, writes
+from roc_isa.amdgpu.analysis.extending import (
+    ANYTHING,
+    EXEC,
+    M0,
+    SCALARS,
+    VCC,
+    Access,
+    Hazard,
+    Match,
+    Selector,
+    Window,
+    aligned_pairs,
+    drains,
+    has_any,
+    operands,
+    reads,
+    writes,
+)
+from roc_isa.extending import Architecture
 
 _CACHED = SCALARS & ~EXEC & ~M0
 _MASK_READERS = " ".join(

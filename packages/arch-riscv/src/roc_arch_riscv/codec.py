@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 from roc_arch_riscv.instruction import RiscvInstruction
 from roc_arch_riscv.processors import register_bits
 from roc_arch_riscv.table import Opcode, opcodes
-from roc_isa import Architecture, Instruction, InvalidInstruction
-from roc_isa.encodings import Bytes, Codec
+from roc_isa.extending import Architecture, Bytes, Codec, Instruction, InvalidInstruction, cached_property
 
 if TYPE_CHECKING:
     from roc_arch_riscv.encoder import Encoder
-    from roc_isa.assembly.expressions import Scope
-    from roc_isa.assembly.fixups import Fixup
-    from roc_isa.assembly.lexer import Tokens
+    from roc_isa.assembly.extending import Fixup, Scope, Tokens
 
 _MAJOR = 0x7F
 _EXAMPLE_VALUES = {"rd": 10, "rs1": 11, "rs2": 12, "imm": 8, "pred": 3, "succ": 1}

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, ClassVar
 
 from roc_arch_riscv.encoder import PCREL_LO
-from roc_isa.assembly import directives
-from roc_isa.assembly.assembler import Assembler, Pending
-from roc_isa.assembly.lexer import StatementError, Tokens
-from roc_isa.assembly.sections import absolute
-from roc_isa.assembly.values import Address, evaluate
+from roc_isa.assembly.extending import (
+    Address,
+    Assembler,
+    Pending,
+    StatementError,
+    Tokens,
+    absolute,
+    directives,
+    evaluate,
+)
+from roc_isa.extending import Architecture, cached_property
 
 
 class RiscvAssembler(Assembler):
@@ -38,3 +44,8 @@ class RiscvAssembler(Assembler):
     @cached_property
     def _relative(self) -> dict[int, Pending]:
         return {pending.address: pending for pending in self.pending if pending.fixup.branch}
+
+
+def dialect(arch: Architecture) -> type[Assembler]:
+    """Return a processor's assembler."""
+    return RiscvAssembler

@@ -8,11 +8,8 @@ from functools import partial
 
 from roc_arch_riscv.parser import Argument, parse_arguments
 from roc_arch_riscv.table import LOWER, OTHER_ALIASES, PRINTED_ALIASES, RA, T1, UPPER, Field, Form, opcodes
-from roc_isa.assembly.expressions import Scope
-from roc_isa.assembly.fixups import Encoded, Fixup
-from roc_isa.assembly.lexer import StatementError, Tokens, quote, suggest
-from roc_isa.assembly.values import Operation
-from roc_isa.integers import signed
+from roc_isa.assembly.extending import Encoded, Fixup, Operation, Scope, StatementError, Tokens, quote, suggest
+from roc_isa.extending import signed
 
 PCREL_LO = "@pcrel_lo"
 """Marks the label of an `auipc`, whose distance the dialect then looks up."""

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import cached_property
 
 from roc_arch_riscv.processors import register_bits
 from roc_arch_riscv.table import FENCE_LETTERS, PRINTED_ALIASES, RA, REGISTER_NAMES, Form, Opcode
-from roc_isa import Architecture, Instruction, Operand, OperandKind, Unsupported
-from roc_isa.instruction import SYNTAXES
+from roc_isa.extending import SYNTAXES, Architecture, Instruction, Operand, OperandKind, Unsupported, cached_property
 
 _FIELD_NAME = re.compile(r"\w+")
 

@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from roc_arch_riscv.table import FENCE_LETTERS, REGISTER_NAMES
-from roc_isa.assembly.expressions import Scope, parse_expression
-from roc_isa.assembly.lexer import Tokens
-from roc_isa.assembly.values import Expression, Operation
+from roc_isa.assembly.extending import Expression, Operation, Scope, Tokens, parse_expression
 
 REGISTERS = {name: number for number, abi in enumerate(REGISTER_NAMES) for name in (abi, f"x{number}")} | {"fp": 8}
 MODIFIERS = ("hi", "lo", "pcrel_hi", "pcrel_lo")

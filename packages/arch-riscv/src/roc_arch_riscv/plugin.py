@@ -1,48 +1,12 @@
-"""The hooks for RISC-V. Each imports what it returns only when it is called."""
-
-from __future__ import annotations
-
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+"""The hooks for RISC-V."""
 
 from roc_arch_riscv.processors import PROCESSORS
-from roc_isa import Architecture, hookimpl
-
-if TYPE_CHECKING:
-    from roc_isa.assembly.assembler import Assembler
-    from roc_isa.encodings import Encodings
-    from roc_isa.semantics import Definitions
+from roc_isa.extending import Hooks
 
 ROC_HOOK_VERSION = 1
 
-
-@hookimpl
-def roc_architectures() -> Iterable[Architecture]:
-    return PROCESSORS
-
-
-@hookimpl
-def roc_encodings(arch: Architecture) -> Encodings | None:
-    if arch not in PROCESSORS:
-        return None
-    from roc_arch_riscv.codec import RiscvEncodings
-
-    return RiscvEncodings(arch)
-
-
-@hookimpl
-def roc_assembly_dialect(arch: Architecture) -> type[Assembler] | None:
-    if arch not in PROCESSORS:
-        return None
-    from roc_arch_riscv.dialect import RiscvAssembler
-
-    return RiscvAssembler
-
-
-@hookimpl
-def roc_semantics(arch: Architecture) -> Iterable[Definitions] | None:
-    if arch not in PROCESSORS:
-        return None
-    from roc_arch_riscv.semantics import BASE
-
-    return [BASE]
+_hooks = Hooks("roc_arch_riscv", PROCESSORS)
+roc_architectures = _hooks.architectures()
+roc_encodings = _hooks.answer("codec:RiscvEncodings")
+roc_assembly_dialect = _hooks.answer("dialect:dialect")
+roc_semantics = _hooks.answer("semantics:definitions")

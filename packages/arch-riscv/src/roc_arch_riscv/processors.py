@@ -1,6 +1,6 @@
 """This plugin's processors."""
 
-from roc_isa import Architecture
+from roc_isa.extending import Architecture
 
 PROCESSORS = (
     Architecture("rv32i", "rv32i", 9, "riscv"),

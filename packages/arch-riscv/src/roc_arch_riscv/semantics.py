@@ -8,17 +8,19 @@ from functools import partial
 from typing import Any
 
 from roc_arch_riscv.processors import register_bits
-from roc_isa import Instruction, Operand
-from roc_isa.semantics import (
+from roc_isa.extending import (
     SIGNED,
     U32,
     U64,
     UNSIGNED,
     Address,
+    Architecture,
     Bool,
     Definitions,
+    Instruction,
     Int,
     Machine,
+    Operand,
     Space,
     Stop,
     join,
@@ -180,3 +182,8 @@ def trap(hart: Hart, inst: Instruction) -> None:
 
 
 BASE.exclude("system-call", "ecall")
+
+
+def definitions(arch: Architecture) -> list[Definitions]:
+    """Return a processor's tables."""
+    return [BASE]

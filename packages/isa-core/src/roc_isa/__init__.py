@@ -13,8 +13,9 @@ from roc_isa.errors import (
     Unsupported,
 )
 from roc_isa.hooks import hookimpl
-from roc_isa.lazy import lazy_names
+from roc_isa.lazy import lazy_imports
 from roc_isa.registry import architectures, get_architecture
+from roc_isa.target import Target, target
 
 if TYPE_CHECKING:
     from roc_isa.assembly import assemble
@@ -35,19 +36,15 @@ __all__ = [
     "RegisterClass",
     "RegisterRef",
     "RocError",
+    "Target",
     "UnknownArchitecture",
     "Unsupported",
     "architectures",
     "assemble",
     "get_architecture",
     "hookimpl",
+    "target",
 ]
 
-# Imported on first use: running a cached kernel needs neither the decoder nor the assembler.
-_MODULE_OF = {
-    "assemble": "assembly",
-    "Decoder": "decoder",
-    "Instruction": "instruction",
-    **dict.fromkeys(("Operand", "OperandKind", "RegisterClass", "RegisterRef"), "operand"),
-}
-__getattr__ = lazy_names(__name__, _MODULE_OF)
+# Running a cached kernel needs neither the decoder nor the assembler.
+__getattr__ = lazy_imports(__name__)

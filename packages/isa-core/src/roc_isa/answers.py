@@ -12,7 +12,8 @@ from roc_isa.errors import PluginError
 
 _ONE = {
     "roc_launch_abi": "amdgpu.abi.LaunchAbi",
-    "roc_hazards": "analysis.rules.Rules",
+    "roc_hazards": "amdgpu.analysis.rules.Rules",
+    "roc_generation": "amdgpu.generation.Generation",
     "roc_selection": "selection.Selection",
 }
 _SEVERAL = {"roc_semantics": "semantics.Definitions", "roc_matrix_shapes": "amdgpu.matrix.MatrixShape"}

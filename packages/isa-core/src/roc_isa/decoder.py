@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from roc_isa.architecture import Architecture
-from roc_isa.encodings import Bytes, Codec, Encodings
+from roc_isa.encodings import Bytes
 from roc_isa.errors import InvalidInstruction, Unsupported
 from roc_isa.instruction import Instruction
 from roc_isa.listing import Listing
-from roc_isa.registry import get_architecture, registry
+from roc_isa.registry import get_architecture
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.assembly.expressions import Scope
@@ -28,10 +28,9 @@ class Decoder:
         if self.wave_size not in self.arch.wave_sizes:
             sizes = " or ".join(map(str, self.arch.wave_sizes))
             raise Unsupported(f"{self.arch.name} has no wave size {wave_size}: use {sizes}")
-        parts = registry().collect("roc_encodings", self.arch)
-        if not parts:
-            raise Unsupported(f"no plugin provides the encodings of {self.arch.name}")
-        self._codec = _codec(_Parts(parts), self.wave_size)
+        self._codec = target(self.arch).codec(self.wave_size)
+        self.longest_instruction = self._codec.longest_instruction
+        """The bytes that are enough to decode any instruction."""
 
     def decode(self, data: Bytes, offset: int = 0) -> Instruction:
         """Return the instruction that starts at an offset. Raise InvalidInstruction for bad or truncated words."""
@@ -79,25 +78,3 @@ def _bytes_of(data: Bytes) -> Bytes:
     """Return a buffer such as an array of words as bytes, which offsets and lengths count."""
     view = memoryview(data)
     return view.cast("B") if view.c_contiguous and view.nbytes else view.tobytes()
-
-
-class _Parts:
-    """The plugins' answers for a processor, equal by identity: they need not be hashable."""
-
-    def __init__(self, answers: list[Encodings]) -> None:
-        self.answers = answers
-
-    def __hash__(self) -> int:
-        return id(self.answers)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Parts) and other.answers is self.answers
-
-
-@functools.cache
-def _codec(parts: _Parts, wave_size: int) -> Codec:
-    own, *others = parts.answers
-    codec = own.codec(wave_size, None)
-    for encodings in others:
-        codec = encodings.codec(wave_size, codec)
-    return codec

@@ -35,6 +35,9 @@ class Codec(ABC):
     alignment = 4
     """Instructions start at multiples of this many bytes."""
 
+    longest_instruction = 32
+    """No instruction has more bytes."""
+
     @abstractmethod
     def decode(self, data: Bytes, offset: int) -> Instruction:
         """Return the instruction at an offset, or raise InvalidInstruction."""

@@ -7,15 +7,18 @@ processors.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pluggy
 
+from roc_isa.lazy import deferred
+
 if TYPE_CHECKING:
     from roc_isa.amdgpu.abi import LaunchAbi
+    from roc_isa.amdgpu.analysis.rules import Rules
+    from roc_isa.amdgpu.generation import Generation
     from roc_isa.amdgpu.matrix import MatrixShape
-    from roc_isa.analysis.rules import Rules
     from roc_isa.architecture import Architecture
     from roc_isa.assembly.assembler import Assembler
     from roc_isa.encodings import Encodings
@@ -40,8 +43,13 @@ def roc_engines() -> Mapping[str, Callable[..., Any]] | None:
 
 
 @hookspec
+def roc_generation(arch: Architecture) -> Generation | None:
+    """Return what sets an AMD GPU apart from others: its table of encodings, registers, descriptors and quirks."""
+
+
+@hookspec
 def roc_encodings(arch: Architecture) -> Encodings | None:
-    """Return the processor's instruction encodings, or more of them. They serve decoding and assembly alike."""
+    """Return more instructions, or all those of a processor with no generation. They serve decoding and assembly."""
 
 
 @hookspec
@@ -72,3 +80,19 @@ def roc_hazards(arch: Architecture) -> Rules | None:
 @hookspec
 def roc_selection(arch: Architecture) -> Selection | None:
     """Return the instructions that the compiler may choose for the processor, or more of them."""
+
+
+class Hooks:
+    """Makes the hooks of a plugin that answers for its own processors, and imports each answer only when asked."""
+
+    def __init__(self, package: str, processors: Sequence[Architecture]) -> None:
+        self._package, self._processors = package, processors
+
+    def architectures(self) -> Callable[[], Sequence[Architecture]]:
+        """Return the plugin's `roc_architectures`."""
+        return hookimpl(lambda: self._processors)
+
+    def answer(self, name: str) -> Callable[[Architecture], Any]:
+        """Return a hook that calls `module:function` of the package with a processor, if that is the plugin's own."""
+        function = deferred(f"{self._package}.{name}")
+        return hookimpl(lambda arch: function()(arch) if arch in self._processors else None)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.metadata import entry_points
 from typing import Any
 
@@ -31,6 +31,8 @@ class Registry:
         self._manager.add_hookspecs(hooks)
         self.engines: dict[str, Callable[..., Any]] = {}
         """What makes each engine that a plugin adds, by name."""
+        self.targets: dict[Architecture, Any] = {}
+        """What `roc_isa.target` has made of the answers so far."""
         self._results: dict[tuple[str, Architecture], list[Any]] = {}
         self._providers: dict[str, list[tuple[str, Architecture]]] = {}
 
@@ -73,6 +75,7 @@ class Registry:
             self._providers.setdefault(arch_name, []).append((name, arch))
         self.engines |= engines
         self._results.clear()
+        self.targets.clear()
 
     def architectures(self) -> list[Architecture]:
         """Return every processor, by family number and then in its plugin's order."""
@@ -97,12 +100,15 @@ class Registry:
             raise PluginError(f"plugins {plugins} both provide {name}: uninstall one of them")
         return claims[0][1]
 
-    def collect(self, hook: str, arch: Architecture) -> list[Any]:
-        """Return each plugin's answer to a hook, that of the processor's own plugin first. The hook runs once."""
+    def collect(self, hook: str, arch: Architecture, starting_with: Sequence[Any] = ()) -> list[Any]:
+        """Return each plugin's answer to a hook, that of the processor's own plugin first. The hook runs once.
+
+        Only `roc_isa.target` calls this.
+        """
         if (hook, arch) not in self._results:
             owners = [plugin for plugin, _ in self._providers.get(arch.name, ())]
             implementations = getattr(self._manager.hook, hook).get_hookimpls()
-            results: list[Any] = []
+            results = list(starting_with)
             for implementation in sorted(implementations, key=lambda each: each.plugin_name not in owners):
                 name = implementation.plugin_name
                 try:

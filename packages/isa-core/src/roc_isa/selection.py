@@ -51,7 +51,7 @@ class RegisterFile:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Conventions:
     """The limits and conventions of a processor that code generation depends on."""
 
     register_file: RegisterFile
@@ -118,4 +118,12 @@ class Selection:
     """Instructions that give an SGPR from SGPRs and constants. They are preferred for a uniform value."""
     conditions: Sequence[Pattern] = ()
     """Scalar comparisons, which give SCC."""
-    machine: Machine | None = None
+    conventions: Conventions | None = None
+
+    def __add__(self, other: Selection) -> Selection:
+        return Selection(
+            [*self.patterns, *other.patterns],
+            [*self.scalar_patterns, *other.scalar_patterns],
+            [*self.conditions, *other.conditions],
+            other.conventions or self.conventions,
+        )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from roc_isa import Decoder, PluginError
@@ -152,19 +152,17 @@ def _parse(node: ast.expr) -> Tree:
     raise SyntaxError(f"`{ast.unparse(node)}` is not an operation")
 
 
-_tables: dict[tuple[str, int], tuple[Sequence[Selection], tuple[PatternTable, PatternTable, PatternTable]]] = {}
+_tables: dict[tuple[str, int], tuple[Selection, tuple[PatternTable, PatternTable, PatternTable]]] = {}
 
 
-def pattern_tables(
-    selections: Sequence[Selection], decoder: Decoder
-) -> tuple[PatternTable, PatternTable, PatternTable]:
+def pattern_tables(selection: Selection, decoder: Decoder) -> tuple[PatternTable, PatternTable, PatternTable]:
     """Return the vector, scalar and condition tables. They are built again only if the plugins change."""
     key = decoder.arch.name, decoder.wave_size
-    if key not in _tables or _tables[key][0] is not selections:
+    if key not in _tables or _tables[key][0] is not selection:
         tables = (
-            PatternTable((pattern for each in selections for pattern in each.patterns), decoder),
-            PatternTable((pattern for each in selections for pattern in each.scalar_patterns), decoder),
-            PatternTable((pattern for each in selections for pattern in each.conditions), decoder, results=0),
+            PatternTable(selection.patterns, decoder),
+            PatternTable(selection.scalar_patterns, decoder),
+            PatternTable(selection.conditions, decoder, results=0),
         )
-        _tables[key] = selections, tables
+        _tables[key] = selection, tables
     return _tables[key][1]

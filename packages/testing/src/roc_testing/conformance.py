@@ -13,7 +13,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import roc_vm
-from roc_isa import Architecture, Decoder, InvalidInstruction, RocError, assemble, get_architecture, hooks
+from roc_isa import (
+    Architecture,
+    Decoder,
+    InvalidInstruction,
+    RocError,
+    Unsupported,
+    assemble,
+    get_architecture,
+    hooks,
+    target,
+)
 from roc_isa.registry import registry
 from roc_isa.semantics import coverage
 
@@ -107,9 +117,11 @@ class _Plugin:
         """Each opcode is defined or excluded, and each definition runs, or stops with a fault."""
         decoder = Decoder(arch)
         tables = list(self._answer("roc_semantics", arch) or ())
-        if not tables and not registry().collect("roc_semantics", arch):
+        try:
+            covered = coverage(arch)
+        except Unsupported:  # The processor only decodes.
             return
-        own, covered = self._own_opcodes(decoder), coverage(arch)
+        own = self._own_opcodes(decoder)
         yield from (f"{opcode} is neither defined nor excluded" for opcode in sorted(own & covered.missing))
         defined = {opcode for table in tables for opcode in table.actions}
         if arch not in self._provided:
@@ -128,7 +140,8 @@ class _Plugin:
         """The compiler ignores a pattern whose opcode is misspelt, so an extension's must all be usable somewhere."""
         usable: dict[Any, bool] = {}
         for arch in archs:
-            registry().collect("roc_selection", arch)  # This sets the plugin aside if its answer is malformed.
+            with contextlib.suppress(Unsupported):
+                _ = target(arch).selection  # This sets the plugin aside if its answer is malformed.
             selection = self._answer("roc_selection", arch)
             for pattern in (
                 (*selection.patterns, *selection.scalar_patterns, *selection.conditions) if selection else ()
@@ -148,7 +161,7 @@ class _Plugin:
         extension = self._answer("roc_encodings", decoder.arch)
         if extension is None:
             return frozenset()
-        own, lanes = registry().collect("roc_encodings", decoder.arch)[0], decoder.wave_size
+        own, lanes = target(decoder.arch).encodings[0], decoder.wave_size
         return frozenset(extension.codec(lanes, own.codec(lanes, None)).opcodes - own.codec(lanes, None).opcodes)
 
     def _sampled(self, opcodes: Iterable[str]) -> list[str]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from roc_isa import Architecture, Unsupported, architectures, get_architecture
+from roc_isa import Architecture, Unsupported, architectures, get_architecture, target
+from roc_isa.amdgpu.generation import Quirk
 
 TRITON_RELEASE = "3.9"
 
@@ -22,8 +23,8 @@ def require_triton() -> None:
 
 def supports(arch: str | Architecture) -> bool:
     """Tell whether Triton can compile for a processor."""
-    found = get_architecture(arch)
-    return found.isa == "amdgpu" and found.version[0] != 10 and not found.name.endswith("-generic")
+    found = target(arch)
+    return found.arch.isa == "amdgpu" and not (Quirk.UNKNOWN_TO_TRITON in found.generation.quirks or found.members)
 
 
 def supported(arch: str | Architecture) -> Architecture:

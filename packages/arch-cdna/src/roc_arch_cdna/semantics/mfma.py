@@ -6,17 +6,20 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import SPARE, MatrixShape, Subnormals
-from roc_isa.amdgpu.semantics.matrix import matrix_definitions, read_operands
-from roc_isa.amdgpu.semantics.matrix_product import Factor, Product, multiply
-from roc_isa.amdgpu.semantics.mode import FloatMode
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.errors import Unsupported
-from roc_isa.semantics import F32, U32, Definitions, per_lane, permute
+from roc_isa.amdgpu.extending import SPARE, MatrixShape, Subnormals
+from roc_isa.amdgpu.semantics.extending import (
+    Factor,
+    FloatMode,
+    Product,
+    Wave,
+    matrix_definitions,
+    multiply,
+    read_operands,
+)
+from roc_isa.extending import F32, U32, Architecture, Definitions, Unsupported, per_lane, permute
 
 if TYPE_CHECKING:
-    from roc_isa.instruction import Instruction
+    from roc_isa.extending import Instruction
 
 # For each value of blgp, the group of 16 lanes that each group takes B from.
 _B_GROUPS = ((0, 1, 2, 3), (0, 1, 0, 1), (2, 3, 2, 3), (1, 2, 3, 0), (0,) * 4, (1,) * 4, (2,) * 4, (3,) * 4)

@@ -1,14 +1,18 @@
 """The arithmetic that gfx1250 adds: 64-bit integers, bf16, tanh, and fused sums and extrema."""
 
-from roc_isa.amdgpu.semantics.alu import elementary, floating, integer, minmax, transcendental
-from roc_isa.amdgpu.semantics.alu.minmax import PICKS
-from roc_isa.amdgpu.semantics.alu.mixed import define_mixed
-from roc_isa.amdgpu.semantics.alu.packing import concatenate
-from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.semantics import BF16, F16, F32, I16, I32, I64, U16, U32, U64, maximum, minimum, sqrt
-from roc_isa.semantics.functions import N
-from roc_isa.semantics.values import F
+from roc_isa.amdgpu.semantics.extending import (
+    APPROXIMATES,
+    PICKS,
+    AmdDefinitions,
+    concatenate,
+    define_mixed,
+    elementary,
+    floating,
+    integer,
+    minmax,
+    transcendental,
+)
+from roc_isa.extending import BF16, F16, F32, F64, I16, I32, I64, U16, U32, U64, F, N, maximum, minimum, sqrt
 
 DEFINITIONS = AmdDefinitions()
 valu, packed = DEFINITIONS.valu, DEFINITIONS.packed
@@ -20,6 +24,7 @@ valu(v_mad_u32=U32)(integer.multiply_add)
 valu(v_mad_nc_u64_u32=(U32, U64), v_mad_nc_i64_i32=(I32, I64))(integer.widening_multiply_add)
 valu(v_min_u64=U64, v_min_i64=I64)(minmax.smaller)
 valu(v_max_u64=U64, v_max_i64=I64)(minmax.larger)
+valu(v_fmamk_f64=F64, v_fmaak_f64=F64)(floating.fused_multiply_add)
 
 packed(v_pk_add_bf16=BF16)(floating.add)
 packed(v_pk_mul_bf16=BF16)(floating.multiply)

@@ -7,15 +7,22 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from roc_isa.amdgpu.registers import CLUSTER_PHASE
-from roc_isa.amdgpu.semantics import barriers, hardware
-from roc_isa.amdgpu.semantics.barriers import CLUSTER, ENDED_WAVES, MEMBER, SIGNAL, barrier_number, settle
-from roc_isa.amdgpu.semantics.hardware import cluster_size
-from roc_isa.amdgpu.semantics.memory.scalar import in_one_lane
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, Bool, File, GroupSlot, Stop, read_lane, select
+from roc_isa.amdgpu.semantics.extending import (
+    CLUSTER,
+    CLUSTER_PHASE,
+    ENDED_WAVES,
+    MEMBER,
+    SIGNAL,
+    AmdDefinitions,
+    Wave,
+    barrier_number,
+    barriers,
+    cluster_size,
+    hardware,
+    in_one_lane,
+    settle,
+)
+from roc_isa.extending import U32, Bool, File, GroupSlot, Instruction, Stop, read_lane, select
 
 DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define

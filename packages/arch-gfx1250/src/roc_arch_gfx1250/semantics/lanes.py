@@ -2,11 +2,8 @@
 
 from collections.abc import Callable
 
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.valu import VectorAlu
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, lane_id, permute, select
+from roc_isa.amdgpu.semantics.extending import AmdDefinitions, VectorAlu, Wave
+from roc_isa.extending import U32, Instruction, lane_id, permute, select
 
 DEFINITIONS = AmdDefinitions()
 define, valu = DEFINITIONS.define, DEFINITIONS.valu

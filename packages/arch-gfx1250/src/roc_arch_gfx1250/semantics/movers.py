@@ -8,19 +8,25 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from roc_isa.amdgpu.semantics.memory import access
-from roc_isa.amdgpu.semantics.memory.access import Transfer, read
-from roc_isa.amdgpu.semantics.memory.atomics import Atomic
-from roc_isa.amdgpu.semantics.memory.descriptors import excess
-from roc_isa.amdgpu.semantics.memory.flat import in_any_aperture, in_global
-from roc_isa.amdgpu.semantics.memory.lds import in_lds
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, U64, Address, File, GroupSlot, Space, join, select, split
+from roc_isa.amdgpu.semantics.extending import (
+    AmdDefinitions,
+    Atomic,
+    Transfer,
+    Wave,
+    access,
+    excess,
+    in_any_aperture,
+    in_global,
+    in_lds,
+    nothing,
+    read,
+)
+from roc_isa.extending import U32, U64, Address, File, GroupSlot, Instruction, Space, join, select, split
 
 DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define
+
+define("global_prefetch_b8", "flat_prefetch_b8")(nothing)
 
 
 def _in_lds(m: Wave, inst: Instruction) -> Address:

@@ -9,16 +9,13 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from roc_arch_gfx1250.semantics.movers import arrive
-from roc_isa.amdgpu.registers import PROGRESS
-from roc_isa.amdgpu.semantics.memory.descriptors import excess
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import (
+from roc_isa.amdgpu.semantics.extending import PROGRESS, AmdDefinitions, Wave, excess
+from roc_isa.extending import (
     U32,
     U64,
     Address,
     Bool,
+    Instruction,
     Space,
     Stop,
     join,

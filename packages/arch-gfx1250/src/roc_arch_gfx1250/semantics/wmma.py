@@ -7,16 +7,12 @@ from typing import TYPE_CHECKING
 
 from roc_arch_rdna.matrix import rdna4_shapes
 from roc_arch_rdna.semantics.wmma import execute_wmma, prepare
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import MatrixShape
-from roc_isa.amdgpu.semantics.matrix import matrix_definitions
-from roc_isa.amdgpu.semantics.matrix_product import Factor, multiply
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.errors import Unsupported
-from roc_isa.semantics import U32, Definitions
+from roc_isa.amdgpu.extending import MatrixShape
+from roc_isa.amdgpu.semantics.extending import Factor, Wave, matrix_definitions, multiply
+from roc_isa.extending import U32, Architecture, Definitions, Unsupported
 
 if TYPE_CHECKING:
-    from roc_isa.instruction import Instruction
+    from roc_isa.extending import Instruction
 
 _SCALE_TYPES = (("e8m0", 0x7F), ("e5m3", 0x78), ("fp8", 0x38))  # Each with its code for 1.0.
 

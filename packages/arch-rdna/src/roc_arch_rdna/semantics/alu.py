@@ -1,16 +1,21 @@
 """The arithmetic that RDNA adds: scalar floats, chained minima and maxima, and a few conversions."""
 
-from roc_isa.amdgpu.semantics.alu import convert, floating, integer, minmax, transcendental
-from roc_isa.amdgpu.semantics.alu.minmax import PICKS
-from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES, FLUSHES_ITSELF
-from roc_isa.amdgpu.semantics.mode import FloatMode
-from roc_isa.amdgpu.semantics.signature import Pair, Rule
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import F16, F32, I16, I32, U16, U32, U64, fma, maximum, minimum, select, split
-from roc_isa.semantics.functions import N
-from roc_isa.semantics.values import F
+from roc_isa.amdgpu.semantics.extending import (
+    APPROXIMATES,
+    FLUSHES_ITSELF,
+    PICKS,
+    AmdDefinitions,
+    FloatMode,
+    Pair,
+    Rule,
+    Wave,
+    convert,
+    floating,
+    integer,
+    minmax,
+    transcendental,
+)
+from roc_isa.extending import F16, F32, I16, I32, U16, U32, U64, F, Instruction, N, fma, maximum, minimum, select, split
 
 DEFINITIONS = AmdDefinitions()
 valu, salu = DEFINITIONS.valu, DEFINITIONS.salu
@@ -22,6 +27,7 @@ salu(s_add_nc_u64=U64)(integer.add)
 salu(s_sub_nc_u64=U64)(integer.subtract)
 salu(s_mul_u64=U64)(integer.multiply)
 valu(v_cvt_i32_i16=(I16, I32), v_cvt_u32_u16=(U16, U32))(convert.convert)
+valu(Rule.FLUSHES, Rule.ACCUMULATES, "v_mac_legacy_f32")(floating.legacy_multiply_add)
 
 salu(s_add_f16=F16, s_add_f32=F32)(floating.add)
 salu(s_sub_f16=F16, s_sub_f32=F32)(floating.subtract)

@@ -1,12 +1,15 @@
 """RDNA's moves between lanes, between halves, and between registers that M0 picks."""
 
-from roc_isa.amdgpu.semantics.alu.lanes import move_scalars, swap_registers
-from roc_isa.amdgpu.semantics.dpp import Exchange, is_active
-from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.amdgpu.semantics.valu import VectorAlu
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.instruction import Instruction
-from roc_isa.semantics import U16, U32, Bool, join, lane_id, permute, select, split
+from roc_isa.amdgpu.semantics.extending import (
+    AmdDefinitions,
+    Exchange,
+    VectorAlu,
+    Wave,
+    is_active,
+    move_scalars,
+    swap_registers,
+)
+from roc_isa.extending import U16, U32, Bool, Instruction, join, lane_id, permute, select, split
 
 DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define

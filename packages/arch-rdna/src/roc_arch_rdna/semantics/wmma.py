@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from roc_isa import Architecture
-from roc_isa.amdgpu.matrix import SPARE, Layout, MatrixShape
-from roc_isa.amdgpu.semantics.matrix import matrix_definitions, read_operands
-from roc_isa.amdgpu.semantics.matrix_product import FLOAT_TYPES, Factor, Product, multiply
-from roc_isa.amdgpu.semantics.mode import FloatMode
-from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.errors import Unsupported
-from roc_isa.semantics import U32, Definitions
+from roc_isa.amdgpu.extending import SPARE, Layout, MatrixShape
+from roc_isa.amdgpu.semantics.extending import (
+    FLOAT_TYPES,
+    Factor,
+    FloatMode,
+    Product,
+    Wave,
+    matrix_definitions,
+    multiply,
+    read_operands,
+)
+from roc_isa.extending import U32, Architecture, Definitions, Unsupported
 
 if TYPE_CHECKING:
-    from roc_isa.instruction import Instruction
+    from roc_isa.extending import Instruction
 
 
 def wmma_definitions(arch: Architecture) -> Definitions:

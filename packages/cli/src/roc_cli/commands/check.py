@@ -39,7 +39,7 @@ def check(
     Example:
       roc check examples/kernels/saxpy.gfx942.hsaco
     """
-    from roc_isa.analysis.batch import check_code_objects
+    from roc_isa.amdgpu.analysis.batch import check_code_objects
 
     selection = _select(list(_every_code_object(file, arch)), kernel, file)
     reports = []

@@ -28,6 +28,9 @@ PROGRESS = 140
 """How far an instruction that takes several tries has come."""
 SCHEDULING_MODE = 141
 
+VGPR_MSB = 0xFF << 12
+"""The bits of MODE that extend VGPR numbers, where there are more than 256."""
+
 GDS_BYTES = 1 << 16
 LAUNCH_STATE_BYTES = GDS_BYTES + 1024
 """The global data share, and after it the global wave sync's resources."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from roc_isa.architecture import Architecture
-from roc_isa.selection import Machine, Pattern, Selection
+from roc_isa.selection import Conventions, Pattern, Selection
 
 INTEGERS = "u32 i32"
 _COMPARISONS = (("<", "lt"), ("<=", "le"), ("==", "eq"), ("!=", "ne"))
@@ -23,10 +23,10 @@ v_div_fmas_f32 {t0}, {t0}, {t1}, {t3}
 v_div_fixup_f32 {d}, {t0}, {b}, {a}"""
 
 
-def amdgpu_selection(arch: Architecture, machine: Machine, patterns: Sequence[Pattern] = ()) -> Selection:
+def amdgpu_selection(arch: Architecture, conventions: Conventions, patterns: Sequence[Pattern] = ()) -> Selection:
     """Return the shared patterns, followed by a plugin's own."""
     shared = [*_integer(), *_float(), *_half(".l" if arch.has("true16") else ""), *_masks()]
-    return Selection([*shared, *patterns], list(_scalar()), list(_conditions()), machine)
+    return Selection([*shared, *patterns], list(_scalar()), list(_conditions()), conventions)
 
 
 def eight_bit_floats(variant: str = "", low: str = "", byte: str = "") -> list[Pattern]:

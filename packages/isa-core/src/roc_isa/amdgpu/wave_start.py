@@ -5,8 +5,8 @@ from __future__ import annotations
 from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.amdgpu.objects.descriptor import USER_SGPRS, KernelDescriptor
 from roc_isa.amdgpu.registers import EXEC, KEEPS_HALF, TTMP
-from roc_isa.amdgpu.semantics.memory.descriptors import scratch_descriptor
 from roc_isa.semantics import ITEM_ID, U32, File, GroupSlot, Machine, Slot, split
+from roc_isa.target import target
 
 _AXES = GroupSlot.X, GroupSlot.Y, GroupSlot.Z
 _CLUSTER_AXES = GroupSlot.CLUSTER_X, GroupSlot.CLUSTER_Y, GroupSlot.CLUSTER_Z
@@ -54,7 +54,7 @@ def _user_sgprs(wave: Machine, descriptor: KernelDescriptor) -> list[U32]:
 def _scratch_resource(wave: Machine) -> list[U32]:
     """Return a buffer descriptor that interleaves the lanes' dwords, as the scratch instructions do."""
     low, high = split(wave.pair(Slot.SCRATCH), U32)
-    flags, *rest = scratch_descriptor(wave.arch, wave.lanes)
+    flags, *rest = target(wave.arch).generation.buffer_descriptor().of_scratch(wave.lanes)
     return [low, high | flags, *map(U32, rest)]
 
 

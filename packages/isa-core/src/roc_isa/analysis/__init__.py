@@ -2,17 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from roc_isa.lazy import lazy_names
+from roc_isa.lazy import lazy_imports
 
 if TYPE_CHECKING:
-    from roc_isa.analysis.counters import Event, WaitCounters, wait_counters
+    from roc_isa.amdgpu.analysis.counters import Event, WaitCounters, wait_counters
+    from roc_isa.amdgpu.analysis.findings import Finding, check_graph
+    from roc_isa.amdgpu.analysis.insertion import insert_waits
+    from roc_isa.amdgpu.analysis.lifetimes import Liveness, liveness
+    from roc_isa.amdgpu.analysis.modes import Mode, flow_modes
+    from roc_isa.amdgpu.analysis.objects import check_code_object
     from roc_isa.analysis.dot import to_dot
-    from roc_isa.analysis.findings import Finding, check_graph
     from roc_isa.analysis.graph import Block, ControlFlowGraph
-    from roc_isa.analysis.insertion import insert_waits
-    from roc_isa.analysis.lifetimes import Liveness, liveness
-    from roc_isa.analysis.modes import Mode, flow_modes
-    from roc_isa.analysis.objects import check_code_object
 
 __all__ = [
     "Block",
@@ -31,19 +31,4 @@ __all__ = [
     "wait_counters",
 ]
 
-# Imported on first use: most callers need one analysis.
-_MODULE_OF = {
-    name: module
-    for module, names in {
-        "counters": ("Event", "WaitCounters", "wait_counters"),
-        "dot": ("to_dot",),
-        "findings": ("Finding", "check_graph"),
-        "graph": ("Block", "ControlFlowGraph"),
-        "insertion": ("insert_waits",),
-        "lifetimes": ("Liveness", "liveness"),
-        "modes": ("Mode", "flow_modes"),
-        "objects": ("check_code_object",),
-    }.items()
-    for name in names
-}
-__getattr__ = lazy_names(__name__, _MODULE_OF)
+__getattr__ = lazy_imports(__name__)  # Most callers need one analysis.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from roc_isa.architecture import Architecture
-from roc_isa.registry import get_architecture, registry
+from roc_isa.target import target
 
 
 def assemble(text: str, arch: str | Architecture, wave_size: int | None = None) -> bytes:
@@ -11,13 +11,5 @@ def assemble(text: str, arch: str | Architecture, wave_size: int | None = None) 
 
     Data sections follow the code. Of a file that declares kernels, the result is its code object's `.text`.
     """
-    # Instruction parsers import the lexer from this package, and need nothing of whole files.
-    from roc_isa.assembly.assembler import Assembler
-
-    dialect: type[Assembler]
-    processor = get_architecture(arch)
-    if processor.isa == "amdgpu":
-        from roc_isa.amdgpu.assembler.dialect import AmdgpuAssembler as dialect
-    else:
-        dialect = next(iter(registry().collect("roc_assembly_dialect", processor)), Assembler)
+    dialect = target(arch).assembler
     return dialect.assemble(dialect.job_type(text, arch, wave_size)).flat_image()

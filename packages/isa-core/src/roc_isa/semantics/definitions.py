@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from roc_isa.architecture import Architecture
 from roc_isa.errors import PluginError, Unsupported
-from roc_isa.registry import get_architecture, registry
 from roc_isa.semantics.machine import Machine, MustComeFirst
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -45,10 +45,7 @@ class Definitions:
 class Semantics:
     """All the definitions that the installed plugins have for one processor."""
 
-    def __init__(self, arch: Architecture) -> None:
-        tables = [table for tables in registry().collect("roc_semantics", arch) for table in tables]
-        if not tables:
-            raise Unsupported(f"no installed plugin says what the instructions of {arch.name} do")
+    def __init__(self, arch: Architecture, tables: Sequence[Definitions]) -> None:
         self.arch = arch
         self.machine_type: type[Machine] = tables[0].machine
         self.actions: dict[str, Action] = {}
@@ -86,16 +83,9 @@ class Semantics:
                 raise Unsupported(f"roc has no semantics for {part.mnemonic} on {self.arch.name}")
 
 
-_semantics: dict[Architecture, tuple[object, Semantics]] = {}
-
-
-def semantics_for(target: str | Architecture) -> Semantics:
+def semantics_for(arch: str | Architecture) -> Semantics:
     """Return a processor's semantics."""
-    arch = get_architecture(target)
-    answers = registry().collect("roc_semantics", arch)
-    if arch not in _semantics or _semantics[arch][0] is not answers:
-        _semantics[arch] = answers, Semantics(arch)
-    return _semantics[arch][1]
+    return target(arch).semantics
 
 
 @dataclass(frozen=True)
@@ -110,11 +100,11 @@ class Coverage:
     missing: frozenset[str]
 
 
-def coverage(target: str | Architecture) -> Coverage:
+def coverage(arch: str | Architecture) -> Coverage:
     """Compare the opcodes that a processor decodes with those that have a definition."""
     from roc_isa.decoder import Decoder
 
-    semantics = semantics_for(target)
+    semantics = semantics_for(arch)
     decoded = frozenset(Decoder(semantics.arch).opcodes)
     executed = decoded.intersection(semantics.actions)
     excluded = {opcode: semantics.excluded[opcode] for opcode in decoded - executed if opcode in semantics.excluded}

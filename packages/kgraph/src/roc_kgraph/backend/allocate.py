@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 from dataclasses import dataclass
 
-from roc_isa.selection import Machine
+from roc_isa.selection import Conventions
 from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register
 from roc_kgraph.errors import ResourceError
 
@@ -18,7 +18,7 @@ class Allocation:
     """The number of registers, by file."""
 
 
-def allocate(lines: list[Line], machine: Machine) -> Allocation:
+def allocate(lines: list[Line], machine: Conventions) -> Allocation:
     """Allocate by a linear scan. The code is structured, so a life is a range of lines, stretched over loops."""
     lines = _live_lines(lines)
     lives = _Lives(lines)
@@ -126,7 +126,7 @@ class _Lives:
 class _Scan:
     """Puts each range, in the order of their starts, in the lowest free place that is aligned."""
 
-    def __init__(self, lives: _Lives, machine: Machine) -> None:
+    def __init__(self, lives: _Lives, machine: Conventions) -> None:
         self._first: dict[Register, int] = {}
         self.used = {VGPR: 0, SGPR: 0, AGPR: 0}
         limits = {VGPR: machine.vgprs, SGPR: machine.sgprs, AGPR: machine.agprs}

@@ -8,11 +8,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TextIO, cast
 
-from roc_isa import Architecture, Unsupported, get_architecture
+import roc_isa
+from roc_isa import Architecture
 from roc_isa.amdgpu.abi import LaunchAbi
 from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.locks import shared_state
-from roc_isa.registry import registry
 from roc_vm.device.heap import heap_regions
 from roc_vm.device.image import Image
 from roc_vm.device.memory import RUNTIME_MEMORY
@@ -41,11 +41,7 @@ _SERVED_KINDS = {"hidden_hostcall_buffer", "hidden_printf_buffer", "hidden_heap_
 
 def launch_abi(target: str | Architecture) -> LaunchAbi:
     """Return a processor's launch ABI, which has its limits, such as `lds_bytes`."""
-    arch = get_architecture(target)
-    answers: list[LaunchAbi] = registry().collect("roc_launch_abi", arch)
-    if not answers:
-        raise Unsupported(f"no installed plugin says how kernels are launched on {arch.name}")
-    return answers[-1]
+    return roc_isa.target(target).launch_abi
 
 
 def default_threads() -> int:

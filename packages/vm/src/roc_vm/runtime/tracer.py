@@ -18,8 +18,6 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import KernelInfo, SourceLine
     from roc_vm.device.image import Image
 
-_LONGEST_INSTRUCTION = 32
-
 
 class Tracer:
     """Traces the code that one kernel can reach. Offsets are addresses in the code object.
@@ -55,7 +53,7 @@ class Tracer:
         segment = self.image.code_object.segment_at(offset)
         if segment is None or not segment.executable or offset % 4:
             return "the wave has left the code"
-        end = min(offset + _LONGEST_INSTRUCTION, segment.address + segment.size)
+        end = min(offset + self._decoder.longest_instruction, segment.address + segment.size)
         try:
             return self._decoder.decode(self.image.memory[offset:end].tobytes())
         except InvalidInstruction as error:

@@ -6,7 +6,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from roc_isa.amdgpu.assembler.functions import functions
@@ -15,7 +15,7 @@ from roc_isa.amdgpu.assembler.linker import Linker, relocation_for, store
 from roc_isa.amdgpu.assembler.note import metadata_note
 from roc_isa.amdgpu.objects.descriptor import DESCRIPTOR_SIZE, ENTRY_OFFSET_BYTE
 from roc_isa.amdgpu.objects.metadata import KERNELS, document_problem
-from roc_isa.amdgpu.objects.targets import Target, parse_target_id, requested_target
+from roc_isa.amdgpu.objects.targets import TargetId, parse_target_id, requested_target
 from roc_isa.architecture import Architecture
 from roc_isa.assembly import directives
 from roc_isa.assembly.assembler import Assembler, Job, Pending
@@ -26,6 +26,7 @@ from roc_isa.assembly.sections import absolute
 from roc_isa.assembly.values import Address, Operation, evaluate
 from roc_isa.decoder import Decoder
 from roc_isa.errors import RocError
+from roc_isa.lazy import cached_property
 from roc_isa.operand import RegisterClass
 from roc_isa.registry import get_architecture
 
@@ -79,7 +80,7 @@ class AmdgpuAssembler(Assembler):
         }
 
     @property
-    def target(self) -> Target:
+    def target(self) -> TargetId:
         if self._target is None:
             raise StatementError('no target is known: name an architecture, or start with .amdgcn_target "...-gfx942"')
         return self._target

@@ -6,20 +6,25 @@ import functools
 import operator
 from collections.abc import Callable
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.objects.descriptor import fields
 from roc_isa.amdgpu.objects.elf import align_up
 from roc_isa.architecture import Architecture
 from roc_isa.assembly.expressions import Function
 from roc_isa.assembly.lexer import StatementError
+from roc_isa.target import target
 
 _PREFETCH_LINE = 128
-_FIRST_GENERATION_WITHOUT_SGPR_LIMIT = 9
-"""In LLVM's numbering, gfx10."""
+
+
+def _counts_sgprs(arch: Architecture) -> bool:
+    """Tell whether a wave is given only the SGPRs that its descriptor asks for, and not all."""
+    return "next_free_sgpr" in fields(arch, arch.wave_sizes[0])
 
 
 def extra_sgprs(arch: Architecture, vcc: int, flat_scratch: int, xnack: int) -> int:
     """Return how many SGPRs are reserved after those that a kernel names."""
-    if arch.version[0] >= 10:
+    if not _counts_sgprs(arch):
         return 2 if vcc else 0
     return 6 if flat_scratch or arch.has("architected-flat-scratch") else 4 if xnack else 2 if vcc else 0
 
@@ -31,7 +36,7 @@ def functions(arch: Callable[[], Architecture]) -> dict[str, Function]:
         "min": Function(lambda *values: min(values)),
         "or": Function(lambda *values: functools.reduce(operator.or_, values)),
         "alignto": Function(_align_to, 2),
-        "occupancy": Function(_occupancy, 7),
+        "occupancy": Function(lambda *values: _occupancy(arch(), *values), 7),
         "extrasgprs": Function(lambda *used: extra_sgprs(arch(), *used), 3),
         "totalnumvgprs": Function(lambda agprs, vgprs: _total_vgprs(arch(), agprs, vgprs), 2),
         "instprefsize": Function(lambda size: _prefetch_lines(arch(), size), 1),
@@ -45,7 +50,8 @@ def _align_to(value: int, alignment: int) -> int:
 
 
 def _total_vgprs(arch: Architecture, agprs: int, vgprs: int) -> int:
-    return _align_to(vgprs, 4) + agprs if agprs and arch.has("gfx90a-insts") else max(agprs, vgprs)
+    unified = Quirk.UNIFIED_ACCUMULATORS in target(arch).generation.quirks
+    return _align_to(vgprs, 4) + agprs if agprs and unified else max(agprs, vgprs)
 
 
 def _prefetch_lines(arch: Architecture, code_size: int) -> int:
@@ -53,10 +59,11 @@ def _prefetch_lines(arch: Architecture, code_size: int) -> int:
     return min(-(-code_size // _PREFETCH_LINE), field.maximum) if field else 0
 
 
-def _occupancy(most: int, granule: int, file_size: int, generation: int, waves: int, sgprs: int, vgprs: int) -> int:
+def _occupancy(arch: Architecture, *values: int) -> int:
+    most, granule, file_size, _, waves, sgprs, vgprs = values
     if sgprs:
         by_sgprs = 10 - sum(sgprs > step for step in (80, 88, 100))
-        waves = min(waves, most if generation >= _FIRST_GENERATION_WITHOUT_SGPR_LIMIT else by_sgprs)
+        waves = min(waves, by_sgprs if _counts_sgprs(arch) else most)
     if vgprs:
         waves = min(waves, most, max(file_size // _align_to(vgprs, granule), 1) if vgprs >= max(granule, 1) else most)
     return waves

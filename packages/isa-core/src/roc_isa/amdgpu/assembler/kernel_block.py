@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.assembler.functions import extra_sgprs
-from roc_isa.amdgpu.objects.descriptor import DESCRIPTOR_SIZE, USER_SGPRS, Field, fields
+from roc_isa.amdgpu.generation import DescriptorField
+from roc_isa.amdgpu.objects.descriptor import DESCRIPTOR_SIZE, USER_SGPRS, fields
 from roc_isa.architecture import Architecture
 from roc_isa.assembly.directives import integer_value
 from roc_isa.assembly.expressions import parse_constant
@@ -13,6 +14,7 @@ from roc_isa.assembly.lexer import StatementError, Tokens, suggest
 from roc_isa.assembly.source import Location
 from roc_isa.assembly.values import Address, Expression
 from roc_isa.registry import architectures
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.assembler.dialect import AmdgpuAssembler
@@ -88,12 +90,12 @@ class KernelBlock:
         bits = sum(field.encode(values[name]) for name, field in table.items())
         return bits.to_bytes(DESCRIPTOR_SIZE, "little")
 
-    def _maximum(self, name: str, field: Field | None) -> int:
+    def _maximum(self, name: str, field: DescriptorField | None) -> int:
         if name == "next_free_sgpr":
             # Later processors give each wave all of its SGPRs, and the descriptor has no count.
-            return 102 if field else 2**32
+            return target(self._asm.arch).generation.sgprs if field else 2**32
         if name == "user_sgpr_kernarg_preload_length":
-            return 32 if self._asm.arch.has("gfx1250-insts") else 16
+            return target(self._asm.arch).generation.most_preloaded_sgprs
         return field.maximum if field else 1
 
     def _count_user_sgprs(self, most: int) -> None:
@@ -110,7 +112,7 @@ class KernelBlock:
             message = f"the preloaded arguments end at byte {end}, past {PREFIX}kernarg_size"
             self._require(not size or end <= size, "user_sgpr_kernarg_preload_length", message)
 
-    def _check_registers(self, vgprs: Field, wave_size: int) -> None:
+    def _check_registers(self, vgprs: DescriptorField, wave_size: int) -> None:
         values = self.values
         if "accum_offset" in values:
             most = min(max(values["next_free_vgpr"], 1) + 3, 256) // 4 * 4

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.encoding.form import Form, pair
 from roc_isa.amdgpu.encoding.instruction import AmdInstruction
 from roc_isa.amdgpu.encoding.listing import list_code
-from roc_isa.amdgpu.encoding.machine import Machine
 from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.processor import Processor
 from roc_isa.amdgpu.encoding.table import Row, Table
+from roc_isa.amdgpu.generation import Generation
 from roc_isa.architecture import Architecture
 from roc_isa.encodings import Bytes, Codec, NewInstruction
 from roc_isa.errors import InvalidInstruction
+from roc_isa.lazy import cached_property
 from roc_isa.listing import Listing
 
 if TYPE_CHECKING:
@@ -26,19 +26,18 @@ if TYPE_CHECKING:
     from roc_isa.assembly.lexer import Tokens
 
 _REMEMBERED = 1 << 14
-_ONES = [(1 << 8 * size) - 1 for size in range(21)]
 
 
 @dataclass(frozen=True)
 class TableEncodings:
-    """A processor's encodings, in the table for its major version that `directory` holds."""
+    """A processor's encodings, in its generation's table."""
 
     arch: Architecture
-    directory: Path
+    generation: Generation
 
     def codec(self, wave_size: int, base: Codec | None) -> Codec:
-        text = (self.directory / f"gfx{self.arch.version[0]}.txt").read_text(encoding="ascii")
-        return AmdCodec(Table(text, Machine(self.arch, wave_size)))
+        text = self.generation.table.read_text(encoding="ascii")
+        return AmdCodec(Table(text, Processor(self.arch, self.generation, wave_size)))
 
 
 class AmdCodec(Codec):
@@ -46,6 +45,8 @@ class AmdCodec(Codec):
 
     def __init__(self, table: Table) -> None:
         self.table = table
+        self.longest_instruction = table.processor.generation.longest_instruction
+        self._ones = [(1 << 8 * size) - 1 for size in range(self.longest_instruction + 1)]
         self._key_masks = Memo(self._key_mask)
         """By a first word's top nine bits, all those of its bits that may name its format and opcode."""
         self._candidates = Memo(self._forms_for)
@@ -80,7 +81,7 @@ class AmdCodec(Codec):
                 if size > available:
                     problem = f"{form.mnemonic} is cut short: it takes {size} bytes"
                 else:
-                    word = bits & _ONES[size]
+                    word = bits & self._ones[size]
                     try:
                         return form, word, size, form.text(word)
                     except InvalidInstruction as error:
@@ -90,11 +91,11 @@ class AmdCodec(Codec):
         if available < 4:
             raise InvalidInstruction(f"an instruction takes at least 4 bytes, and {available} are left")
         raise InvalidInstruction(
-            f"{bits & _ONES[4]:#010x} is not a {self.table.machine.arch.name} instruction: {problem}"
+            f"{bits & self._ones[4]:#010x} is not a {self.table.processor.arch.name} instruction: {problem}"
         )
 
     def decode(self, data: Bytes, offset: int) -> AmdInstruction:
-        window = data[offset : offset + 20]
+        window = data[offset : offset + self.longest_instruction]
         form, word, size, text = self.identify(int.from_bytes(window, "little"), len(window))
         instruction = self._decoded.get(word)
         if instruction is None or instruction.form is not form:
@@ -105,7 +106,11 @@ class AmdCodec(Codec):
 
     def listing(self, data: Bytes, starts: Sequence[int]) -> Listing:
         is_aligned = not any(start % 4 for start in starts)
-        return list_code(self.identify, bytes(data), starts) if is_aligned else super().listing(data, starts)
+        return (
+            list_code(self.identify, self.longest_instruction, bytes(data), starts)
+            if is_aligned
+            else super().listing(data, starts)
+        )
 
     @cached_property
     def encoder(self) -> Encoder:

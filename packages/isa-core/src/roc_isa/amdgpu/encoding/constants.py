@@ -7,7 +7,7 @@ import math
 import struct
 
 from roc_isa.amdgpu.encoding.field import fits
-from roc_isa.amdgpu.encoding.machine import LITERAL, LITERAL64
+from roc_isa.amdgpu.encoding.processor import LITERAL, LITERAL64
 from roc_isa.integers import signed
 
 INTEGERS = {128 + value: value for value in range(65)} | {192 + value: -value for value in range(1, 17)}

@@ -52,7 +52,7 @@ class Encoder:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._names = Names(table.machine)
+        self._names = Names(table.processor)
         self._plans = Memo(self._plans_for)
 
     def _plans_for(self, written: str) -> list[_Plan]:
@@ -87,7 +87,7 @@ class Encoder:
             return plans
         table = self._table
         name, suffix = _SUFFIX.fullmatch(written.lower()).groups()  # type: ignore[union-attr]
-        processor = table.machine.arch.name
+        processor = table.processor.arch.name
         if name in table.rows or name in table.aliases:
             raise tokens.error(f"on {processor}, {name} has no {suffix} encoding")
         renamed = [row.mnemonic for rows in table.rows.values() for row in rows if row.opcode == name]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.encoding.form import Form, pair
 from roc_isa.amdgpu.encoding.graphics import Address, Exports
-from roc_isa.amdgpu.encoding.machine import AGPR, VGPR
+from roc_isa.amdgpu.encoding.processor import AGPR, VGPR
 from roc_isa.amdgpu.encoding.registers import Literal, MaskOrVcc, Register
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
@@ -57,7 +57,7 @@ def _candidates(form: Form) -> Iterator[int]:
 
 def _plain_word(form: Form, scalar_sources: bool, same_parity: bool) -> int:
     """Each operand gets registers of its own, and each modifier its default."""
-    word, machine = form.value, form.machine
+    word, processor = form.value, form.processor
     free = {"v": 0, "s": 0}
     for slot in form.slots:
         word |= slot.default
@@ -72,7 +72,7 @@ def _plain_word(form: Form, scalar_sources: bool, same_parity: bool) -> int:
         elif isinstance(slot, Register) and not slot.hidden and not isinstance(slot, MaskOrVcc):
             file = next((letter for letter in "vas" if letter in slot.accepts), "c")
             if file == "s" and slot.role.startswith("src") and slot.type != "mask" and not scalar_sources:
-                code = 129 if "c" in slot.accepts else machine.null
+                code = 129 if "c" in slot.accepts else processor.null
             elif file == "c":
                 code = 129
             else:

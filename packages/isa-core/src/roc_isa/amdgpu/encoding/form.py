@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from roc_isa.amdgpu.encoding.immediates import Branch, OptionalNumber
-from roc_isa.amdgpu.encoding.machine import Machine
 from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.processor import Processor
 from roc_isa.amdgpu.encoding.registers import Literal, Register
 from roc_isa.amdgpu.encoding.slot import Slot
 from roc_isa.errors import InvalidInstruction
@@ -20,7 +20,7 @@ Piece = tuple[int, Memo[int, str]]
 class Form:
     """The words for which `word & mask == value & mask`. Other fixed bits are in `value` for the assembler's sake."""
 
-    machine: Machine
+    processor: Processor
     mnemonic: str
     suffix: str
     opcode: str
@@ -72,7 +72,7 @@ def pair(x: Form, y: Form) -> Form:
     name, opcode = f"{x.mnemonic} :: {y.mnemonic}", f"{x.opcode} :: {y.opcode}"
     flags, notes, slots = x.flags | y.flags, x.notes | y.notes, [*x.slots, *y.slots]
     return Form(
-        x.machine, name, "", opcode, "VOPD", x.size, x.mask | y.mask, x.value | y.value, flags, notes, slots, (x, y)
+        x.processor, name, "", opcode, "VOPD", x.size, x.mask | y.mask, x.value | y.value, flags, notes, slots, (x, y)
     )
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from roc_isa.amdgpu.encoding.immediates import Immediate
-from roc_isa.amdgpu.encoding.machine import AGPR, VGPR, run_name
+from roc_isa.amdgpu.encoding.processor import AGPR, VGPR, run_name
 from roc_isa.amdgpu.encoding.registers import Widths
 from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
@@ -59,7 +59,7 @@ class Address(Slot, kind="address"):
             tokens.expect("]")
         if len(runs) > len(self.fields):
             raise Mismatch(f"this encoding has room for {len(self.fields)} addresses", position)
-        if self.machine.has("vgpr-align2") and runs[0].width > 1 and runs[0].code % 2:
+        if self.processor.has("vgpr-align2") and runs[0].width > 1 and runs[0].code % 2:
             raise Mismatch("on this processor, these registers must start at an even one", position)
         for field, run in zip(self.fields, runs, strict=False):
             statement.set(field.put(run.code - VGPR), field.mask, position)
@@ -130,12 +130,7 @@ class ExportTarget(_Named, kind="export_target"):
 
     def prepare(self) -> None:
         self.names = {n: f"mrt{n}" for n in range(8)} | {8: "mrtz"} | {12 + n: f"pos{n}" for n in range(4)}
-        if self.machine.major >= 10:
-            self.names |= {16: "pos4", 20: "prim"}
-        if self.machine.major >= 11:
-            self.names |= {21: "dual_src_blend0", 22: "dual_src_blend1"}
-        else:
-            self.names |= {9: "null"} | {32 + n: f"param{n}" for n in range(32)}
+        self.names |= self.processor.generation.export_targets
 
 
 class Parameter(_Named, kind="parameter"):

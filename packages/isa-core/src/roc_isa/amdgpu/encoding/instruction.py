@@ -9,12 +9,12 @@ from types import MappingProxyType
 
 from roc_isa.amdgpu.encoding import rocjitsu
 from roc_isa.amdgpu.encoding.form import Form
-from roc_isa.amdgpu.encoding.machine import EXEC, SCC, VCC, run_name
-from roc_isa.amdgpu.encoding.memo import lazy
+from roc_isa.amdgpu.encoding.processor import EXEC, SCC, VCC, run_name
 from roc_isa.amdgpu.encoding.registers import Implied, Literal
 from roc_isa.amdgpu.encoding.slot import Entry
 from roc_isa.errors import Unsupported
 from roc_isa.instruction import SYNTAXES, Instruction
+from roc_isa.lazy import cached_property
 from roc_isa.operand import Operand, OperandKind, RegisterClass, RegisterRef, RegisterSet
 
 _MEMORY = Operand(OperandKind.MEMORY, "memory", 0, fieldless=True)
@@ -39,11 +39,11 @@ class AmdInstruction(Instruction):
         self.opcode = form.opcode
         self.encoding = form.encoding
         self.flags = form.flags
-        self.arch = form.machine.arch
-        self.wave_size = form.machine.wave_size
+        self.arch = form.processor.arch
+        self.wave_size = form.processor.wave_size
         self._text = text
 
-    @lazy
+    @cached_property
     def mnemonic(self) -> str:  # type: ignore[override]
         return rocjitsu.mnemonic(self.form)
 
@@ -52,7 +52,7 @@ class AmdInstruction(Instruction):
             raise Unsupported(f"unknown syntax {syntax!r}: use {' or '.join(SYNTAXES)}")
         return self._text if syntax == "llvm" else rocjitsu.text(self.form, self.word)
 
-    @lazy
+    @cached_property
     def parts(self) -> tuple[AmdInstruction, ...]:
         halves = (AmdInstruction(half, self.word, self.data, half.text(self.word)) for half in self.form.halves)
         return tuple(half.in_mode(self._vgpr_msb, self._gpr_index) for half in halves)
@@ -69,7 +69,7 @@ class AmdInstruction(Instruction):
         moved._vgpr_msb, moved._gpr_index = mode
         return moved
 
-    @lazy
+    @cached_property
     def entries(self) -> list[Entry]:
         """Its operands, with what it does to each."""
         if self.form.halves:
@@ -97,16 +97,16 @@ class AmdInstruction(Instruction):
         index = operand.index + 256 * (self._vgpr_msb >> 2 * place & 3)
         return entry._replace(operand=replace(operand, index=index, name=run_name("v", index, operand.width)))
 
-    @lazy
+    @cached_property
     def operands(self) -> Mapping[str, Operand]:
         return MappingProxyType({} if self.form.halves else {entry.role: entry.operand for entry in self.entries})
 
-    @lazy
+    @cached_property
     def modifiers(self) -> Mapping[str, int]:
         slots = () if self.form.halves else self.form.slots
         return MappingProxyType({name: value for slot in slots for name, value in slot.modifiers(self.word).items()})
 
-    @lazy
+    @cached_property
     def indexed(self) -> frozenset[str]:
         if not self._gpr_index:
             return self.form.indexed
@@ -115,14 +115,14 @@ class AmdInstruction(Instruction):
             role for role, place in places if place is not None and self._gpr_index >> place & 1
         }
 
-    @lazy
+    @cached_property
     def src_operands(self) -> tuple[Operand, ...]:
         sources = [entry for entry in self.entries if entry.reads and "writes" not in entry.slot.settings]
         if self.encoding == "SOPK":
             sources.sort(key=lambda entry: not entry.slot.hidden)
         return (*map(self._listed, sources), *self._fieldless("reads"), *[_MEMORY] * ("load" in self.flags))
 
-    @lazy
+    @cached_property
     def dst_operands(self) -> tuple[Operand, ...]:
         results = [self._listed(entry) for entry in self.entries if entry.writes]
         return (*results, *self._fieldless("writes"), *[_MEMORY] * ("store" in self.flags))
@@ -137,8 +137,8 @@ class AmdInstruction(Instruction):
 
     def _fieldless(self, access: str) -> Iterator[Operand]:
         """The special registers that the opcode implies. That a vector instruction obeys EXEC goes without saying."""
-        machine, bits = self.form.machine, self._mask_bits()
-        for name, code, size in (("exec", EXEC, bits), ("vcc", VCC, bits), ("m0", machine.m0, 32), ("scc", SCC, 1)):
+        processor, bits = self.form.processor, self._mask_bits()
+        for name, code, size in (("exec", EXEC, bits), ("vcc", VCC, bits), ("m0", processor.m0, 32), ("scc", SCC, 1)):
             is_obeyed = (access, name) == ("reads", "exec") and "SALU" not in self.flags
             if f"{access}:{name}" in self.form.notes and not is_obeyed:
                 yield Operand(OperandKind.SPECIAL, name, size, code, "mask" if size == bits else "i32", fieldless=True)
@@ -148,27 +148,27 @@ class AmdInstruction(Instruction):
         result = self.operands.get("sdst") if self.encoding == "SOP1" else None
         return result.size_bits if result else self.wave_size
 
-    @lazy
+    @cached_property
     def _read(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.reads or self._is_read(entry)]
 
-    @lazy
+    @cached_property
     def _written(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.writes]
 
-    @lazy
+    @cached_property
     def defs(self) -> RegisterSet:
         return self._general(self._written)
 
-    @lazy
+    @cached_property
     def uses(self) -> RegisterSet:
         return self._general(self._read)
 
-    @lazy
+    @cached_property
     def implicit_defs(self) -> RegisterSet:
         return RegisterSet(self._special("writes", self._written))
 
-    @lazy
+    @cached_property
     def implicit_uses(self) -> RegisterSet:
         needs_m0 = self.indexed or (self.encoding == "DS" and self.modifiers.get("gds"))
         return RegisterSet(self._special("reads", self._read) + ["m0"] * bool(needs_m0))
@@ -199,7 +199,7 @@ class AmdInstruction(Instruction):
         names = list(_implied(self.form.notes, access, self._mask_bits()))
         for entry in entries:
             if entry.operand.kind is OperandKind.SPECIAL:
-                names += self.form.machine.single_names(entry.operand.index, entry.operand.width)
+                names += self.form.processor.single_names(entry.operand.index, entry.operand.width)
         return names
 
 

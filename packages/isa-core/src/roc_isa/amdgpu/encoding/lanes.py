@@ -6,6 +6,7 @@ from roc_isa.amdgpu.encoding import names
 from roc_isa.amdgpu.encoding.modifiers import Modifier
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
 from roc_isa.amdgpu.encoding.symbolic import opens
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.errors import InvalidInstruction
 
 _SWIZZLES = ("QUAD_PERM", "BITMASK_PERM", "SWAP", "REVERSE", "BROADCAST", "FFT", "ROTATE")
@@ -29,17 +30,12 @@ class DppControl(Modifier, kind="dpp_control"):
     required = True
 
     def prepare(self) -> None:
-        machine = self.machine
+        processor = self.processor
         rows = {"row_shl": 0x100, "row_shr": 0x110, "row_ror": 0x120}
         self._texts = {base + count: f"{name}:{count}" for name, base in rows.items() for count in range(1, 16)}
         self._texts |= {0x140: "row_mirror", 0x141: "row_half_mirror"}
-        if machine.major < 10:
-            self._texts |= {0x130: "wave_shl:1", 0x134: "wave_rol:1", 0x138: "wave_shr:1", 0x13C: "wave_ror:1"}
-            self._texts |= {0x142: "row_bcast:15", 0x143: "row_bcast:31"}
-        shares = {"row_share": 0x150, "row_xmask": 0x160} if machine.major >= 10 else {}
-        shares |= {"row_newbcast": 0x150} if machine.has("gfx90a-insts") else {}
-        self._texts |= {base + lane: f"{name}:{lane}" for name, base in shares.items() for lane in range(16)}
-        self._only_shares = "double" in self.settings and machine.has("dpp-64bit")
+        self._texts |= processor.generation.dpp_controls
+        self._only_shares = "double" in self.settings and processor.has("dpp-64bit")
         self._numbers = names.inverse(self._texts)
         self.keywords = ("quad_perm", *{text.partition(":")[0] for text in self._texts.values()})
 
@@ -63,13 +59,13 @@ class DppControl(Modifier, kind="dpp_control"):
 
 
 class BoundControl(Modifier, kind="bound_control"):
-    """Whether a lane with no source reads 0. Before gfx11, `bound_ctrl:0` is the old spelling of `bound_ctrl:1`."""
+    """Whether a lane with no source reads 0."""
 
     def text(self, word: int) -> str:
         return " bound_ctrl:1" if word else ""
 
     def read_value(self, statement: Statement) -> int:
-        return statement.integer(0, 1, self.role) or self.machine.major < 11
+        return statement.integer(0, 1, self.role) or Quirk.OLD_BOUND_CONTROL in self.processor.quirks
 
 
 class Dpp8(Modifier, kind="dpp8"):

@@ -14,9 +14,9 @@ from roc_isa.listing import Listing
 Identify = Callable[[int, int], tuple[Form, int, int, str]]
 
 
-def list_code(identify: Identify, data: bytes, starts: Sequence[int]) -> Listing:
-    """List code whose `starts` are all multiples of 4."""
-    lister = _Lister(identify, data)
+def list_code(identify: Identify, longest: int, data: bytes, starts: Sequence[int]) -> Listing:
+    """List code whose `starts` are all multiples of 4, and whose instructions have at most `longest` bytes."""
+    lister = _Lister(identify, longest, data)
     for start, end in zip(starts, [*starts[1:], len(data)], strict=True):
         lister.walk(start, end - end % 4)
     if len(data) % 4:
@@ -27,9 +27,9 @@ def list_code(identify: Identify, data: bytes, starts: Sequence[int]) -> Listing
 class _Lister:
     """Keeps a tree of the words of the encodings so far, with each one's kind at its leaf."""
 
-    def __init__(self, identify: Identify, data: bytes) -> None:
+    def __init__(self, identify: Identify, longest: int, data: bytes) -> None:
         self.listing = Listing()
-        self._identify = identify
+        self._identify, self._longest = identify, longest
         self._data = data
         self._tree: dict[int | None, Any] = {}
         self._unsettled: dict[bytes, int] = {}
@@ -57,7 +57,7 @@ class _Lister:
 
     def _learn(self, offset: int, end: int) -> int:
         """Decode an instruction that the tree lacks, and return its kind."""
-        window = self._data[offset : offset + 20 if offset + 20 < end else end]
+        window = self._data[offset : min(offset + self._longest, end)]
         try:
             form, word, size, text = self._identify(int.from_bytes(window, "little"), len(window))
         except InvalidInstruction:

@@ -1,9 +1,9 @@
-"""Two ways to work a thing out only once, both quicker than those in functools."""
+"""Works a thing out only once, more quickly than `functools.cache`."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 Key = TypeVar("Key")
 Result = TypeVar("Result")
@@ -24,23 +24,3 @@ class Memo(dict[Key, Result]):
             self.clear()
         result = self[key] = self._function(key)
         return result
-
-
-if TYPE_CHECKING:
-    from functools import cached_property as lazy
-else:
-
-    class lazy:
-        """`functools.cached_property`, without the lock that it takes before Python 3.12."""
-
-        def __init__(self, function):
-            self._function, self._name, self.__doc__ = function, function.__name__, function.__doc__
-
-        def __get__(self, instance, owner=None):
-            if instance is None:
-                return self
-            value = instance.__dict__[self._name] = self._function(instance)
-            return value
-
-
-__all__ = ["Memo", "lazy"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from roc_isa.amdgpu.encoding import names
 from roc_isa.amdgpu.encoding.slot import Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
+from roc_isa.amdgpu.generation import DATA_FORMATS, NUMBER_FORMATS, Quirk
 from roc_isa.errors import InvalidInstruction
 
 _CHOICES = {
@@ -189,7 +190,7 @@ class Dimension(Modifier, kind="dimension"):
 
 
 class TemporalHint(Modifier, kind="temporal_hint"):
-    """How long data should stay in the caches, from gfx12 on. Some names depend on the scope."""
+    """How long data should stay in the caches. Some names depend on the scope."""
 
     def prepare(self) -> None:
         self._scope = self.add_field(self.settings["scope"])
@@ -230,16 +231,15 @@ class TemporalHint(Modifier, kind="temporal_hint"):
 
 
 class BufferFormat(Modifier, kind="buffer_format"):
-    """The format of a typed buffer access: a data format and a number format, or from gfx10 on one for both."""
+    """The format of a typed buffer access: a data format and a number format, or one code for both."""
 
     def prepare(self) -> None:
-        self._unified = names.unified_formats(self.machine) if self.machine.major >= 10 else []
+        is_split = Quirk.SPLIT_BUFFER_FORMATS in self.processor.quirks
+        self._unified = [] if is_split else [(0, 0), *self.processor.generation.format_codes().values()]
         self.default = self.field.put(1)
-        self._data = names.numbered(f"BUF_DATA_FORMAT_{name}" for name in names.DATA_FORMATS)
-        self._numbers = names.numbered(f"BUF_NUM_FORMAT_{name}" for name in names.NUMBER_FORMATS)
-        both = (
-            f"BUF_FMT_{names.DATA_FORMATS[data]}_{names.NUMBER_FORMATS[number]}" for data, number in self._unified[1:]
-        )
+        self._data = names.numbered(f"BUF_DATA_FORMAT_{name}" for name in DATA_FORMATS)
+        self._numbers = names.numbered(f"BUF_NUM_FORMAT_{name}" for name in NUMBER_FORMATS)
+        both = (f"BUF_FMT_{DATA_FORMATS[data]}_{NUMBER_FORMATS[number]}" for data, number in self._unified[1:])
         self._unified_names = ["BUF_FMT_INVALID", *both] if self._unified else []
 
     def text(self, word: int) -> str:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from roc_isa.amdgpu.encoding.constants import FLOATS, INLINE_CODES, BadConstant, ConstantType, constant_type
 from roc_isa.amdgpu.encoding.field import fits
-from roc_isa.amdgpu.encoding.machine import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
 from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.processor import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
 from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.values import Expression
 from roc_isa.errors import InvalidInstruction
@@ -64,11 +65,11 @@ class Register(Slot, kind="register"):
     """A field that holds a code, or what becomes one when the bits of `flip` are inverted."""
 
     def prepare(self) -> None:
-        settings, machine = self.settings, self.machine
-        has_room = self.size == 4 or (self.size == 8 and machine.has("vop3-literal"))
+        settings, processor = self.settings, self.processor
+        has_room = self.size == 4 or (self.size == 8 and processor.has("vop3-literal"))
         self.accepts = settings["accepts"] if has_room else settings["accepts"].replace("l", "")
         self.type = settings["type"]
-        self.bits = machine.wave_size if settings["bits"] == "wave" else int(settings["bits"])
+        self.bits = processor.wave_size if settings["bits"] == "wave" else int(settings["bits"])
         self.width = (self.bits + 31) // 32
         self.writes = "writes" in settings
         self._flip = int(settings.get("flip", 0))
@@ -80,7 +81,7 @@ class Register(Slot, kind="register"):
         )
         self._widths = Widths(self) if "widths" in settings else None
         self._constants = constant_type(self._constant_type())
-        self._has_literal64 = machine.has("64-bit-literals")
+        self._has_literal64 = processor.has("64-bit-literals")
         self._takes_literal64 = self._has_literal64 and self.size == 4 and self._constants.width == 64
         self.literals = self._literal_marks()
         """The mask and value that announce a literal, and its size."""
@@ -90,7 +91,7 @@ class Register(Slot, kind="register"):
 
     def _constant_type(self) -> str:
         name = self.settings.get("constant", self.type) if "c" in self.accepts else "i32"
-        return "v2f16" if name == "splat" and self.machine.major < 11 else name
+        return "v2f16" if name == "splat" and Quirk.SPLATS_CONSTANTS not in self.processor.quirks else name
 
     def _literal_marks(self) -> list[tuple[int, int, int]]:
         is_sdwa = self._flip & self.field.values & VGPR
@@ -141,7 +142,7 @@ class Register(Slot, kind="register"):
             text = self._constants.literal_text(literal, code)
             is_number = not text.startswith("lit")
         else:
-            text, is_number = self.machine.register(code, self._width(word))[2], False
+            text, is_number = self.processor.register(code, self._width(word))[2], False
             if self._half and code >= VGPR:
                 text += ".h" if word & self._high else ".l"
         if word & self._abs:
@@ -159,7 +160,7 @@ class Register(Slot, kind="register"):
 
     def _resized(self, operand: Operand, width: int) -> Operand:
         code = operand.index + {OperandKind.VGPR: VGPR, OperandKind.AGPR: AGPR}.get(operand.kind, 0)
-        name = self.machine.register(code, width)[2]
+        name = self.processor.register(code, width)[2]
         return replace(operand, name=name, size_bits=32 * width, type=f"i{32 * width}")
 
     def _operand(self, word: int) -> Operand:
@@ -176,7 +177,7 @@ class Register(Slot, kind="register"):
         elif self._is_literal(code):
             kind, value = OperandKind.LITERAL, constants.literal_value(word >> 8 * self.size, code)
         else:
-            kind, index, name = self.machine.register(code, (bits + 31) // 32)
+            kind, index, name = self.processor.register(code, (bits + 31) // 32)
             return Operand(kind, name, bits, index, value_type, 0, neg, absolute, sext, high)
         if bits == 16:
             is_in_both_halves = code in FLOATS and value_type == "bf16"
@@ -272,15 +273,15 @@ class Register(Slot, kind="register"):
         return bits, mask
 
     def _check_register(self, value: Value) -> None:
-        code, machine = value.code, self.machine
+        code, processor = value.code, self.processor
         file = "a" if code >= AGPR else "v" if code >= VGPR else "d" if code == LDS_DIRECT else "s"
-        any_width = self._widths or (value.width == 0 and (self.width <= 2 or code == machine.null))
+        any_width = self._widths or (value.width == 0 and (self.width <= 2 or code == processor.null))
         if file not in self.accepts or not (any_width or value.width == self.width):
             raise _Refused(self._expected())
         if value.high is not None and not (self._half and file == "v" and (self._high or not value.high)):
             raise _Refused("this operand is not half a register")
         if file == "s":
-            name = machine.register(code, self.width)[2]
+            name = processor.register(code, self.width)[2]
             if self.writes and code > 127:
                 raise _Refused(f"{name} is read-only")
             if not self._excluded.isdisjoint((name, name.removesuffix("_lo").removesuffix("_hi"))):
@@ -290,7 +291,7 @@ class Register(Slot, kind="register"):
 
     def _must_be_even(self, width: int) -> bool:
         is_run = width > 1 and "unaligned" not in self.settings
-        return self.machine.has("vgpr-align2") and (is_run or "even" in self.settings)
+        return self.processor.has("vgpr-align2") and (is_run or "even" in self.settings)
 
     def _expected(self) -> str:
         kinds = [text for letter, text in _CLASSES.items() if letter in self.accepts]
@@ -360,12 +361,12 @@ class Implied(Slot, kind="implied"):
     """An operand that is written, though the opcode leaves no choice: vcc or m0. Or a source that is always 0."""
 
     def prepare(self) -> None:
-        name, machine = self.settings["name"], self.machine
+        name, processor = self.settings["name"], self.processor
         if name == "0":
             self._operand = Operand(OperandKind.INLINE, name, index=128)
             return
-        code, bits, value_type = (VCC, machine.wave_size, "mask") if name == "vcc" else (machine.m0, 32, "i32")
-        self._operand = Operand(OperandKind.SPECIAL, machine.register(code, bits // 32)[2], bits, code, value_type)
+        code, bits, value_type = (VCC, processor.wave_size, "mask") if name == "vcc" else (processor.m0, 32, "i32")
+        self._operand = Operand(OperandKind.SPECIAL, processor.register(code, bits // 32)[2], bits, code, value_type)
 
     def text(self, word: int) -> str:
         return self._operand.name

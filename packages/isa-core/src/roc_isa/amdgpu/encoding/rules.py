@@ -6,8 +6,9 @@ from collections.abc import Callable
 
 from roc_isa.amdgpu.encoding.constants import INLINE_CODES
 from roc_isa.amdgpu.encoding.form import Form
-from roc_isa.amdgpu.encoding.machine import AGPR, LDS_DIRECT, VCC, VGPR
+from roc_isa.amdgpu.encoding.processor import AGPR, LDS_DIRECT, VCC, VGPR
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.generation import Quirk
 
 Rule = Callable[[Statement, Form, int], None]
 
@@ -17,23 +18,26 @@ _ABSENT = Value()
 
 def rules_for(form: Form) -> list[Rule]:
     """Return the rules that apply to a form."""
-    machine, flags = form.machine, form.flags
-    roles = {slot.role for slot in form.slots}
+    processor, flags = form.processor, form.flags
+    quirks, roles = processor.quirks, {slot.role for slot in form.slots}
+    unified = Quirk.UNIFIED_ACCUMULATORS in quirks
+    is_dot = "dot" in flags and "op_sel" in roles
+    packs_floats = "packed" in flags and form.slots[0].settings.get("type") == "v2f32"
     applicable = {
         _constant_bus: "VALU" in flags and form.encoding != "VOPD",
         _matrix_operands: "MFMA" in flags and "src2" in roles and "widths" not in form.slots[1].settings,
-        _dpp_second_source: "DPP" in flags and not machine.has("dpp-src1-sgpr"),
+        _dpp_second_source: "DPP" in flags and not processor.has("dpp-src1-sgpr"),
         _indexed_source: "SDWA" in flags and "src0" in form.indexed,
-        _accumulator_source: "writes_accumulator" in flags and not machine.has("gfx90a-insts"),
-        _dot_selects: "dot" in flags and "op_sel" in roles and (machine.has("gfx940-insts") or machine.major >= 11),
-        _packed_scalars: "packed" in flags and machine.major >= 12 and form.slots[0].settings.get("type") == "v2f32",
-        _null_register: "counts_from_register" in flags and machine.major >= 11,
+        _accumulator_source: "writes_accumulator" in flags and not unified,
+        _dot_selects: is_dot and bool(quirks & {Quirk.DOTS_HAVE_NO_OP_SEL, Quirk.DOTS_TAKE_WHOLE_FACTORS}),
+        _packed_scalars: packs_floats and Quirk.REPEATS_PACKED_SCALARS in quirks,
+        _null_register: "counts_from_register" in flags and Quirk.WAITS_TAKE_NO_REGISTER in quirks,
         _scaled_offset: "scale_offset" in roles,
-        _non_volatile: "nv" in roles and not machine.has("gfx1250-insts"),
+        _non_volatile: "nv" in roles and Quirk.NON_VOLATILE not in quirks,
         _image_mask: "dmask" in roles,
-        _no_accumulators: machine.has("mai-insts") and not machine.has("gfx90a-insts") and "VALU" not in flags,
+        _no_accumulators: processor.has("mai-insts") and not unified and "VALU" not in flags,
         _store_status: form.encoding == "MUBUF" and "tfe" in roles and "store" in flags,
-        _wide_dpp: "DPP" in flags and not machine.has("dpp-64bit"),
+        _wide_dpp: "DPP" in flags and not processor.has("dpp-64bit"),
     }
     return [rule for rule, applies in applicable.items() if applies]
 
@@ -52,17 +56,17 @@ def _is_scalar_register(value: Value) -> bool:
 
 def _scalars_read(statement: Statement, form: Form, values: dict[str, Value]) -> dict[tuple[int, int], str]:
     """The distinct scalar registers that a vector instruction reads, each with the role of one operand."""
-    machine = statement.machine
+    processor = statement.processor
     scalars = {}
     if "reads:m0" in form.notes and form.encoding != "VINTRP":
-        scalars[machine.m0, 1] = ""
+        scalars[processor.m0, 1] = ""
     if "reads:vcc" in form.notes or any(
         slot.role == "src2" and slot.settings.get("name") == "vcc" for slot in form.slots[2:]
     ):
-        scalars[VCC, machine.wave_size // 32] = ""
+        scalars[VCC, processor.wave_size // 32] = ""
     for role in _SOURCES:
         value = values.get(role, _ABSENT)
-        if value.code < VGPR and _is_scalar_register(value) and value.code != machine.null:
+        if value.code < VGPR and _is_scalar_register(value) and value.code != processor.null:
             if value.code == LDS_DIRECT:
                 _lds_direct(statement, form, role)
             else:
@@ -72,12 +76,12 @@ def _scalars_read(statement: Statement, form: Form, values: dict[str, Value]) ->
 
 def _constant_bus(statement: Statement, form: Form, word: int) -> None:
     scalars = _scalars_read(statement, form, statement.values)
-    is_narrow = "one_scalar" in form.flags and not statement.machine.has("gfx1250-insts")
-    limit = 1 if statement.machine.major < 10 or is_narrow else 2
+    is_narrow = "one_scalar" in form.flags and Quirk.NARROW_BUS_FOR_WIDE_SHIFTS in statement.processor.quirks
+    limit = 1 if is_narrow else statement.processor.generation.constant_bus
     count = len(scalars)
     if statement.literal_size:  # one that is read at two widths counts twice
         count += len({value.width for value in statement.values.values() if value.forced}) or 1
-    if count > limit and not ("writes_lane" in form.flags and (statement.machine.m0, 1) in scalars):
+    if count > limit and not ("writes_lane" in form.flags and (statement.processor.m0, 1) in scalars):
         raise _bus_error(statement, [*scalars.values()], limit)
 
 
@@ -91,7 +95,7 @@ def _bus_error(statement: Statement, roles: list[str], limit: int) -> Mismatch:
 
 
 def _lds_direct(statement: Statement, form: Form, role: str) -> None:
-    if statement.machine.has("gfx90a-insts") or statement.machine.major >= 11:
+    if "src_lds_direct" in statement.processor.generation.missing_registers:
         raise _refuse(statement, role, "this processor has no lds_direct")
     if role != "src0" or form.flags & {"reversed", "SDWA"}:
         raise _refuse(statement, role, "this operand can't be lds_direct")
@@ -99,7 +103,7 @@ def _lds_direct(statement: Statement, form: Form, role: str) -> None:
 
 def _matrix_operands(statement: Statement, form: Form, word: int) -> None:
     result, addend = statement.values["vdst"], statement.values.get("src2", _ABSENT)
-    if addend.code in INLINE_CODES and statement.machine.has("mfma-inline-literal-bug"):
+    if addend.code in INLINE_CODES and statement.processor.has("mfma-inline-literal-bug"):
         raise _refuse(statement, "src2", "on this processor, the addend can't be a constant")
     if result.width > 4 and addend.code >= VGPR and 0 < abs(result.code - addend.code) < result.width:
         raise _refuse(statement, "src2", "the addend must be the result's registers, or share none with it")
@@ -121,7 +125,7 @@ def _accumulator_source(statement: Statement, form: Form, word: int) -> None:
 
 
 def _dot_selects(statement: Statement, form: Form, word: int) -> None:
-    if statement.machine.major >= 11:
+    if Quirk.DOTS_TAKE_WHOLE_FACTORS in statement.processor.quirks:
         is_wrong = form.encoding == "VOP3" and bool(_modifier(form, word, "op_sel") & 3)
     else:
         is_wrong = bool(_modifier(form, word, "op_sel")) or "op_sel_hi" in statement.positions
@@ -139,7 +143,7 @@ def _packed_scalars(statement: Statement, form: Form, word: int) -> None:
 
 
 def _null_register(statement: Statement, form: Form, word: int) -> None:
-    if statement.values["src0"].code != statement.machine.null:
+    if statement.values["src0"].code != statement.processor.null:
         raise _refuse(statement, "src0", "on this processor, the register must be null")
 
 
@@ -149,7 +153,7 @@ def _scaled_offset(statement: Statement, form: Form, word: int) -> None:
         can_scale = values.get("sbase", _ABSENT).width != 4
     else:
         can_scale = "vaddr" in values and (form.encoding == "SCRATCH" or "saddr" in values)
-    if _modifier(form, word, "scale_offset") and not (can_scale and statement.machine.has("gfx1250-insts")):
+    if _modifier(form, word, "scale_offset") and not (can_scale and Quirk.SCALED_OFFSETS in statement.processor.quirks):
         raise _refuse(statement, "scale_offset", "this instruction has no offset register to scale")
 
 
@@ -185,17 +189,17 @@ def _image_mask(statement: Statement, form: Form, word: int) -> None:
 
 def check_pair(statement: Statement, x: Form, x_values: dict[str, Value], y: Form) -> None:
     """Check the two halves of a dual-issue instruction against each other. The statement has the second's values."""
-    y_values, machine = statement.values, statement.machine
+    y_values, shares_reads = statement.values, Quirk.DUAL_ISSUE_SHARES_READS in statement.processor.quirks
     scalars = _scalars_read(statement, x, x_values) | _scalars_read(statement, y, y_values)
     if len(scalars) + bool(statement.literal_size) > 2:
         raise _bus_error(statement, [*scalars.values()], 2)
     if _registers(x_values["vdst"]) & _registers(y_values["vdst"]):
         raise _refuse(statement, "vdst", "the two destinations must differ")
-    if x.opcode == y.opcode == "v_mov_b32" and machine.major >= 12:
+    if x.opcode == y.opcode == "v_mov_b32" and shares_reads:
         return
     for role, banks in (("src0", 4), ("src1", 4), ("src2", 4 if x.size > 8 else 2)):
         one, other = _bank_operand(x, x_values, role), _bank_operand(y, y_values, role)
-        if min(one.code, other.code) < VGPR or (one[:2] == other[:2] and machine.major >= 12):
+        if min(one.code, other.code) < VGPR or (one[:2] == other[:2] and shares_reads):
             continue
         if {code % banks for code in _registers(one)} & {code % banks for code in _registers(other)}:
             message = f"the two {role} operands must be in different VGPR banks: their numbers are equal modulo {banks}"

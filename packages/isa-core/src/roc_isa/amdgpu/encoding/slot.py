@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from roc_isa.amdgpu.encoding.field import Field, field
-from roc_isa.amdgpu.encoding.machine import Machine
 from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.processor import Processor
 from roc_isa.operand import Operand
 
 if TYPE_CHECKING:
@@ -45,11 +45,11 @@ class Slot:
         if kind:
             KINDS[kind] = cls
 
-    def __init__(self, role: str, settings: dict[str, str], machine: Machine, size: int) -> None:
+    def __init__(self, role: str, settings: dict[str, str], processor: Processor, size: int) -> None:
         """`settings` come from the table, and `size` is that of the form, without a literal."""
         self.role = role
         self.settings = settings
-        self.machine = machine
+        self.processor = processor
         self.size = size
         self.hidden = "hidden" in settings
         """Whether the text leaves it out."""

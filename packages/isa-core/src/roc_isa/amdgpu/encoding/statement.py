@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from roc_isa.amdgpu.encoding.machine import AGPR, TTMP, VGPR, Machine, scalar_alignment
+from roc_isa.amdgpu.encoding.processor import AGPR, TTMP, VGPR, Processor, scalar_alignment
 from roc_isa.assembly.expressions import Scope, parse_constant, parse_expression, parse_primary
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.lexer import Tokens, quote
@@ -49,10 +49,10 @@ class Value(NamedTuple):
 class Names:
     """A processor's registers, by the tokens that spell them."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
-        self.known: dict[object, Value] = {name: Value(*place) for name, place in machine.special_registers().items()}
-        self.limits = {VGPR: 256, AGPR: 256, 0: machine.sgprs, TTMP: 16}
+    def __init__(self, processor: Processor) -> None:
+        self.processor = processor
+        self.known: dict[object, Value] = {name: Value(*place) for name, place in processor.special_registers().items()}
+        self.limits = {VGPR: 256, AGPR: 256, 0: processor.sgprs, TTMP: 16}
 
 
 class Statement:
@@ -61,7 +61,7 @@ class Statement:
     def __init__(self, tokens: Tokens, scope: Scope, names: Names) -> None:
         self.tokens = tokens
         self.scope = scope
-        self.machine = names.machine
+        self.processor = names.processor
         self._names = names
         self._parsed: dict[int, tuple[Value, int]] = {}
 
@@ -236,7 +236,7 @@ class Statement:
         base = _FILES[file]
         limit = self._names.limits[base]
         # With more than 256 VGPRs, a run may reach into the next bank.
-        reach = 32 if base == VGPR and self.machine.has("1024-addressable-vgprs") else 0
+        reach = 32 if base == VGPR and self.processor.has("1024-addressable-vgprs") else 0
         if not 1 <= width <= 32:
             raise self.tokens.error("a range runs from its first register up to its last, over at most 32", start)
         if not 0 <= first < limit or first + width > limit + reach:

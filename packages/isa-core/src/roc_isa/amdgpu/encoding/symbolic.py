@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from roc_isa.amdgpu.encoding import names
 from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.immediates import Immediate
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
+from roc_isa.amdgpu.generation import Pieces
 from roc_isa.assembly.lexer import quote
 from roc_isa.errors import InvalidInstruction
 
@@ -57,6 +58,11 @@ def opens(statement: Statement, function: str) -> bool:
     return True
 
 
+def _fields(counts: Mapping[str, Pieces], prefix: str = "") -> dict[str, Field]:
+    spelt = {name: ",".join(f"{first}:{width}" for first, width in pieces) for name, pieces in counts.items()}
+    return {prefix + name: field(text) for name, text in spelt.items()}
+
+
 class _Counters(Immediate):
     """Several counts to wait for. One with all its bits set waits for nothing, and is left out."""
 
@@ -82,18 +88,14 @@ class WaitCount(_Counters, kind="waitcnt"):
     """The operand of `s_waitcnt`."""
 
     def prepare(self) -> None:
-        layouts = {9: ("0:4,14:2", "4:3", "8:4"), 10: ("0:4,14:2", "4:3", "8:6")}
-        layout = layouts.get(self.machine.major, ("10:6", "0:3", "4:6"))
-        self.counters = dict(zip(("vmcnt", "expcnt", "lgkmcnt"), map(field, layout), strict=True))
+        self.counters = _fields(self.processor.generation.wait_counts)
 
 
 class DependencyCount(_Counters, kind="depctr"):
     """The operand of `s_waitcnt_depctr` and `s_wait_alu`."""
 
     def prepare(self) -> None:
-        layout = {"hold_cnt": "7"} if self.machine.has("gfx10_b-encoding") else {}
-        layout |= {"sa_sdst": "0", "va_vdst": "12:4", "va_sdst": "9:3", "va_ssrc": "8", "va_vcc": "1", "vm_vsrc": "2:3"}
-        self.counters = {f"depctr_{name}": field(place) for name, place in layout.items()}
+        self.counters = _fields(self.processor.generation.dependency_counts, prefix="depctr_")
 
     def text(self, word: int) -> str:
         is_symbolic = not word & ~sum(counter.mask for counter in self.counters.values())
@@ -123,7 +125,9 @@ class HardwareRegister(Immediate, kind="hwreg"):
     """Some bits of a hardware register: `hwreg(HW_REG_MODE, 0, 4)`."""
 
     def prepare(self) -> None:
-        self._names, self._numbers = names.hardware_registers(self.machine)
+        rows = [(f"HW_REG_{name}", number) for name, number in self.processor.generation.hardware_registers.items()]
+        self._names = {number: name for name, number in reversed(rows)}
+        self._numbers = {spelling: number for name, number in rows for spelling in (name, name.replace("WAVE_", ""))}
 
     def text(self, word: int) -> str:
         number, offset, size = word & 63, word >> 6 & 31, (word >> 11) + 1
@@ -160,8 +164,9 @@ class Message(Immediate, kind="sendmsg"):
     """A message, with its operation and stream: `sendmsg(MSG_GS, GS_OP_EMIT, 0)`."""
 
     def prepare(self) -> None:
-        self._names = names.messages(self.machine)
-        self._has_operations = self.machine.major < 11
+        generation = self.processor.generation
+        self._names = {number: f"MSG_{name}" for name, number in generation.messages.items()}
+        self._has_operations = generation.message_bits == 4
 
     def _operations(self, message: int) -> dict[int, str]:
         return names.MESSAGE_OPERATIONS.get(message, {}) if self._has_operations or message == 15 else {}

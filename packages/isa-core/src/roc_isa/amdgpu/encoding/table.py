@@ -21,8 +21,8 @@ from typing import NamedTuple
 from roc_isa.amdgpu.encoding import graphics, lanes  # noqa: F401 (they define kinds of slot)
 from roc_isa.amdgpu.encoding.field import Field, field
 from roc_isa.amdgpu.encoding.form import Form
-from roc_isa.amdgpu.encoding.machine import Machine
 from roc_isa.amdgpu.encoding.memo import Memo
+from roc_isa.amdgpu.encoding.processor import Processor
 from roc_isa.amdgpu.encoding.slot import KINDS, Slot
 from roc_isa.encodings import NewInstruction
 from roc_isa.errors import PluginError
@@ -52,8 +52,8 @@ class Row(NamedTuple):
 class Table:
     """The part of a table that one processor has, at one wave size."""
 
-    def __init__(self, text: str, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, text: str, processor: Processor) -> None:
+        self.processor = processor
         self.formats: dict[str, Format] = {}
         self.rows: dict[str, list[Row]] = {}
         """By mnemonic."""
@@ -63,7 +63,7 @@ class Table:
         self._slot_lines = Memo(self._read_slot_lines)
         self._slots = Memo(self._make_slot)
         self._forms = Memo(self._make_form)
-        audiences = {machine.arch.name, f"{machine.arch.name}/{machine.wave_size}"}
+        audiences = {processor.arch.name, f"{processor.arch.name}/{processor.wave_size}"}
         for paragraph in text.split("\n\n")[1:]:
             heading, _, body = paragraph.partition("\n")
             kind, name, *rest = heading.split()
@@ -90,7 +90,7 @@ class Table:
 
     def add(self, new: NewInstruction) -> None:
         """Add a row for a plugin's instruction."""
-        name = self.machine.arch.name
+        name = self.processor.arch.name
         models = self.rows.get(self.aliases.get(new.like, new.like))
         if not models:
             raise PluginError(f"can't add {new.name}: {name} has no {new.like}")
@@ -134,7 +134,7 @@ class Table:
         notes = frozenset(flag for flag in flags if ":" in flag)
         lines = self._slot_lines[name]
         return Form(
-            self.machine,
+            self.processor,
             row.mnemonic,
             suffix.strip("-"),
             row.opcode,
@@ -153,4 +153,4 @@ class Table:
     def _make_slot(self, key: tuple[str, int]) -> Slot:
         line, size = key
         kind, role, *settings = line.split()
-        return KINDS[kind](role, dict(setting.partition("=")[::2] for setting in settings), self.machine, size)
+        return KINDS[kind](role, dict(setting.partition("=")[::2] for setting in settings), self.processor, size)

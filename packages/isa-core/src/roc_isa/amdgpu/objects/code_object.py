@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from roc_isa.amdgpu.objects import elf
@@ -14,6 +13,7 @@ from roc_isa.amdgpu.objects.lines import LineTable, SourceLine
 from roc_isa.amdgpu.objects.metadata import KERNELS, read_metadata
 from roc_isa.amdgpu.objects.targets import parse_target_id, target_of_flags
 from roc_isa.errors import InvalidCodeObject
+from roc_isa.lazy import cached_property
 from roc_isa.registry import get_architecture
 
 _VERSIONS = range(3, 7)

@@ -11,7 +11,7 @@ from roc_isa.amdgpu.objects.code_object import CodeObject
 from roc_isa.amdgpu.objects.entries import BITCODE, SPIRV, Entry, Index, intermediate_language, printable
 from roc_isa.amdgpu.objects.files import folder_of, map_file
 from roc_isa.amdgpu.objects.scanning import MAGICS, scan, starts_with
-from roc_isa.amdgpu.objects.targets import Target, requested_target
+from roc_isa.amdgpu.objects.targets import TargetId, requested_target
 from roc_isa.architecture import Architecture
 from roc_isa.errors import InvalidCodeObject
 from roc_isa.registry import architectures
@@ -109,7 +109,7 @@ def _choose(index: Index, arch: str | Architecture | None, label: str) -> list[E
     processors = sorted({target.processor for target in targets.values()})
     if arch is None and len(processors) > 1:
         raise InvalidCodeObject(f"{label}: has code for {', '.join(processors)}: name the architecture that you want")
-    wanted = Target(processors[0], {}) if arch is None else _wanted(arch, processors)
+    wanted = TargetId(processors[0], {}) if arch is None else _wanted(arch, processors)
     suitable = ([entry for entry in group if entry.target.runs_on(wanted)] for group in index.groups)
     chosen = [min(entries, key=_preference) for entries in suitable if entries]
     if not chosen:
@@ -118,7 +118,7 @@ def _choose(index: Index, arch: str | Architecture | None, label: str) -> list[E
     return chosen
 
 
-def _wanted(arch: str | Architecture, processors: list[str]) -> Target:
+def _wanted(arch: str | Architecture, processors: list[str]) -> TargetId:
     """Return the target that is asked for. A family stands for the first of its processors that the file has."""
     wanted = requested_target(arch)
     if isinstance(arch, str):

@@ -7,10 +7,10 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from roc_isa.errors import InvalidCodeObject
+from roc_isa.lazy import cached_property
 
 MAGIC = b"\x7fELF"
 EM_AMDGPU, OSABI_HSA = 224, 64

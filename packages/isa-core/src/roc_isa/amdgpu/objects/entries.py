@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from roc_isa.amdgpu.objects.targets import Target, parse_target_id
+from roc_isa.amdgpu.objects.targets import TargetId, parse_target_id
 
 BITCODE, SPIRV = "LLVM bitcode", "SPIR-V"
 _INTERMEDIATE = {b"BC\xc0\xde": BITCODE, b"\xde\xc0\x17\x0b": BITCODE, b"\x03\x02#\x07": SPIRV, b"\x07#\x02\x03": SPIRV}
@@ -14,7 +14,7 @@ _INTERMEDIATE = {b"BC\xc0\xde": BITCODE, b"\xde\xc0\x17\x0b": BITCODE, b"\x03\x0
 class Entry(NamedTuple):
     """One target's code object, not yet read."""
 
-    target: Target
+    target: TargetId
     read: Callable[[], bytes]
     origin: str = ""
     """The archive member, or the library in a kpack archive, that it belongs to."""
@@ -34,7 +34,7 @@ class Index:
         if group:
             self.groups.append(group)
 
-    def target_of(self, name: str, head: bytes | memoryview = b"") -> Target | None:
+    def target_of(self, name: str, head: bytes | memoryview = b"") -> TargetId | None:
         """Return the target of an image, given its triple and its first bytes, if it may be AMD GPU machine code.
 
         Any other image is noted in `others`.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from roc_isa.amdgpu.objects import elf
 from roc_isa.amdgpu.objects.elf import ElfFile, ElfSymbol, SectionHeader, align_up
 from roc_isa.amdgpu.objects.relocations import ABS64, BY_TYPE, RELATIVE64_TYPE, Relocation
+from roc_isa.lazy import cached_property
 
 MAX_IMAGE_SIZE = 1 << 32
 _PAGE = 4096

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from roc_isa.amdgpu.objects.descriptor import (
@@ -12,12 +11,12 @@ from roc_isa.amdgpu.objects.descriptor import (
     descriptor_wave_size,
 )
 from roc_isa.amdgpu.objects.metadata import MAX_KERNARG_SIZE, kernel_problem
+from roc_isa.lazy import cached_property
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects.code_object import CodeObject
     from roc_isa.errors import InvalidCodeObject
-
-_PRELOAD_PROLOGUE = 256
 
 
 class KernelArgument(NamedTuple):
@@ -75,8 +74,8 @@ class KernelInfo:
     @property
     def start(self) -> int:
         """The address of a wave's first instruction. Firmware that preloads arguments skips a prologue for older."""
-        skips = self.descriptor.user_sgpr_kernarg_preload_length and not self.code_object.arch.has("gfx1250-insts")
-        return self.entry + (_PRELOAD_PROLOGUE if skips else 0)
+        preloads = self.descriptor.user_sgpr_kernarg_preload_length
+        return self.entry + (target(self.code_object.arch).generation.preload_prologue_bytes if preloads else 0)
 
     @property
     def kind(self) -> str:

@@ -11,7 +11,7 @@ import glob
 import os
 import struct
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from roc_isa.amdgpu.objects.compression import decompress_frame
 from roc_isa.amdgpu.objects.entries import Entry, Index, printable
 from roc_isa.amdgpu.objects.files import map_file, regular_file
 from roc_isa.errors import InvalidCodeObject
+from roc_isa.lazy import cached_property
 
 MAGIC = b"KPAK"
 REFERENCE_SECTION = ".rocm_kpack_ref"

@@ -1,4 +1,4 @@
-"""Target ids, such as `gfx90a:xnack+`: in text, in an ELF header's flags, and matched with each other."""
+"""TargetId ids, such as `gfx90a:xnack+`: in text, in an ELF header's flags, and matched with each other."""
 
 from __future__ import annotations
 
@@ -8,24 +8,17 @@ from typing import NamedTuple
 
 from roc_isa.architecture import Architecture
 from roc_isa.registry import architectures, get_architecture
+from roc_isa.target import target
 
 # Triples vary (`hipv4-amdgcn-amd-amdhsa--`, `amdgpu9.42-amd-amdhsa-unknown-`), so only the tail counts.
-_TARGET_ID = re.compile(r"(?:^|-)(gfx\w{1,12}(?:(?:-\d+)?-generic)?)((?::\w+[+-]){0,4})(?:\+[\w+-]+)?$")
+_TARGET_ID = re.compile(r"(?:^|-)(gfx\w{1,12}(?:-\w{1,12}){0,2})((?::\w+[+-]){0,4})(?:\+[\w+-]+)?$")
 _FLAG_SHIFTS = {"sramecc": 10, "xnack": 8}
 _ANY, _OFF, _ON = 1, 2, 3
 _SUPPORT = {"sramecc": "sramecc-support", "xnack": "xnack-support"}
 _GENERIC_VERSION = 1 << 24
-_GENERIC_MEMBERS = {
-    "gfx9-4-generic": ("gfx94", "gfx95"),
-    "gfx10-1-generic": ("gfx101",),
-    "gfx10-3-generic": ("gfx103",),
-    "gfx11-generic": ("gfx110", "gfx115"),
-    "gfx12-generic": ("gfx120",),
-    "gfx12-5-generic": ("gfx125",),
-}
 
 
-class Target(NamedTuple):
+class TargetId(NamedTuple):
     """A processor's name, and the features that are set on or off. The others may be either."""
 
     processor: str
@@ -39,10 +32,9 @@ class Target(NamedTuple):
         """Whether it stands for several processors."""
         return self.processor.endswith("-generic")
 
-    def runs_on(self, other: Target) -> bool:
-        """Tell whether code that was built for this target serves the other."""
-        members = _GENERIC_MEMBERS.get(self.processor, ())
-        same = self.processor == other.processor or other.processor.startswith(members)
+    def runs_on(self, other: TargetId) -> bool:
+        """Tell whether code that was built for this target serves the other, which must be installed."""
+        same = self.processor == other.processor or self.processor == target(other.processor).generic_target
         return same and all(other.features.get(name, on) == on for name, on in self.features.items())
 
     def allows(self, feature: str) -> bool:
@@ -59,25 +51,25 @@ class Target(NamedTuple):
         return flags
 
 
-def parse_target_id(text: str) -> Target | None:
+def parse_target_id(text: str) -> TargetId | None:
     """Return the target at the end of a triple or of a bundle entry's name, if it is an AMD GPU."""
     match = _TARGET_ID.search(text[-200:])
-    return Target(match[1], _features(match[2])) if match else None
+    return TargetId(match[1], _features(match[2])) if match else None
 
 
-def requested_target(arch: str | Architecture) -> Target:
+def requested_target(arch: str | Architecture) -> TargetId:
     """Return the target that a user names. A family stands for its first processor."""
     processor = get_architecture(arch).name
-    return Target(processor, _features(arch.strip().lower()) if isinstance(arch, str) else {})
+    return TargetId(processor, _features(arch.strip().lower()) if isinstance(arch, str) else {})
 
 
-def target_of_flags(flags: int, version: int) -> Target | None:
+def target_of_flags(flags: int, version: int) -> TargetId | None:
     """Return the target that a code object's header names, if a plugin provides it."""
     arch = next((each for each in architectures() if each.isa == "amdgpu" and each.elf_machine == flags & 0xFF), None)
     if arch is None or not arch.elf_machine:
         return None
     settings = {name: flags >> shift & 3 for name, shift in _FLAG_SHIFTS.items()} if version >= 4 else {}
-    return Target(arch.name, {name: setting == _ON for name, setting in settings.items() if setting >= _OFF})
+    return TargetId(arch.name, {name: setting == _ON for name, setting in settings.items() if setting >= _OFF})
 
 
 def _features(text: str) -> dict[str, bool]:

@@ -1,4 +1,4 @@
-"""What the instructions that all AMD GPUs share do."""
+"""What the instructions that several families of AMD GPUs share do."""
 
 import importlib
 
@@ -27,11 +27,6 @@ _MODULES: list[str] = [
 ]
 
 
-def tables_in(package: str, modules: list[str]) -> list[Definitions]:
-    """Import some modules of a package, and return their tables. A later table overrides an earlier one."""
-    return [importlib.import_module(f"{package}.{module}").DEFINITIONS for module in modules]
-
-
 def common_definitions() -> list[Definitions]:
-    """Return the tables that every AMD plugin starts from."""
-    return tables_in(__name__, _MODULES)
+    """Return the tables that every AMD plugin starts from. A later table overrides an earlier one."""
+    return [importlib.import_module(f"{__name__}.{module}").DEFINITIONS for module in _MODULES]

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypeVar
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
-from roc_isa.amdgpu.semantics.small_floats import FORMATS, Format, decode, narrow, unpack
+from roc_isa.amdgpu.semantics.small_floats import narrow
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.operand import OperandKind
-from roc_isa.semantics import BF16, F16, F32, I16, I32, I64, U16, U32, Bool, Float, Int, fma, maximum, minimum, shared
+from roc_isa.semantics import BF16, F16, F32, I16, I32, I64, U16, U32, Bool, Float, Int, fma, maximum, minimum
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -35,46 +36,48 @@ def _fields(dword: U32, width: int, signed: bool) -> list[Int]:
 
 
 @valu(v_dot2_i32_i16=(I16, I32), v_dot2_u32_u16=(U16, U32))
-@valu(Rule.ACCUMULATES, v_dot2c_i32_i16=(I16, I32))
 def dot_of_halves(a: Pair[Half], b: Pair[Half], c: N, *, clamp: int) -> N:
     return _integer_sum(c, a, b, clamp)
 
 
-def _define_integer_dots(count: int) -> None:
-    width = 32 // count
-
-    @valu(**{f"v_dot{count}_i32_i{width}": I32, f"v_dot{count}_u32_u{width}": U32})
-    @valu(Rule.ACCUMULATES, **{f"v_dot{count}c_i32_i{width}": I32})
-    def of_one_sign(a: U32, b: U32, c: N, *, clamp: int) -> N:
-        return _integer_sum(c, _fields(a, width, c.signed), _fields(b, width, c.signed), clamp)
-
-    @valu(f"v_dot{count}_i32_iu{width}")
-    def of_chosen_signs(a: U32, b: U32, c: I32, *, clamp: int, neg_lo: int) -> I32:
-        return _integer_sum(c, _fields(a, width, bool(neg_lo & 1)), _fields(b, width, bool(neg_lo & 2)), clamp)
+def _element_bits(alu: VectorAlu) -> int:
+    """Return the width of the elements, with which the opcode ends."""
+    return int(alu.inst.opcode[-1])
 
 
-_define_integer_dots(4)
-_define_integer_dots(8)
+@valu(v_dot4_i32_i8=I32, v_dot4_u32_u8=U32, v_dot8_i32_i4=I32, v_dot8_u32_u4=U32)
+@valu(Rule.ACCUMULATES, v_dot4c_i32_i8=I32)
+def dot_of_one_sign(a: U32, b: U32, c: N, *, alu: VectorAlu, clamp: int) -> N:
+    return _integer_sum(c, _fields(a, _element_bits(alu), c.signed), _fields(b, _element_bits(alu), c.signed), clamp)
+
+
+@valu("v_dot4_i32_iu8", "v_dot8_i32_iu4")
+def dot_of_chosen_signs(a: U32, b: U32, c: I32, *, alu: VectorAlu, clamp: int, neg_lo: int) -> I32:
+    width = _element_bits(alu)
+    return _integer_sum(c, _fields(a, width, bool(neg_lo & 1)), _fields(b, width, bool(neg_lo & 2)), clamp)
 
 
 def _flushes(m: Wave, factor: type[Float], result: type[Float]) -> bool:
     if factor is F16:
-        return m.arch.has("gfx90a-insts") and not m.arch.has("gfx940-insts")
-    return result is BF16 or (m.arch.has("gfx11-insts") and not m.arch.has("gfx12-insts"))
+        return Quirk.DOTS_FLUSH_F16 in m.quirks
+    return result is BF16 or Quirk.DOTS_FLUSH_BF16 in m.quirks
 
 
 def _factors(alu: VectorAlu, role: str, type: type[Float]) -> Pair[Float]:
-    """From gfx11 on an inline constant fills both halves, unless `op_sel` is there to choose between them."""
+    """An inline constant may fill both halves, unless `op_sel` is there to choose between them."""
     operand, is_packed = alu.operand(role), alu.inst.encoding == "VOP3P"
-    if operand.kind is not OperandKind.INLINE or not alu.wave.arch.has("gfx11-insts") or (is_packed and type is F16):
+    is_splat = operand.kind is OperandKind.INLINE and Quirk.SPLATS_CONSTANTS in alu.wave.quirks
+    if not is_splat or (is_packed and type is F16):
         return alu.pair(role, type, flush=False)
     value = type.from_bits(operand.value & 0xFFFF or operand.value >> 16)
     negations = (alu.flag(name, role) if is_packed else operand.neg for name in ("neg_lo", "neg_hi"))
     return Pair(*[alu.modified(value, absolute=operand.abs, negate=negate, flush=False) for negate in negations])
 
 
-def _define_float_dot(factor: type[Float], result: type[Float], *opcodes: str) -> None:
-    @DEFINITIONS.define(*opcodes)
+def define_float_dot(table: AmdDefinitions, factor: type[Float], result: type[Float], *opcodes: str) -> None:
+    """Define instructions that add the products of two pairs of floats to a third."""
+
+    @table.define(*opcodes)
     def dot(m: Wave, inst: Instruction) -> None:
         alu = VectorAlu(m, inst, frozenset([Rule.KEEPS_SUBNORMAL_RESULT]))
         start = alu.source("src2" if "src2" in alu.operands else "dst", result, flush=False)
@@ -88,29 +91,5 @@ def _define_float_dot(factor: type[Float], result: type[Float], *opcodes: str) -
         alu.write(rounded.flushed() if flush else rounded)
 
 
-_define_float_dot(F16, F32, "v_dot2_f32_f16", "v_dot2c_f32_f16")
-_define_float_dot(BF16, F32, "v_dot2_f32_bf16", "v_dot2c_f32_bf16", "v_dot2acc_f32_bf16")
-_define_float_dot(F16, F16, "v_dot2_f16_f16")
-_define_float_dot(BF16, BF16, "v_dot2_bf16_bf16")
-
-
-@shared
-def _sum_of_small_floats(a: U32, a_format: Format, b: U32, b_format: Format, total: F32) -> F32:
-    for x, y in zip(unpack([a], 8), unpack([b], 8), strict=True):
-        total += decode(x, a_format) * decode(y, b_format)
-    return total
-
-
-def _define_small_float_dot(a: str, b: str) -> None:
-    @DEFINITIONS.define(f"v_dot4_f32_{a}_{b}")
-    def dot(m: Wave, inst: Instruction) -> None:
-        alu = VectorAlu(m, inst)
-        signs = {"absolute": alu.flag("neg_hi", "src2"), "negate": alu.flag("neg_lo", "src2")}
-        start = alu.modified(alu.dwords("src2")[0].view(F32), flush=False, **signs)
-        total = _sum_of_small_floats(alu.dwords("src0")[0], FORMATS[a], alu.dwords("src1")[0], FORMATS[b], start)
-        alu.write_dwords([total.view(U32)])
-
-
-for _a in "fp8", "bf8":
-    for _b in "fp8", "bf8":
-        _define_small_float_dot(_a, _b)
+define_float_dot(DEFINITIONS, F16, F32, "v_dot2_f32_f16", "v_dot2c_f32_f16")
+define_float_dot(DEFINITIONS, BF16, F32, "v_dot2_f32_bf16", "v_dot2c_f32_bf16")

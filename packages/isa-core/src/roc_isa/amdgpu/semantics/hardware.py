@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from roc_isa.amdgpu import registers
+from roc_isa.amdgpu.registers import VGPR_MSB
 from roc_isa.amdgpu.semantics.control import immediate
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
@@ -28,12 +30,12 @@ def _read_clock(m: Wave) -> list[U32]:
     return split(now, U32)
 
 
-@define("s_memtime", "s_memrealtime", "s_get_shader_cycles_u64")
+@define("s_memtime", "s_memrealtime")
 def read_clock(m: Wave, inst: Instruction) -> None:
     m.write(inst.operands["sdst"], _read_clock(m))
 
 
-@define("s_sleep", "s_monitor_sleep")
+@define("s_sleep")
 def sleep(m: Wave, inst: Instruction) -> None:
     _sleep(m, U32(immediate(inst)))
 
@@ -51,59 +53,50 @@ def _sleep(m: Wave, duration: U32) -> None:
 
 # MODE
 
-_VGPR_MSB = 0xFF << 12
 _EXCEPTION_ENABLES = 0x7F << 12
 
 
-def _set_mode(m: Wave, mask: int, bits: U32 | int) -> None:
+def set_mode(m: Wave, mask: int, bits: U32 | int) -> None:
+    """Set the bits of MODE that are under a mask."""
     m.set_scalar(Slot.MODE, U32.of(bits) & mask | m.mode & ~mask)
 
 
 @define("s_round_mode")
 def set_rounding(m: Wave, inst: Instruction) -> None:
-    _set_mode(m, 0xF, immediate(inst))
+    set_mode(m, 0xF, immediate(inst))
 
 
 @define("s_denorm_mode")
 def set_subnormal_mode(m: Wave, inst: Instruction) -> None:
-    _set_mode(m, 0xF0, immediate(inst) << 4)
-
-
-@define("s_set_vgpr_msb")
-def set_high_register_bits(m: Wave, inst: Instruction) -> None:
-    bits = immediate(inst) & 0xFF
-    _set_mode(m, _VGPR_MSB, (bits << 2 | bits >> 6) << 12)  # MODE has the destination's bits first.
-
-
-@define("s_setvskip")
-def set_vector_skip(m: Wave, inst: Instruction) -> None:
-    (bits,), (index,) = m.read(inst.operands["src0"]), m.read(inst.operands["src1"])
-    _set_mode(m, 1 << 28, bits >> index << 28)
+    set_mode(m, 0xF0, immediate(inst) << 4)
 
 
 # Other registers
+
+
+def _names(m: Wave) -> dict[int, str]:
+    """Return the name of each hardware register, without the `WAVE_` that some generations put before it."""
+    names = {
+        number: name.removeprefix("WAVE_") for name, number in reversed([*m.generation.hardware_registers.items()])
+    }
+    return names | dict(m.generation.unnamed_hardware_registers)
 
 
 def _group(m: Wave, slot: GroupSlot) -> U32:
     return m.get(File.GROUP, slot)
 
 
-@define("s_get_waveid_in_workgroup")
-def read_wave_index(m: Wave, inst: Instruction) -> None:
-    m.write(inst.operands["sdst"], [m.scalar(Slot.WAVE_INDEX)])
-
-
 def _status(m: Wave) -> U32:
     has_trap_handler, valid = 1 << 6, 1 << 16
     bits = (m.exec == 0).to(U32) << 9 | (m.vcc == 0).to(U32) << 10 | (_group(m, GroupSlot.WAVES) > 1).to(U32) << 11
-    newest = m.arch.has("gfx12-insts")
-    return bits | has_trap_handler | valid | (U32((m.lanes == 64) << 29) if newest else m.scc.to(U32))
+    is_split = "STATE_PRIV" in _names(m).values()  # SCC is there, and this register tells the wave size instead.
+    return bits | has_trap_handler | valid | (U32((m.lanes == 64) << 29) if is_split else m.scc.to(U32))
 
 
 def _hardware_id(m: Wave) -> U32:
     """Deal a workgroup's waves to the four SIMDs of one compute unit."""
     wave = m.scalar(Slot.WAVE_INDEX)
-    return wave >> 2 | (wave & 3) << (8 if m.arch.has("gfx10-insts") else 4)
+    return wave >> 2 | (wave & 3) << (8 if "HW_ID1" in _names(m).values() else 4)
 
 
 def cluster_size(m: Wave) -> U32:
@@ -119,31 +112,26 @@ def _cluster_status(m: Wave) -> U32:
     return (x + width * (y + height * z) << 21 | 1 << 6) * (cluster_size(m) > 1).to(U32)
 
 
-def _zero(m: Wave) -> U32:
-    return U32(0)
+def _scratch_base(half: int, m: Wave) -> U32:
+    return m.scalar((Slot.SCRATCH if m.arch.has("architected-flat-scratch") else registers.FLAT_SCRATCH) + half)
 
 
-def _readable(m: Wave) -> dict[int, Callable[[Wave], U32]]:
-    """Return how to read each of the processor's registers, by number."""
-    has = m.arch.has
-    readable: dict[int, Callable[[Wave], U32]] = {1: lambda m: U32(m.mode), 2: _status, 7: _zero}
-    if not has("gfx11-insts"):
-        readable[4] = _hardware_id
-    if not has("gfx12-insts"):
-        readable[15] = lambda m: U32(registers.SHARED_BASE >> 48 << 16 | registers.PRIVATE_BASE >> 48)
-    if has("gfx940-insts"):
-        readable[20] = _zero  # The one chiplet.
-    if has("gfx10-insts"):
-        scratch = Slot.SCRATCH if has("architected-flat-scratch") else registers.FLAT_SCRATCH
-        readable |= {20: lambda m: m.scalar(scratch), 21: lambda m: m.scalar(scratch + 1), 23: _hardware_id, 24: _zero}
-        readable[28] = _cluster_status if has("clusters") else _zero
-    if has("shader-cycles-register"):
-        readable[29] = lambda m: _read_clock(m)[0] & 0xF_FFFF
-    if has("gfx12-insts"):
-        readable[4] = lambda m: m.scc.to(U32) << 9 | m.scalar(registers.JOINED_BARRIER) << 4
-        readable[26] = lambda m: m.scalar(registers.SCHEDULING_MODE)
-        readable |= {19: _zero, 29: lambda m: _read_clock(m)[0], 30: lambda m: m.scalar(registers.CLOCK + 1)}
-    return readable
+_READERS: dict[str, Callable[[Wave], U32]] = {
+    "MODE": lambda m: U32(m.mode),
+    "STATUS": _status,
+    "STATE_PRIV": lambda m: m.scc.to(U32) << 9 | m.scalar(registers.JOINED_BARRIER) << 4,
+    "SH_MEM_BASES": lambda m: U32(registers.SHARED_BASE >> 48 << 16 | registers.PRIVATE_BASE >> 48),
+    "IB_STS2": lambda m: _cluster_status(m) if m.arch.has("clusters") else U32(0),
+    "SCHED_MODE": lambda m: m.scalar(registers.SCHEDULING_MODE),
+    "SHADER_CYCLES": lambda m: _read_clock(m)[0] & 0xF_FFFF,
+    "SHADER_CYCLES_LO": lambda m: _read_clock(m)[0],
+    "SHADER_CYCLES_HI": lambda m: m.scalar(registers.CLOCK + 1),
+    **dict.fromkeys(("HW_ID", "HW_ID1"), _hardware_id),
+    **dict.fromkeys(("FLAT_SCR_LO", "SCRATCH_BASE_LO"), partial(_scratch_base, 0)),
+    **dict.fromkeys(("FLAT_SCR_HI", "SCRATCH_BASE_HI"), partial(_scratch_base, 1)),
+    **dict.fromkeys(("IB_STS", "HW_ID2", "XCC_ID", "TRAP_CTRL"), lambda m: U32(0)),
+}
+_EXCEPTION_FLAGS = "TRAPSTS", "EXCP_FLAG_PRIV", "EXCP_FLAG_USER"
 
 
 def _field(inst: Instruction) -> tuple[int, int, int]:
@@ -153,18 +141,14 @@ def _field(inst: Instruction) -> tuple[int, int, int]:
     return code & 63, start, ((2 << (code >> 11)) - 1) << start & U32.max
 
 
-def _exception_flags(m: Wave) -> tuple[int, ...]:
-    return (17, 18) if m.arch.has("gfx12-insts") else (3,)
-
-
 @define("s_getreg_b32")
 def read_hardware_register(m: Wave, inst: Instruction) -> None:
     number, start, mask = _field(inst)
-    read = _readable(m).get(number)
-    if read is None:
-        name = "the exception flags" if number in _exception_flags(m) else f"hardware register {number}"
-        raise Unsupported(f"roc has no value for {name}")
-    m.write(inst.operands["sdst"], [(read(m) & mask) >> start])
+    name = _names(m).get(number, "")
+    if name not in _READERS:
+        what = "the exception flags" if name in _EXCEPTION_FLAGS else f"hardware register {number}"
+        raise Unsupported(f"roc has no value for {what}")
+    m.write(inst.operands["sdst"], [(_READERS[name](m) & mask) >> start])
 
 
 @define("s_setreg_b32")
@@ -178,24 +162,25 @@ def write_hardware_register_with_literal(m: Wave, inst: Instruction) -> None:
     number, start, mask = _field(inst)
     if number == 1 and m.arch.has("setreg-vgpr-msb-fixup"):
         # Whatever the field, this processor takes the high register bits from the literal; compilers count on it.
-        _set_mode(m, mask | _VGPR_MSB, literal << start & ~_VGPR_MSB | literal & _VGPR_MSB)
+        set_mode(m, mask | VGPR_MSB, literal << start & ~VGPR_MSB | literal & VGPR_MSB)
     else:
         _write_field(m, inst, literal)
 
 
 def _write_field(m: Wave, inst: Instruction, value: U32) -> None:
     number, start, mask = _field(inst)
-    bits, has = value << start & mask, m.arch.has
-    writable = {26: registers.SCHEDULING_MODE} if has("gfx12-insts") else {}
-    if has("gfx10-insts") and not has("architected-flat-scratch"):
-        writable = {20: registers.FLAT_SCRATCH, 21: registers.FLAT_SCRATCH + 1, 22: registers.XNACK_MASK}
-    if number == 1:
-        if not has("gfx12-insts"):
+    bits, name = value << start & mask, _names(m).get(number, "")
+    writable = {"SCHED_MODE": registers.SCHEDULING_MODE}
+    if not m.arch.has("architected-flat-scratch"):
+        scratch = registers.FLAT_SCRATCH
+        writable |= {"FLAT_SCR_LO": scratch, "FLAT_SCR_HI": scratch + 1, "XNACK_MASK": registers.XNACK_MASK}
+    if name == "MODE":
+        if "TRAP_CTRL" not in _names(m).values():  # Otherwise that register enables the exceptions.
             m.fault("roc doesn't trap on arithmetic exceptions", bits & _EXCEPTION_ENABLES != 0)
-        _set_mode(m, mask, bits)
-    elif number in writable:
-        m.set_scalar(writable[number], m.scalar(writable[number]) & ~mask | bits)
-    elif number not in (*_readable(m), *_exception_flags(m)):  # The hardware ignores a write to a read-only one.
+        set_mode(m, mask, bits)
+    elif name in writable:
+        m.set_scalar(writable[name], m.scalar(writable[name]) & ~mask | bits)
+    elif name not in (*_READERS, *_EXCEPTION_FLAGS):  # The hardware ignores a write to a read-only one.
         raise Unsupported(f"roc has no hardware register {number}")
 
 

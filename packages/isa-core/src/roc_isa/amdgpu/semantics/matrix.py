@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -13,8 +12,8 @@ from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.architecture import Architecture
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand
-from roc_isa.registry import registry
 from roc_isa.semantics import F32, U32, Bool
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -26,7 +25,7 @@ Multiplier = Callable[[Wave, "Instruction", MatrixShape], list[U32]]
 def matrix_definitions(arch: Architecture, multiplier: Multiplier) -> AmdDefinitions:
     """Return the table of a processor's matrix instructions. `multiplier` gives D, which all lanes write."""
     variants: dict[str, list[MatrixShape]] = {}
-    for shape in itertools.chain(*registry().collect("roc_matrix_shapes", arch)):
+    for shape in target(arch).matrix_shapes:
         variants.setdefault(shape.opcode, []).append(shape)
 
     def execute(m: Wave, inst: Instruction) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.semantics import BF16, F32, Bool, Float, Rounding, select
 from roc_isa.semantics.values import F
@@ -20,11 +21,11 @@ class FloatMode:
     def __init__(self, wave: Wave) -> None:
         self._wave = wave
         self._bits = wave.mode
-        self._has_legacy_bits = not wave.arch.has("gfx12-insts")
+        self._has_legacy_bits = Quirk.LEGACY_FLOAT_MODE in wave.quirks
 
     @property
     def ieee(self) -> bool:
-        """Whether a signalling NaN wins in min and max, as in IEEE 754-2008. From gfx12 on it never does."""
+        """Whether a signalling NaN wins in min and max, as in IEEE 754-2008."""
         return self._has_legacy_bits and bool(self._bits & _IEEE)
 
     @property
@@ -67,7 +68,7 @@ class FloatMode:
         return select(overflowed, result.bits - 1, result.bits).view(type(result))
 
     def scale(self, result: F, omod: int) -> F:
-        """Apply the output modifier, which before gfx12 works only where subnormals and IEEE mode are off."""
+        """Apply the output modifier. With the legacy mode bits, it works only if subnormals and IEEE mode are off."""
         kind = type(result)
         if self._has_legacy_bits and (self.ieee or not self.flushes_results(kind)):
             return result

@@ -36,7 +36,7 @@ class Rule(enum.Enum):
     """Its lane mask goes to EXEC too."""
 
     KEEPS_OTHER_HALF = enum.auto()
-    """A 16-bit result leaves the rest of its register alone even on gfx9, where older instructions clear it."""
+    """A 16-bit result leaves the rest of its register alone even where most instructions clear it."""
 
     FLUSHES = enum.auto()
     """Subnormal sources and results are zero in every mode."""

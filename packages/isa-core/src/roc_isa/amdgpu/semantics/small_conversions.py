@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from roc_isa.amdgpu.semantics.signature import Pair
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.small_floats import (
     FORMATS,
     decode,
@@ -25,7 +25,7 @@ from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.errors import Unsupported
-from roc_isa.semantics import BF16, F16, F32, I32, U32, U64, Bool, Float, join, per_lane, permute, select, shared
+from roc_isa.semantics import BF16, F16, F32, I32, U32, Bool, Float, per_lane, permute, select, shared
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 DEFINITIONS = AmdDefinitions()
 valu = DEFINITIONS.valu
 
-_WIDE_TYPES: dict[str, type[Float]] = {"f32": F32, "f16": F16, "bf16": BF16}
+WIDE_TYPES: dict[str, type[Float]] = {"f32": F32, "f16": F16, "bf16": BF16}
 _SDWA_SHIFTS = (0, 8, 16, 24, 0, 16, 0, 0)
 
 
@@ -65,7 +65,7 @@ class Conversion:
     def in_context(self, alu: VectorAlu) -> Conversion:
         """Return the conversion with the format and the overflow rule that the processor and the wave give it."""
         arch, small = alu.wave.arch, self.small
-        if arch.has("gfx940-insts") and not arch.has("gfx950-insts"):
+        if Quirk.FNUZ_FLOAT8 in alu.wave.quirks:
             small += "fnuz"
         if arch.has("fp8e5m3-insts") and alu.modifiers.get("clamp") and (small, self.wide) == ("fp8", F32):
             small = "e5m3" if self.scale is Scale.NONE else small
@@ -83,7 +83,7 @@ class Conversion:
         source[0] >>= _source_shift(alu, self.small_bits)
         scale = [] if self.scale is Scale.NONE else [self._scale(alu, "src1")]
         dwords = (_widen_many if self.count > 2 else _widen)(self.in_context(alu), source, *scale)
-        _write_part(alu, dwords, self.count * self.wide.width)
+        write_part(alu, dwords, self.count * self.wide.width)
 
     def narrow(self, m: Wave, inst: Instruction) -> None:
         """Execute it to the small format."""
@@ -93,7 +93,7 @@ class Conversion:
         values = [value for row in zip(*columns, strict=True) for value in row]
         seed = alu.dwords(next(roles))[0] if self.stochastic else None
         scale = None if self.scale is Scale.NONE else self._scale(alu, next(roles))
-        _write_part(alu, _narrow(self.in_context(alu), values, seed, scale), self.small_bits)
+        write_part(alu, _narrow(self.in_context(alu), values, seed, scale), self.small_bits)
 
     def _scale(self, alu: VectorAlu, role: str) -> U32:
         if self.scale is Scale.EXPONENT:
@@ -123,7 +123,7 @@ def _source_shift(alu: VectorAlu, bits: int) -> int:
     return part * bits % 32
 
 
-def _write_part(alu: VectorAlu, dwords: list[U32], bits: int) -> None:
+def write_part(alu: VectorAlu, dwords: list[U32], bits: int) -> None:
     """Write a result of so many bits. If it is less than a register, the rest is kept."""
     if bits >= 32:
         alu.write_dwords(dwords)
@@ -166,12 +166,12 @@ def _narrow(conversion: Conversion, elements: list[Float], seed: U32 | None, sca
         values = [select(value.is_inf, math.nan, value) for value in values]
     if scale is not None:
         values = [value * power_of_two(254 - scale) for value in values]
-    randoms = itertools.repeat(None) if seed is None else _randoms(seed, by_halves=conversion.count in (8, 16))
+    randoms = itertools.repeat(None) if seed is None else random_fractions(seed, by_halves=conversion.count in (8, 16))
     saturate = Bool(conversion.saturate)
     return pack([encode(value, format, saturate, next(randoms)) for value in values], format.width)
 
 
-def _randoms(seed: U32, by_halves: bool) -> Iterator[U32]:
+def random_fractions(seed: U32, by_halves: bool) -> Iterator[U32]:
     """Yield the random fraction for each element in turn."""
     while True:
         yield from (seed << 16, seed & 0xFFFF_0000) if by_halves else (seed,)
@@ -183,69 +183,29 @@ def next_random(state: U32) -> U32:
     return state << 1 ^ (state.to(I32) >> 31).to(U32) & 197
 
 
-def _define_conversions() -> None:
-    def define(prefix: str, small: str, wide: str, widens: bool, count: int, scale: Scale, sources: int = 1) -> None:
-        stochastic = "sr" in prefix.split("_")
-        conversion = Conversion(small, _WIDE_TYPES[wide], count, scale, sources, stochastic)
-        opcode = f"v_cvt{prefix}_{wide}_{small}" if widens else f"v_cvt{prefix}_{small}_{wide}"
-        DEFINITIONS.define(opcode)(conversion.widen if widens else conversion.narrow)
-
-    for wide in _WIDE_TYPES:
-        pair_sources = 2 if wide == "f32" else 1
-        for small in "fp8", "bf8":
-            for prefix, scale in ("", Scale.NONE), ("_scalef32", Scale.EXPONENT):
-                define(prefix, small, wide, True, 1, scale)
-                define(f"{prefix}_pk", small, wide, True, 2, scale)
-                define(f"{prefix}_pk", small, wide, False, 2, scale, pair_sources)
-                define(f"{prefix}_sr", small, wide, False, 1, scale)
-        define("_scalef32_pk", "fp4", wide, True, 2, Scale.EXPONENT)
-        define("_scalef32_pk", "fp4", wide, False, 2, Scale.EXPONENT, pair_sources)
-        define("_scalef32_sr_pk", "fp4", wide, False, 2, Scale.EXPONENT)
-        for small, count in ("fp8", 8), ("bf8", 8), ("fp4", 8), ("fp6", 16), ("bf6", 16), ("fp6", 32), ("bf6", 32):
-            scale = Scale.EXPONENT if count == 32 else Scale.SELECTED
-            define(f"_scalef32_pk{count}" if count == 32 else f"_scale_pk{count}", small, wide, True, count, scale)
-            define(f"_scalef32_pk{count}", small, wide, False, count, Scale.EXPONENT)
-            define(f"_scalef32_sr_pk{count}", small, wide, False, count, Scale.EXPONENT)
-    for small in "fp6", "bf6":
-        define("_scalef32_2xpk16", small, "f32", False, 32, Scale.EXPONENT, sources=2)
+def define_conversion(
+    table: AmdDefinitions, prefix: str, to: str, source: str, count: int, scale: Scale = Scale.NONE, sources: int = 1
+) -> None:
+    """Define `v_cvt{prefix}_{to}_{source}`. One of the two types is in `WIDE_TYPES`, and the other is small."""
+    widens = to in WIDE_TYPES
+    small, wide = (source, to) if widens else (to, source)
+    conversion = Conversion(small, WIDE_TYPES[wide], count, scale, sources, stochastic="sr" in prefix.split("_"))
+    table.define(f"v_cvt{prefix}_{to}_{source}")(conversion.widen if widens else conversion.narrow)
 
 
-_define_conversions()
+def define_byte_conversions(table: AmdDefinitions, prefix: str, wide: str, scale: Scale = Scale.NONE) -> None:
+    """Define the conversions of one or two elements between a wide type and fp8 or bf8."""
+    for small in "fp8", "bf8":
+        if wide != "bf16":
+            define_conversion(table, prefix, wide, small, 1, scale)
+        define_conversion(table, f"{prefix}_pk", wide, small, 2, scale)
+        define_conversion(table, f"{prefix}_pk", small, wide, 2, scale, sources=2 if wide == "f32" else 1)
+        define_conversion(table, f"{prefix}_sr", small, wide, 1, scale)
 
 
-def _half_at_random(alu: VectorAlu, role: str, type: type[Float], random: U32) -> U32:
+define_byte_conversions(DEFINITIONS, "", "f32")
+
+
+def half_at_random(alu: VectorAlu, role: str, type: type[Float], random: U32) -> U32:
+    """Return the bits of an f32 source, rounded to a 16-bit type by a random fraction."""
     return round_at_random(alu.source(role, F32), type, random, alu.mode.saturates_halves)
-
-
-def _define_stochastic_halves(name: str, type: type[Float]) -> None:
-    @DEFINITIONS.define(f"v_cvt_sr_{name}_f32")
-    def one(m: Wave, inst: Instruction) -> None:
-        alu = VectorAlu(m, inst)
-        _write_part(alu, [_half_at_random(alu, "src0", type, alu.dwords("src1")[0])], 16)
-
-    @DEFINITIONS.define(f"v_cvt_sr_pk_{name}_f32")
-    def two(m: Wave, inst: Instruction) -> None:
-        alu = VectorAlu(m, inst)
-        randoms = _randoms(alu.dwords("src2")[0], by_halves=True)
-        alu.write(
-            Pair(*[from_code(_half_at_random(alu, role, type, next(randoms)), type) for role in ("src0", "src1")])
-        )
-
-
-_define_stochastic_halves("f16", F16)
-_define_stochastic_halves("bf16", BF16)
-
-
-@valu("v_perm_pk16_b4_u4", "v_perm_pk16_b6_u4", "v_perm_pk16_b8_u4")
-def look_up_nibbles(high: list[U32], low: list[U32], indices: list[U32]) -> list[U32]:
-    return _look_up(low + high, indices)
-
-
-@shared
-def _look_up(table: list[U32], indices: list[U32]) -> list[U32]:
-    """Replace each of 16 nibbles by that entry of a table of 16."""
-    width = 2 * len(table)
-    first = join(table[0], table[1], U64)
-    second = join(table[-2], table[-1], U64) >> 64 - 8 * width
-    entries = (select(index.bit(3), second, first) >> (index & 7) * width for index in unpack(indices, 4))
-    return pack([entry.to(U32).field(0, width) for entry in entries], width)

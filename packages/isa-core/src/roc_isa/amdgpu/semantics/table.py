@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -10,6 +9,7 @@ from roc_isa.amdgpu.semantics.signature import Rule, Signature
 from roc_isa.amdgpu.semantics.unit import Alu, ScalarAlu
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
+from roc_isa.lazy import cached_property
 from roc_isa.semantics import Definitions, Value
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class _Action:
     ) -> None:
         self.unit, self.run, self.function, self.types, self.rules = unit, run, function, types, rules
 
-    @functools.cached_property
+    @cached_property
     def signature(self) -> Signature:
         return Signature(self.function, self.types if isinstance(self.types, tuple) else (self.types,), self.rules)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.registers import EXEC
 from roc_isa.amdgpu.semantics.dpp import dpp_exchange
 from roc_isa.amdgpu.semantics.mode import GPR_INDEXING
@@ -97,7 +98,7 @@ class VectorAlu(Alu):
                 # The manual has a float constant in the high half. LLVM 22 takes it from the low one.
                 elements.reverse()
         else:
-            repeats = not operand.is_vgpr and self.wave.arch.has("gfx12-insts")
+            repeats = not operand.is_vgpr and Quirk.REPEATS_PACKED_SCALARS in self.wave.quirks
             elements = [dwords[0].view(kind), dwords[0 if repeats else -1].view(kind)]
         if self.inst.encoding != "VOP3P":
             return Pair(
@@ -200,7 +201,7 @@ class VectorAlu(Alu):
         """Write 16 bits, and keep or clear the other 16 as this generation does."""
         if high:
             self.write_dwords([join(self.old()[0].to(U16), value, U32)])
-        elif Rule.KEEPS_OTHER_HALF in self.rules or self.wave.arch.has("gfx10-insts"):
+        elif Rule.KEEPS_OTHER_HALF in self.rules or Quirk.CLEARS_OTHER_HALF not in self.wave.quirks:
             self.write_dwords([join(value, (self.old()[0] >> 16).to(U16), U32)])
         else:
             self.write_dwords(to_dwords(value))

@@ -11,6 +11,7 @@ from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand, OperandKind
 from roc_isa.semantics import U32, U64, Bool, File, Int, Machine, Slot, lane_bit, split
 from roc_isa.semantics.ir import FILE_SIZES
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.architecture import Architecture
@@ -28,6 +29,8 @@ class Wave(Machine):
 
     def __init__(self, arch: Architecture, lanes: int, mode: int = 0) -> None:
         super().__init__(arch, lanes, mode)
+        self.generation = target(arch).generation
+        self.quirks = self.generation.quirks
         self.flushed: set[Node] = set()
         """The bit patterns in this trace that are known not to be subnormal floats."""
         self._active: dict[object, Bool] = {}

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from roc_isa import Architecture, Decoder, InvalidInstruction, get_architecture
+from roc_isa import Architecture, Decoder, InvalidInstruction, get_architecture, target
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, M0, VCC
-from roc_isa.registry import registry
 from roc_isa.semantics import U32, File, GroupSlot, Machine, Semantics, Slot, Stop, per_lane, semantics_for
 from roc_isa.semantics.ir import FILE_SIZES
 from roc_vm.device.memory import Array, SparseMemory
@@ -21,7 +21,6 @@ from roc_vm.errors import Cause, KernelFault, LaunchError, Trap
 if TYPE_CHECKING:
     from roc_isa import Instruction, Operand
 
-_LONGEST_INSTRUCTION = 32
 _DEFAULT_MODE = 0x3F0  # Round to nearest, keep subnormals, IEEE and DX10 clamp on: what compilers ask for.
 _SCRATCH_BASE, _SCRATCH_BYTES = 0x7000_0000_0000, 1 << 17
 _TEMPORARIES = FILE_SIZES[File.VECTOR] - 32
@@ -121,8 +120,8 @@ class ComputeUnit:
         self.arch = get_architecture(arch)
         self.decoder = Decoder(self.arch, wave_size)
         self.memory = SparseMemory()
-        abis = registry().collect("roc_launch_abi", self.arch)
-        self.lds = np.zeros(abis[-1].lds_bytes if abis else 0, np.uint8)
+        self._target = target(self.arch)
+        self.lds = np.zeros(self._target.launch_abi.lds_bytes if self.arch.isa == "amdgpu" else 0, np.uint8)
         self.waves: list[Wave] = []
         self._semantics = semantics_for(self.arch)
         self._group = np.zeros(FILE_SIZES[File.GROUP], np.uint32)
@@ -137,7 +136,8 @@ class ComputeUnit:
         ids = np.arange(index * lanes, (index + 1) * lanes, dtype=np.uint32)
         wave = Wave(Frame(scalars, vectors, ids, self._group, self.lds, self.memory, int(pc)), self._semantics)
         if self.arch.isa == "amdgpu":
-            wave.exec, wave.mode = -1, _DEFAULT_MODE if self.arch.version[0] < 12 else _DEFAULT_MODE & 0xFF
+            has_legacy_bits = Quirk.LEGACY_FLOAT_MODE in self._target.generation.quirks
+            wave.exec, wave.mode = -1, _DEFAULT_MODE if has_legacy_bits else _DEFAULT_MODE & 0xFF
         scalars[[Slot.WAVE_INDEX, Slot.SCRATCH_BYTES]] = index, _SCRATCH_BYTES
         scalars[Slot.SCRATCH : Slot.SCRATCH + 2].view(np.uint64)[0] = _SCRATCH_BASE + index * lanes * _SCRATCH_BYTES
         self.waves.append(wave)
@@ -174,7 +174,7 @@ class ComputeUnit:
 
     def _fetch(self, wave: Wave) -> Instruction:
         try:
-            return self.decoder.decode(self.memory.read(wave.pc, _LONGEST_INSTRUCTION))
+            return self.decoder.decode(self.memory.read(wave.pc, self.decoder.longest_instruction))
         except InvalidInstruction as error:
             raise KernelFault(f"at {wave.pc:#x}: {error}") from error
 

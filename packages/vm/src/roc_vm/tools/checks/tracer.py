@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
+from roc_isa.amdgpu.analysis.objects import register_allocation
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
-from roc_isa.analysis.objects import register_allocation
 from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
 from roc_isa.semantics.build import const, make
 from roc_isa.semantics.ir import FILE_SIZES, Access, Node

@@ -46,11 +46,12 @@ def addresses_of(where: int | str, info: KernelInfo) -> frozenset[int]:
 
 
 def _instruction_at(address: int, info: KernelInfo) -> int:
+    decoder = roc_isa.Decoder(info.code_object.arch, info.wave_size)
     for section in info.code_object.code_sections:
         if section.address <= address < section.address + len(section.data):
             start = max([section.address, *(each.address for each in section.symbols if each.address <= address)])
-            data = section.data[start - section.address : address - section.address + 32]
-            if address - start in roc_isa.Decoder(info.code_object.arch, info.wave_size).listing(data).offsets:
+            data = section.data[start - section.address : address - section.address + decoder.longest_instruction]
+            if address - start in decoder.listing(data).offsets:
                 return address
     raise LaunchError(f"no instruction starts at {address:#x}; the kernel starts at {info.start:#x}")
 

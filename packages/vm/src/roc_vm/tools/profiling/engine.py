@@ -8,13 +8,13 @@ import weakref
 
 import numpy as np
 
+from roc_isa import target
 from roc_vm.device.memory import Array, allocate
 from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.engines.jit.program import Program
 from roc_vm.errors import KernelFault
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
-from roc_vm.tools.profiling import model
 from roc_vm.tools.profiling.code import Site
 from roc_vm.tools.profiling.profile import Executed, Occupancy, Profile, Traffic
 from roc_vm.tools.profiling.records import SPACES, Counters, Row
@@ -86,10 +86,10 @@ def _executed(sites: list[Site], rows: Array) -> list[Executed]:
 
 
 def _occupancy(workspace: Workspace) -> Occupancy:
-    from roc_isa.analysis.objects import register_allocation
+    from roc_isa.amdgpu.analysis.objects import register_allocation
 
     info, abi, geometry = workspace.info, workspace.abi, workspace.geometry
-    machine, (vgprs, agprs, _) = model.limits(abi.arch), register_allocation(info)
+    machine, (vgprs, agprs, _) = target(abi.arch).conventions, register_allocation(info)
     agprs = agprs if machine.agprs and info.metadata.get(".agpr_count", 1) else 0
     by_registers, waves = (
         machine.occupancy(abi, info.wave_size, vgprs, agprs, lds_bytes, math.prod(geometry.block))

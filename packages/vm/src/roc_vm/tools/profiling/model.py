@@ -2,13 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from roc_isa import Architecture, Unsupported
-from roc_isa.registry import registry
-
-if TYPE_CHECKING:
-    from roc_isa.selection import Machine
+from roc_isa import Architecture, target
 
 _READ_PARTNERS = {8: (1, 2, 20), 16: (1, 2, 12, 20)}
 """By the lanes in a phase: XOR with any of these keeps a lane in its phase, in CDNA's 16-byte reads."""
@@ -16,22 +10,9 @@ _READ_PARTNERS = {8: (1, 2, 20), 16: (1, 2, 12, 20)}
 _MOST_LANES_IN_A_PHASE = 32
 
 
-def limits(arch: Architecture) -> Machine:
-    """Return the sizes of a processor's register file and LDS banks."""
-    machines: list[Machine] = [each.machine for each in registry().collect("roc_selection", arch) if each.machine]
-    if not machines:
-        raise Unsupported(f"no installed plugin describes the registers and LDS of {arch.name}, which a profile needs")
-    return machines[-1]
-
-
-def cache_line_bytes(arch: Architecture) -> int:
-    """Return the size of a line of the cache that vector memory instructions reach first."""
-    return 128 if arch.has("gfx940-insts") or arch.has("gfx10-insts") else 64
-
-
 def lds_phases(arch: Architecture, lanes: int, size: int, reads: bool) -> tuple[int, ...]:
     """Return the mask of each set of lanes that LDS serves together, when each moves so many bytes."""
-    count = min(limits(arch).lds_line_bytes >> (size - 1).bit_length(), _MOST_LANES_IN_A_PHASE)
+    count = min(target(arch).conventions.lds_line_bytes >> (size - 1).bit_length(), _MOST_LANES_IN_A_PHASE)
     members = list(range(count))
     if reads and size == 16 and arch.has("mai-insts"):
         members = [0]

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
-from roc_isa.registry import registry
+from roc_isa import target
 
 if TYPE_CHECKING:
     from roc_isa import Instruction
@@ -90,8 +89,7 @@ def work_of(inst: Instruction) -> tuple[Work, ...]:
 
 
 def _shape(inst: Instruction) -> MatrixShape | None:
-    shapes: Iterable[MatrixShape] = itertools.chain(*registry().collect("roc_matrix_shapes", inst.arch))
-    for shape in shapes:
+    for shape in target(inst.arch).matrix_shapes:
         is_chosen = all(inst.modifiers.get(name, 0) == code for name, code in shape.modifiers)
         if is_chosen and (shape.opcode, shape.wave_size) == (inst.opcode, inst.wave_size):
             return shape

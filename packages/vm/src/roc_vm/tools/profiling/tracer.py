@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
+from roc_isa import target
 from roc_isa.amdgpu.registers import EXEC
 from roc_isa.semantics import U32, U64, Bool, Machine, Space, minimum, popcount, select
 from roc_isa.semantics.build import TRUE
@@ -95,9 +96,9 @@ class ProfilingTracer(Tracer):
         arch, (base, _, _, mask, pitch, *_) = trace.arch, effect.args
         if effect.attr.space is Space.LOCAL:
             phases = model.lds_phases(arch, self.lanes, size, effect.op == "load")
-            shape = Shape(effect.op, size, self.lanes, model.limits(arch).lds_line_bytes, phases)
+            shape = Shape(effect.op, size, self.lanes, target(arch).conventions.lds_line_bytes, phases)
         else:
-            shape = Shape(effect.op, size, self.lanes, model.cache_line_bytes(arch), ())
+            shape = Shape(effect.op, size, self.lanes, target(arch).generation.cache_line_bytes, ())
         root, distance = split_base(effect)
         sites = self._alike.setdefault((shape, root, distance % shape.period, *effect.args[1:6]), [])
         if not sites:

@@ -5,7 +5,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from roc_isa.amdgpu.semantics.signature import Pair, Rule
+from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.semantics import (
@@ -66,11 +66,6 @@ def second_if(a: N, b: N, condition: Bool) -> N:
 @salu(Rule.ACCUMULATES, s_cmov_b32=U32, s_cmov_b64=U64)
 def first_if(a: N, b: N, condition: Bool) -> N:
     return select(condition, a, b)
-
-
-@valu("v_pk_mov_b32")
-def gather_dwords(a: Pair[U32], b: Pair[U32]) -> Pair[U32]:
-    return Pair(a.low, b.low)
 
 
 @salu(s_sext_i32_i8=I8, s_sext_i32_i16=I16)

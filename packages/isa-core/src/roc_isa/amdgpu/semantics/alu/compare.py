@@ -11,50 +11,54 @@ from roc_isa.semantics import F16, F32, F64, I16, I32, I64, U16, U32, U64, Bool,
 from roc_isa.semantics.values import F, V
 
 DEFINITIONS = AmdDefinitions()
-valu, salu = DEFINITIONS.valu, DEFINITIONS.salu
+valu = DEFINITIONS.valu
 Relation = Callable[[Any, Any], Bool]
 
 _INTEGERS: dict[str, type[Value]] = {"u16": U16, "i16": I16, "u32": U32, "i32": I32, "u64": U64, "i64": I64}
 _FLOATS: dict[str, type[Value]] = {"f16": F16, "f32": F32, "f64": F64}
 _RELATIONS: dict[str, Relation] = {
-    "f": lambda a, b: Bool(False),
     "lt": operator.lt,
     "eq": operator.eq,
     "le": operator.le,
     "gt": operator.gt,
     "ge": operator.ge,
 }
-_INTEGER_RELATIONS: dict[str, Relation] = {
-    **_RELATIONS,
-    "ne": operator.ne,
-    "lg": operator.ne,
-    "t": lambda a, b: Bool(True),
-}
+_INTEGER_RELATIONS: dict[str, Relation] = {**_RELATIONS, "ne": operator.ne, "lg": operator.ne}
+CONSTANT_RELATIONS: dict[str, Relation] = {"f": lambda a, b: Bool(False), "t": lambda a, b: Bool(True)}
 _FLOAT_RELATIONS: dict[str, Relation] = {
     **_RELATIONS,
+    "f": CONSTANT_RELATIONS["f"],
     "lg": lambda a, b: (a < b) | (a > b),
     "o": lambda a, b: ~(a.is_nan | b.is_nan),
 }
 _NEGATIONS = {"f": "tru", "o": "u"}
 
 
-def _define_comparisons(name: str, relation: Relation, kinds: dict[str, type[Value]], *, negate: bool = False) -> None:
+def define_comparisons(
+    table: AmdDefinitions, name: str, relation: Relation, kinds: dict[str, type[Value]], *, negate: bool = False
+) -> None:
+    """Define the vector and scalar comparisons by one relation, for types by their suffixes."""
+
     def named(prefix: str) -> dict[str, type[Value]]:
         return {f"{prefix}_{name}_{suffix}": kind for suffix, kind in kinds.items()}
 
-    @valu(**named("v_cmp"))
-    @valu(Rule.WRITES_EXEC, **named("v_cmpx"))
-    @salu(**named("s_cmp"))
-    @salu(Rule.IMMEDIATE, **named("s_cmpk"))
+    @table.valu(**named("v_cmp"))
+    @table.valu(Rule.WRITES_EXEC, **named("v_cmpx"))
+    @table.salu(**named("s_cmp"))
+    @table.salu(Rule.IMMEDIATE, **named("s_cmpk"))
     def compare(a: V, b: V) -> Bool:
         return ~relation(a, b) if negate else relation(a, b)
 
 
 for _name, _relation in _INTEGER_RELATIONS.items():
-    _define_comparisons(_name, _relation, _INTEGERS)
+    define_comparisons(DEFINITIONS, _name, _relation, _INTEGERS)
+for _name, _relation in CONSTANT_RELATIONS.items():
+    define_comparisons(
+        DEFINITIONS, _name, _relation, {suffix: kind for suffix, kind in _INTEGERS.items() if kind.width > 16}
+    )
 for _name, _relation in _FLOAT_RELATIONS.items():
-    _define_comparisons(_name, _relation, _FLOATS)
-    _define_comparisons(_NEGATIONS.get(_name, f"n{_name}"), _relation, _FLOATS, negate=True)
+    define_comparisons(DEFINITIONS, _name, _relation, _FLOATS)
+    define_comparisons(DEFINITIONS, _NEGATIONS.get(_name, f"n{_name}"), _relation, _FLOATS, negate=True)
 
 
 # Shorter ways to test for the sets of classes that math libraries keep asking about.

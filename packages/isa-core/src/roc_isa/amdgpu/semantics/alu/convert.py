@@ -68,7 +68,6 @@ def round_half_up(a: F32) -> I32:
 
 
 @valu("v_cvt_pk_u8_f32")
-@valu(Rule.ACCUMULATES, "v_cvt_pkaccum_u8_f32")
 def insert_as_byte(a: F32, byte: U32, into: U32, *, mode: FloatMode) -> U32:
     """Unlike the other conversions to integers, this one rounds as the mode says."""
     whole = (rint, ceil, floor, trunc)[mode.rounding(F32)](a)

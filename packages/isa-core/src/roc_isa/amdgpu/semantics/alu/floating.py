@@ -53,7 +53,7 @@ def multiply(a: F, b: F) -> F:
 
 
 @valu(Rule.KEEPS_OTHER_HALF, v_fma_f16=F16, v_fma_f32=F32, v_fma_f64=F64)
-@valu(v_fmamk_f16=F16, v_fmamk_f32=F32, v_fmamk_f64=F64, v_fmaak_f16=F16, v_fmaak_f32=F32, v_fmaak_f64=F64)
+@valu(v_fmamk_f16=F16, v_fmamk_f32=F32, v_fmaak_f16=F16, v_fmaak_f32=F32)
 @valu(Rule.ACCUMULATES, v_fmac_f16=F16, v_fmac_f32=F32, v_fmac_f64=F64)
 @packed(v_pk_fma_f16=F16, v_pk_fma_f32=F32)
 @packed(Rule.ACCUMULATES, v_pk_fmac_f16=F16)
@@ -66,9 +66,9 @@ def fused_multiply_add(a: F, b: F, c: F, *, mode: FloatMode) -> F:
     return rarely(is_doubtful, fma, a, b, c, otherwise=single.to(type(a)))
 
 
-@valu(Rule.FLUSHES, Rule.KEEPS_OTHER_HALF, v_mad_f16=F16, v_mad_f32=F32)
-@valu(Rule.FLUSHES, v_madmk_f16=F16, v_madmk_f32=F32, v_madak_f16=F16, v_madak_f32=F32)
-@valu(Rule.FLUSHES, Rule.ACCUMULATES, v_mac_f16=F16, v_mac_f32=F32)
+@valu(Rule.FLUSHES, Rule.KEEPS_OTHER_HALF, v_mad_f32=F32)
+@valu(Rule.FLUSHES, v_madmk_f32=F32, v_madak_f32=F32)
+@valu(Rule.FLUSHES, Rule.ACCUMULATES, v_mac_f32=F32)
 def multiply_add(a: F, b: F, c: F) -> F:
     return (a * b).flushed() + c
 
@@ -80,7 +80,6 @@ def legacy_multiply(a: F32, b: F32) -> F32:
 
 
 @valu(Rule.FLUSHES, "v_mad_legacy_f32")
-@valu(Rule.FLUSHES, Rule.ACCUMULATES, "v_mac_legacy_f32")
 def legacy_multiply_add(a: F32, b: F32, c: F32) -> F32:
     return legacy_multiply(a, b).flushed() + c
 

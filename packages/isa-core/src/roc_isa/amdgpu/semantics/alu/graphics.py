@@ -7,7 +7,7 @@ DEFINITIONS = AmdDefinitions()
 valu = DEFINITIONS.valu
 
 DEFINITIONS.exclude("graphics", "v_interp_mov_f32", "v_interp_p1_f32", "v_interp_p2_f32")
-DEFINITIONS.exclude("graphics", "v_interp_p1ll_f16", "v_interp_p1lv_f16", "v_interp_p2_f16", "v_interp_p2_legacy_f16")
+DEFINITIONS.exclude("graphics", "v_interp_p1ll_f16", "v_interp_p1lv_f16", "v_interp_p2_legacy_f16")
 
 
 def _by_major_axis(x: F32, y: F32, z: F32, for_x: F32, for_y: F32, for_z: F32) -> F32:

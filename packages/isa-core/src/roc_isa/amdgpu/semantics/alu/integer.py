@@ -39,7 +39,7 @@ def subtract_with_overflow(a: N, b: N) -> tuple[N, Bool]:
     return difference, (a ^ b) & (a ^ difference) < 0 if a.signed else a < b
 
 
-@valu(v_add_u16=U16, v_add_u32=U32)
+@valu(v_add_u32=U32)
 @valu(Rule.KEEPS_OTHER_HALF, v_add_i16=I16, v_add_i32=I32)
 @packed(v_pk_add_u16=U16, v_pk_add_i16=I16)
 def add(a: N, b: N, *, clamp: int = 0) -> N:
@@ -49,7 +49,7 @@ def add(a: N, b: N, *, clamp: int = 0) -> N:
     return select(overflowed, _limit_toward(a) if a.signed else a.max, total)
 
 
-@valu(v_sub_u16=U16, v_sub_u32=U32)
+@valu(v_sub_u32=U32)
 @valu(Rule.KEEPS_OTHER_HALF, v_sub_i16=I16, v_sub_i32=I32)
 @packed(v_pk_sub_u16=U16, v_pk_sub_i16=I16)
 def subtract(a: N, b: N, *, clamp: int = 0) -> N:
@@ -59,7 +59,7 @@ def subtract(a: N, b: N, *, clamp: int = 0) -> N:
     return select(overflowed, _limit_toward(a) if a.signed else 0, difference)
 
 
-@valu(v_subrev_u16=U16, v_subrev_u32=U32)
+@valu(v_subrev_u32=U32)
 def subtract_reversed(a: N, b: N, *, clamp: int) -> N:
     return subtract(b, a, clamp=clamp)
 

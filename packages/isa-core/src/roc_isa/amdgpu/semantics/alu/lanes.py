@@ -1,5 +1,7 @@
 """EXEC, moves between lanes, swaps, and registers that are picked at run time."""
 
+from functools import partial
+
 from roc_isa.amdgpu.registers import EXEC
 from roc_isa.amdgpu.semantics.alu.bits import LOGIC
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
@@ -81,22 +83,19 @@ def swap_registers(alu: VectorAlu) -> None:
     alu.write_dwords(first, "src0")
 
 
-def _define_row_swap(distance: int) -> None:
-    @define(f"v_permlane{distance}_swap_b32")
-    def swap_rows(wave: Wave, inst: Instruction) -> None:
-        """Exchange the destination's odd rows of `distance` lanes with the source's even ones."""
-        alu = VectorAlu(wave, inst)
-        (first,), (second,) = alu.dwords("dst", all_lanes=True), alu.dwords("src0", all_lanes=True)
-        is_odd = per_lane(Bool, lambda lane: lane // distance)
-        crossed = permute(select(is_odd, first, second), lane_id() ^ distance)
-        alu.active = wave.active & is_odd
-        alu.write_dwords([crossed])
-        alu.active = wave.active & ~is_odd
-        alu.write_dwords([crossed], "src0")
+def swap_rows(distance: int, wave: Wave, inst: Instruction) -> None:
+    """Exchange the destination's odd rows of `distance` lanes with the source's even ones."""
+    alu = VectorAlu(wave, inst)
+    (first,), (second,) = alu.dwords("dst", all_lanes=True), alu.dwords("src0", all_lanes=True)
+    is_odd = per_lane(Bool, lambda lane: lane // distance)
+    crossed = permute(select(is_odd, first, second), lane_id() ^ distance)
+    alu.active = wave.active & is_odd
+    alu.write_dwords([crossed])
+    alu.active = wave.active & ~is_odd
+    alu.write_dwords([crossed], "src0")
 
 
-_define_row_swap(16)
-_define_row_swap(32)
+define("v_permlane16_swap_b32")(partial(swap_rows, 16))
 
 
 def _relative_index(operand: Operand, offset: U32) -> U32:

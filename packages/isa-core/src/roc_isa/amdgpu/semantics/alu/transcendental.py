@@ -41,13 +41,13 @@ def inverse_root(a: F) -> F:
 
 
 @valu(*APPROXIMATES, v_exp_f16=F16)
-@valu(*FLUSHES_ITSELF, v_exp_f32=F32, v_exp_legacy_f32=F32)
+@valu(*FLUSHES_ITSELF, v_exp_f32=F32)
 def exponential(a: F) -> F:
     return elementary.exp2(a.to(F32)).to(type(a))
 
 
 @valu(*APPROXIMATES, v_log_f16=F16)
-@valu(*FLUSHES_ITSELF, v_log_f32=F32, v_log_legacy_f32=F32)
+@valu(*FLUSHES_ITSELF, v_log_f32=F32)
 def logarithm(a: F) -> F:
     return elementary.log2(a.to(F32)).to(type(a))
 

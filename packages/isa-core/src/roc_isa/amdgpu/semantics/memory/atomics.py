@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
 from roc_isa.semantics import (
@@ -69,15 +70,16 @@ class Atomic:
             return split(m.atomic(address, self.function, *values, *rules), U32)
 
     def _rules(self, m: Wave, inst: Instruction, space: Space) -> FloatRules:
-        newest, adds = m.arch.has("gfx12-insts"), self.function in (_add, _add_halves, _add_bfloats)
+        prefers_numbers = Quirk.ATOMICS_PREFER_NUMBERS in m.quirks
+        adds = self.function in (_add, _add_halves, _add_bfloats)
         keeps = m.mode >> (4 if self.element is F32 else 6)
-        if (adds and self.element is F64) or (newest and inst.encoding != "DS"):
+        if (adds and self.element is F64) or (prefers_numbers and inst.encoding != "DS"):
             keeps = 3
         elif space is Space.GLOBAL and adds:
             keeps = 3 if self.element is not F32 or m.arch.has("memory-atomic-fadd-f32-denormal-support") else 0
-        elif space is Space.GLOBAL and not m.arch.has("gfx10-insts"):
+        elif space is Space.GLOBAL and Quirk.GLOBAL_EXTREMA_KEEP_SUBNORMALS in m.quirks:
             keeps = 3
-        return FloatRules(not keeps & 1, not keeps & 2, newest)
+        return FloatRules(not keeps & 1, not keeps & 2, prefers_numbers)
 
 
 def _swap(old: Int, new: Int) -> Int:
@@ -193,8 +195,10 @@ _INTEGERS = {
     "inc": Atomic(_increment, U32),
     "dec": Atomic(_decrement, U32),
 }
+_FLOAT_SWAP = Atomic(_swap_if_equal_float, F32, 2, F32)
+FLOAT_SWAPS = {32: _FLOAT_SWAP, 64: _widened(_FLOAT_SWAP)}
+"""Compare-and-swap of floats, by their width."""
 _FLOATS = {
-    "fcmpswap": Atomic(_swap_if_equal_float, F32, 2, F32),
     "fmin": Atomic(_float_minimum, F32, 1, F32),
     "fmax": Atomic(_float_maximum, F32, 1, F32),
 }
@@ -210,7 +214,6 @@ VECTOR_ATOMICS = {
     **SCALAR_ATOMICS,
     **_FLOATS,
     **_SUMS,
-    "fcmpswap_x2": _widened(_FLOATS["fcmpswap"]),
     "min_f64": _widened(_FLOATS["fmin"]),
     "max_f64": _widened(_FLOATS["fmax"]),
     "csub": Atomic(_subtract_down_to_zero, U32),
@@ -226,7 +229,7 @@ _LDS_IN_TWO_WIDTHS = {
     "mskor_b": Atomic(_replace_bits, U32, 2),
     "wrxchg_b": _INTEGERS["swap"],
     **{f"{name}_b": _INTEGERS["cmpswap"] for name in ("cmpst", "cmpstore")},
-    **{f"{name}_f": _FLOATS["fcmpswap"] for name in ("cmpst", "cmpstore")},
+    "cmpst_f": _FLOAT_SWAP,
 }
 LDS_ATOMICS = {
     **{f"{name}32": atomic for name, atomic in _LDS_IN_TWO_WIDTHS.items()},

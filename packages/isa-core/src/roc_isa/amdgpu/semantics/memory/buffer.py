@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from roc_isa.amdgpu.semantics.control import nothing
 from roc_isa.amdgpu.semantics.memory import access
 from roc_isa.amdgpu.semantics.memory.access import read
-from roc_isa.amdgpu.semantics.memory.descriptors import Descriptor, descriptor
+from roc_isa.amdgpu.semantics.memory.descriptors import BufferDescriptor
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
 from roc_isa.semantics import U32, Address
 
 DEFINITIONS = AmdDefinitions()
-define = DEFINITIONS.define
 
 
-def resource(m: Wave, inst: Instruction, formatted: bool) -> Descriptor:
+def resource(m: Wave, inst: Instruction, formatted: bool) -> BufferDescriptor:
     """Return the instruction's descriptor."""
-    return descriptor(m.arch, m.read(inst.operands["srsrc"]), formatted)
+    return m.generation.buffer_descriptor()(m.read(inst.operands["srsrc"]), formatted)
 
 
 def in_buffer(m: Wave, inst: Instruction, size: int, formatted: bool = False) -> list[Address]:
@@ -29,15 +27,9 @@ def in_buffer(m: Wave, inst: Instruction, size: int, formatted: bool = False) ->
 
 
 DEFINITIONS.actions |= access.family("buffer", in_buffer)
-define("buffer_gl0_inv")(nothing)
 
 
-@define("buffer_store_lds_dword")
-def store_from_lds(m: Wave, inst: Instruction) -> None:
-    m.store(in_buffer(m, inst, 4)[0], 4, m.load(access.lds_row(m, inst, 4), 4))
-
-
-@define("buffer_wbinvl1", "buffer_wbinvl1_vol", "buffer_invl2", "buffer_wbl2", "buffer_inv", "buffer_gl1_inv")
 def fence(m: Wave, inst: Instruction) -> None:
+    """Execute a write-back or an invalidation of a vector cache."""
     if inst.modifiers.get("sc1", True):  # Where there is a choice of scope, the others are within a workgroup.
         m.fence()

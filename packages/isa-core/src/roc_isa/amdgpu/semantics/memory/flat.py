@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.registers import PRIVATE_BASE, SHARED_BASE
-from roc_isa.amdgpu.semantics.control import nothing
 from roc_isa.amdgpu.semantics.memory import access
-from roc_isa.amdgpu.semantics.memory.access import DWORDS, NARROW, Locate, Transfer, lane_times, read
+from roc_isa.amdgpu.semantics.memory.access import NARROW, Locate, Transfer, lane_times, read
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave, vector_index
 from roc_isa.instruction import Instruction
@@ -36,7 +36,7 @@ def _parts(m: Wave, inst: Instruction, size: int) -> tuple[U64, U32 | U64]:
             return base, (offset.view(I32).to(I64) * size).view(U64)
         shift = size.bit_length() - 1
         return base, join(offset << shift, offset.view(I32) >> 32 - shift, U64)
-    if m.arch.has("gfx1250-insts"):  # The offset is signed. Biasing it keeps it to 32 bits.
+    if Quirk.SIGNED_OFFSETS in m.quirks:  # Biasing the offset keeps it to 32 bits.
         return base + I32.min, offset ^ I32.min
     return base, offset
 
@@ -103,7 +103,7 @@ def _anyones_scratch(pointer: U64) -> U64:
     return pointer.field(2, 50) << 7 | pointer.field(52, 5) << 2 | pointer & 3
 
 
-def _atomic_in_any_aperture(m: Wave, inst: Instruction, size: int) -> list[Address]:
+def atomic_in_any_aperture(m: Wave, inst: Instruction, size: int) -> list[Address]:
     *others, private = in_any_aperture(m, inst, size)
     if size == 4:
         return [*others, private]
@@ -135,12 +135,10 @@ def fence_if_wide(m: Wave, inst: Instruction) -> None:
 DEFINITIONS.actions |= {
     **access.family("global", in_global),
     **access.family("scratch", in_scratch, {}),
-    **access.family("flat", _atomic_in_any_aperture),
+    **access.family("flat", atomic_in_any_aperture),
     **access.family("flat", in_any_aperture, {}),
     "global_load_dword_addtid": partial(access.load, _by_lane, Transfer(4)),
     "global_store_dword_addtid": partial(access.store, _by_lane, Transfer(4)),
-    "global_prefetch_b8": nothing,
-    "flat_prefetch_b8": nothing,
 }
 for _prefix, _locate in ("global", in_global), ("scratch", in_scratch):
     DEFINITIONS.actions |= {
@@ -148,6 +146,6 @@ for _prefix, _locate in ("global", in_global), ("scratch", in_scratch):
         f"{_prefix}_store_block": partial(_move_block, _locate, False),
         **{
             f"{_prefix}_load_lds_{name}": partial(access.load_to_lds, _locate, transfer)
-            for name, transfer in (DWORDS | NARROW).items()
+            for name, transfer in {"dword": Transfer(4), **NARROW}.items()
         },
     }

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from roc_isa.amdgpu.generation import DATA_FORMATS, Generation, Quirk
 from roc_isa.amdgpu.semantics.memory.access import lds_row, read, write_loaded
 from roc_isa.amdgpu.semantics.memory.buffer import in_buffer, resource
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
-from roc_isa.architecture import Architecture
 from roc_isa.instruction import Instruction
 from roc_isa.semantics import (
     F16,
@@ -39,44 +39,19 @@ DEFINITIONS = AmdDefinitions()
 UNORM, SNORM, USCALED, SSCALED, UINT, SINT, FLOAT = 0, 1, 2, 3, 4, 5, 7
 """The kinds of number. The odd ones below FLOAT have a sign."""
 
-_FIXED = UNORM, SNORM, USCALED, SSCALED, UINT, SINT
-_ALL, _WIDE = (*_FIXED, FLOAT), (UINT, SINT, FLOAT)
-
-# Each layout's component widths, lowest first, and the kinds that it comes in on gfx10 and then from gfx11 on.
-_LAYOUTS = (
-    ((8,), _FIXED, _FIXED),
-    ((16,), _ALL, _ALL),
-    ((8, 8), _FIXED, _FIXED),
-    ((32,), _WIDE, _WIDE),
-    ((16, 16), _ALL, _ALL),
-    ((11, 11, 10), _ALL, (FLOAT,)),
-    ((10, 11, 11), _ALL, (FLOAT,)),
-    ((2, 10, 10, 10), _FIXED, (UNORM, SNORM, UINT, SINT)),
-    ((10, 10, 10, 2), _FIXED, _FIXED),
-    ((8, 8, 8, 8), _FIXED, _FIXED),
-    ((32, 32), _WIDE, _WIDE),
-    ((16, 16, 16, 16), _ALL, _ALL),
-    ((32, 32, 32), _WIDE, _WIDE),
-    ((32, 32, 32, 32), _WIDE, _WIDE),
-)
 _UNKNOWN = U32.max
 
 
 @functools.cache
-def _formats(arch: Architecture) -> list[int]:
+def _formats(generation: Generation) -> list[int]:
     """Return, for each format code, six bits for each component's width and then the kind. Code 0 has no components."""
-
-    def packed(widths: Sequence[int], kind: int) -> int:
-        return sum(width << 6 * index for index, width in enumerate(widths)) | kind << 24
-
-    if arch.has("gfx10-insts"):
-        newer = arch.has("gfx11-insts")
-        return [0, *(packed(widths, kind) for widths, *kinds in _LAYOUTS for kind in kinds[newer]), _UNKNOWN]
-    table = [_UNKNOWN if code & 15 else 0 for code in range(128)]
-    for number, (widths, kinds, _) in enumerate(_LAYOUTS, 1):
-        for kind in kinds:
-            table[number | kind << 4] = packed(widths, kind)
-    return table
+    known = {}
+    for code, (data, kind) in generation.format_codes().items():
+        widths = reversed(DATA_FORMATS[data].split("_"))
+        known[code] = sum(int(width) << 6 * index for index, width in enumerate(widths)) | kind << 24
+    if Quirk.SPLIT_BUFFER_FORMATS in generation.quirks:
+        return [known.get(code, _UNKNOWN if code & 15 else 0) for code in range(128)]
+    return [0, *known.values(), _UNKNOWN]
 
 
 class _Element:
@@ -84,7 +59,7 @@ class _Element:
 
     def __init__(self, m: Wave, inst: Instruction, typed: bool) -> None:
         buffer = resource(m, inst, formatted=True)
-        entry = lookup(U32, _formats(m.arch), U32(inst.modifiers["format"]) if typed else buffer.format)
+        entry = lookup(U32, _formats(m.generation), U32(inst.modifiers["format"]) if typed else buffer.format)
         m.fault("the buffer format is not one that the processor has", (entry == _UNKNOWN) & (m.exec != 0))
         self.kind = entry >> 24
         self.widths = [entry.field(6 * index, 6) for index in range(4)]

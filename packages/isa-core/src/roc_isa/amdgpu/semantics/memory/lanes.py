@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.memory.access import read
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
@@ -14,7 +15,7 @@ define = DEFINITIONS.define
 
 def _named_lane(m: Wave, inst: Instruction) -> U32:
     lane = read(m, inst, "addr")[0] + inst.modifiers.get("offset", 0) >> 2
-    if m.lanes == 64 and m.arch.has("gfx10-insts") and not m.arch.has("gfx12-insts"):  # Each half keeps to itself.
+    if m.lanes == 64 and Quirk.PERMUTES_WITHIN_HALVES in m.quirks:
         return lane & 31 | per_lane(U32, lambda own: own & 32)
     return lane
 

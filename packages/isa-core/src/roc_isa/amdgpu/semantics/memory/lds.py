@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.registers import GDS_BYTES
 from roc_isa.amdgpu.semantics.control import nothing
 from roc_isa.amdgpu.semantics.memory import access
@@ -39,7 +40,7 @@ def _at(m: Wave, inst: Instruction, offset: U32, displacement: U32 | int) -> Add
     active = m.active
     if not inst.modifiers.get("gds"):
         return Address(Space.LOCAL, U32.of(displacement).to(U64), offset, active)
-    if m.arch.has("gfx11-insts"):  # Its GDS serves one lane.
+    if Quirk.GDS_SERVES_ONE_LANE in m.quirks:
         active &= lane_id() == trailing_zeros(m.exec).to(U32)
     start, offset = m.m0 >> 16, offset + displacement
     size = minimum(m.m0 & 0xFFFF, GDS_BYTES - start)

@@ -8,7 +8,7 @@ from functools import partial
 from roc_isa.amdgpu.semantics.control import nothing
 from roc_isa.amdgpu.semantics.memory.access import Transfer
 from roc_isa.amdgpu.semantics.memory.atomics import SCALAR_ATOMICS, Atomic
-from roc_isa.amdgpu.semantics.memory.descriptors import UNLIMITED, clipped, descriptor, excess
+from roc_isa.amdgpu.semantics.memory.descriptors import UNLIMITED, clipped, excess
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
@@ -18,7 +18,7 @@ from roc_isa.semantics.definitions import Action
 DEFINITIONS = AmdDefinitions()
 
 _CACHE_HINTS = """
-    s_dcache_inv s_dcache_inv_vol s_dcache_discard s_dcache_discard_x2 s_gl1_inv s_atc_probe s_atc_probe_buffer
+    s_dcache_inv s_dcache_discard s_dcache_discard_x2 s_atc_probe s_atc_probe_buffer
     s_prefetch_data s_prefetch_data_pc_rel s_prefetch_inst s_prefetch_inst_pc_rel s_buffer_prefetch_data
 """
 DEFINITIONS.define(*_CACHE_HINTS.split())(nothing)
@@ -27,7 +27,7 @@ _Locate = Callable[[Wave, Instruction, int], tuple[U64, U32]]
 """Finds an access's address, and how many bytes from there on are in range."""
 
 
-@DEFINITIONS.define("s_dcache_wb", "s_dcache_wb_vol")
+@DEFINITIONS.define("s_dcache_wb")
 def write_back(m: Wave, inst: Instruction) -> None:
     m.fence()
 
@@ -49,7 +49,7 @@ def _from_pointer(m: Wave, inst: Instruction, size: int, scale: int = 1) -> tupl
 
 
 def _from_descriptor(m: Wave, inst: Instruction, size: int) -> tuple[U64, U32]:
-    buffer = descriptor(m.arch, m.read(inst.operands["sbase"]))
+    buffer = m.generation.buffer_descriptor()(m.read(inst.operands["sbase"]))
     offset = _aligned(_register_offset(m, inst), inst.modifiers.get("offset", 0), size)
     return _aligned(buffer.base, 0, size) + offset, clipped(excess(buffer.scalar_size, offset))
 

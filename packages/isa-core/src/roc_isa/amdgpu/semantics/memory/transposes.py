@@ -11,11 +11,10 @@ from functools import partial
 
 from roc_isa.amdgpu.semantics.memory.access import Locate
 from roc_isa.amdgpu.semantics.memory.flat import in_global
-from roc_isa.amdgpu.semantics.memory.lds import in_lds
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, Address, Space, funnel_shift, lane_id, per_lane, permute, select, shared
+from roc_isa.semantics import U32, funnel_shift, lane_id, per_lane, permute, select, shared
 
 DEFINITIONS = AmdDefinitions()
 
@@ -33,7 +32,8 @@ class Tile:
 
 
 @shared
-def _transposed(dwords: list[U32], tile: Tile) -> list[U32]:
+def transposed(dwords: list[U32], tile: Tile) -> list[U32]:
+    """Return the columns, given the rows that the lanes have loaded."""
     rows = per_lane(U32, lambda lane: tile.source(*divmod(lane, tile.count)))
     dwords = [permute(dword, rows) for dword in dwords]
     if tile.bits == 6:
@@ -73,49 +73,27 @@ def _repacked(dwords: list[U32], old_bits: int, new_bits: int) -> list[U32]:
     return result[:-1]
 
 
-def _load(locate: Locate, tile: Tile, m: Wave, inst: Instruction) -> None:
+def load_transposed(locate: Locate, tile: Tile, m: Wave, inst: Instruction) -> None:
+    """Execute a load that transposes."""
     size, target = tile.bits * tile.count // 8, inst.operands["vdst"]
     (address,) = locate(m, inst, size)
     if 4 * target.width == size:
-        m.write(target, _transposed(m.load(address, size), tile))
+        m.write(target, transposed(m.load(address, size), tile))
         return
-    # RDNA's wave64 loads no more than a wave32 does, and its upper lanes take the second half of each column.
+    # This wave64 loads no more than a wave32 does, and its upper lanes take the second half of each column.
     is_lower, lower = lane_id() < 32, lane_id() & 31
-    dwords = _transposed(m.load(replace(address, active=m.active & is_lower), size), tile)
+    dwords = transposed(m.load(replace(address, active=m.active & is_lower), size), tile)
     halves = zip(dwords[: target.width], dwords[target.width :], strict=True)
     m.write(target, [select(is_lower, first, permute(second, lower)) for first, second in halves])
 
 
-def _load_in_all_lanes(tile: Tile, m: Wave, inst: Instruction) -> None:
-    """Load from LDS as gfx1250 does: in every lane, unless none is active."""
-    (offset,), active = m.read(inst.operands["addr"]), m.exec != 0
-    address = Address(Space.LOCAL, inst.modifiers.get("offset", 0), offset, active)
-    m.write(inst.operands["vdst"], _transposed(m.load(address, tile.bits * tile.count // 8), tile), active)
-
-
-def _consecutive(count: int, run: int, row: int) -> int:
-    return count * run + row
-
-
-_WMMA = {
-    16: Tile(16, 8, partial(_consecutive, 8)),
+WMMA_TILES = {
+    16: Tile(16, 8, lambda run, row: 8 * run + row),
     8: Tile(8, 8, lambda run, row: 16 * (run // 2) + 4 * (run % 2) + 8 * (row // 4) + row % 4),
     6: Tile(6, 16, lambda run, row: 4 * run + 8 * (row // 4) + row % 4),
     4: Tile(4, 16, lambda run, row: 8 * run + 16 * (row // 8) + row % 8),
 }
-_FROM_LDS = {
-    "ds_read_b64_tr_b16": Tile(16, 4, lambda run, row: 16 * (run // 4) + run % 4 + 4 * row),
-    "ds_read_b64_tr_b8": Tile(8, 8, lambda run, row: 16 * (run // 2) + run % 2 + 2 * row),
-    "ds_read_b96_tr_b6": Tile(6, 16, partial(_consecutive, 16)),
-    "ds_read_b64_tr_b4": Tile(4, 16, partial(_consecutive, 16)),
-}
-_FROM_LDS_IN_ALL_LANES = {f"ds_load_tr{bits}_b{bits * tile.count}": tile for bits, tile in _WMMA.items()}
-_FROM_GLOBAL = {
-    "global_load_tr_b128": _WMMA[16],
-    "global_load_tr_b64": _WMMA[8],
-    "global_load_tr6_b96": _WMMA[6],
-    "global_load_tr4_b64": _WMMA[4],
-}
-DEFINITIONS.actions |= {opcode: partial(_load, in_lds, tile) for opcode, tile in _FROM_LDS.items()}
-DEFINITIONS.actions |= {opcode: partial(_load_in_all_lanes, tile) for opcode, tile in _FROM_LDS_IN_ALL_LANES.items()}
-DEFINITIONS.actions |= {opcode: partial(_load, in_global, tile) for opcode, tile in _FROM_GLOBAL.items()}
+"""The tiles that WMMA operands are loaded in, by the width of an element."""
+
+DEFINITIONS.define("global_load_tr_b128")(partial(load_transposed, in_global, WMMA_TILES[16]))
+DEFINITIONS.define("global_load_tr_b64")(partial(load_transposed, in_global, WMMA_TILES[8]))

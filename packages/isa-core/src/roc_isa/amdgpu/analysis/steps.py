@@ -6,17 +6,18 @@ import enum
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from roc_isa.amdgpu.analysis import registers
+from roc_isa.amdgpu.analysis.access import Access, OperandReader, tags_of
+from roc_isa.amdgpu.analysis.counters import wait_counters
+from roc_isa.amdgpu.analysis.modes import MODE_SETTERS, Mode, block_modes, modes_in
+from roc_isa.amdgpu.analysis.registers import ANYTHING, LDS_ACCESS, LDS_STORE, LDS_TRANSFER, MEMORY_ACCESS, REGISTERS
+from roc_isa.amdgpu.analysis.rules import Hazard, Holds, Queue, Selector, Window, has_any
 from roc_isa.amdgpu.encoding.instruction import AmdInstruction
-from roc_isa.analysis import registers
-from roc_isa.analysis.access import Access, OperandReader, tags_of
-from roc_isa.analysis.counters import wait_counters
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.modes import MODE_SETTERS, Mode, block_modes, modes_in
-from roc_isa.analysis.registers import ANYTHING, LDS_ACCESS, LDS_STORE, LDS_TRANSFER, MEMORY_ACCESS, REGISTERS
-from roc_isa.analysis.rules import Hazard, Holds, Queue, Selector, Window, has_any, rules_of
 from roc_isa.decoder import Decoder
 from roc_isa.errors import Unsupported
 from roc_isa.locks import shared_state
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.architecture import Architecture
@@ -110,7 +111,7 @@ class Model:
     ) -> None:
         self._tg_split = tg_split
         self.decoder = Decoder(arch, wave_size)
-        self.rules = rules_of(arch)
+        self.rules = target(arch).hazards
         self.counters = wait_counters(arch)
         self.strict = purpose is not Purpose.CHECK
         self.cautious = purpose is Purpose.INSERT

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import cast
 
+from roc_isa.amdgpu.analysis.registers import LDS_TRANSFER
+from roc_isa.amdgpu.analysis.rules import has_any
+from roc_isa.amdgpu.analysis.steps import Model, Program
+from roc_isa.amdgpu.analysis.waits import MissingWait
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.registers import LDS_TRANSFER
-from roc_isa.analysis.rules import has_any
-from roc_isa.analysis.steps import Model, Program
-from roc_isa.analysis.waits import MissingWait
 
 Started = frozenset[int] | None
 """The queues in which transfers have started, or None once LDS may hold data."""

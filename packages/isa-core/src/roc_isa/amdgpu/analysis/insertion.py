@@ -6,12 +6,12 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from roc_isa.analysis.delays import place_delays
+from roc_isa.amdgpu.analysis.delays import place_delays
+from roc_isa.amdgpu.analysis.hazards import missing_fixes
+from roc_isa.amdgpu.analysis.registers import LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS
+from roc_isa.amdgpu.analysis.steps import Model, Program, Purpose
+from roc_isa.amdgpu.analysis.waits import missing_waits
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.hazards import missing_fixes
-from roc_isa.analysis.registers import LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS
-from roc_isa.analysis.steps import Model, Program, Purpose
-from roc_isa.analysis.waits import missing_waits
 from roc_isa.collector import without_cycle_collection
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple
 
 from roc_isa.analysis.flow import flow_forward
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.analysis.graph import Block, ControlFlowGraph
@@ -15,7 +16,7 @@ MODE_SETTERS = frozenset(
     {"s_set_vgpr_msb", "s_set_gpr_idx_on", "s_set_gpr_idx_mode", "s_set_gpr_idx_off"}
     | {"s_round_mode", "s_denorm_mode", "s_setreg_b32", "s_setreg_imm32_b32"}
 )
-_MODE, _SCHED_MODE = 1, 26
+_MODE = 1
 _MSB_OFFSET = 12
 
 
@@ -61,7 +62,7 @@ class Mode(NamedTuple):
     def _after_setreg(self, inst: Instruction, selector: int) -> Mode:
         source = inst.operands["src0"]
         write = _Write(selector >> 6 & 31, (selector >> 11 & 31) + 1, source.value if source.is_constant else None)
-        if selector & 63 == _SCHED_MODE and inst.arch.has("gfx12-insts"):
+        if selector & 63 == target(inst.arch).generation.hardware_registers.get("WAVE_SCHED_MODE"):
             return self._replace(scheduling=write.field(self.scheduling, 0, 2))
         if selector & 63 != _MODE:
             return self

@@ -11,11 +11,11 @@ from functools import reduce
 from operator import or_
 from typing import NamedTuple, cast
 
+from roc_isa.amdgpu.analysis.registers import LDS_STORE, REGISTERS, SGPRS, VECTORS
+from roc_isa.amdgpu.analysis.rules import Holds
+from roc_isa.amdgpu.analysis.steps import Model, Program, Step
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.registers import LDS_STORE, REGISTERS, SGPRS, VECTORS
-from roc_isa.analysis.rules import Holds
-from roc_isa.analysis.steps import Model, Program, Step
 
 InFlight = tuple[tuple[int, ...], ...]
 

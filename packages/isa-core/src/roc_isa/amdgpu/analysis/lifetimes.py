@@ -9,10 +9,10 @@ from __future__ import annotations
 import heapq
 from typing import TYPE_CHECKING, NamedTuple
 
+from roc_isa.amdgpu.analysis.modes import Mode, flow_modes
 from roc_isa.analysis.fetch import is_computed
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.modes import Mode, flow_modes
 from roc_isa.errors import Unsupported
 from roc_isa.operand import RegisterSet
 

@@ -6,6 +6,7 @@ VGPRs from 256, and accumulators from 768.
 
 from __future__ import annotations
 
+from roc_isa.amdgpu.generation import Generation
 from roc_isa.architecture import Architecture
 from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import OperandKind
@@ -22,27 +23,23 @@ _ANY_WIDTH = {
 }  # fmt: skip
 
 
-class Machine:
+class Processor:
     """A processor at one wave size."""
 
-    def __init__(self, arch: Architecture, wave_size: int) -> None:
+    def __init__(self, arch: Architecture, generation: Generation, wave_size: int) -> None:
         self.arch = arch
         self.wave_size = wave_size
         self.has = arch.has
-        self.major = arch.version[0]
-        self.sgprs = 106 if self.major >= 10 else 102
-        self.null, self.m0 = (124, 125) if self.major >= 11 else (125, 124)
-        self.longest = 20 if self.has("vop3-literal") else 16 if self.has("gfx950-insts") else 8
-        """The size of its longest instruction."""
+        self.generation, self.quirks = generation, generation.quirks
+        self.sgprs, self.null, self.m0 = generation.sgprs, generation.null, generation.m0
         pairs = {code: name for code, name in _PAIRS.items() if code >= self.sgprs}
         halves = {
             code + high: f"{name}_{half}" for code, name in pairs.items() for high, half in enumerate(("lo", "hi"))
         }
         singles = {self.m0: "m0", 231: "src_flat_scratch_base_hi", LDS_DIRECT: "src_lds_direct"}
-        absent = set() if self.has("globally-addressable-scratch") else {230, 231}
-        absent |= {239, 251, 252} if self.major >= 11 else set()
-        absent |= {LDS_DIRECT} if self.major >= 11 or self.has("gfx90a-insts") else set()
-        self._absent = absent | ({self.null} if self.major < 10 else set())
+        optional = {self.null: "null", **singles, **_ANY_WIDTH}
+        self._absent = {code for code, name in optional.items() if name in generation.missing_registers}
+        self._absent |= set() if self.has("globally-addressable-scratch") else {230, 231}
         """The codes of the special registers that only other processors have."""
         self._names = {1: halves | singles | _ANY_WIDTH, 2: pairs | _ANY_WIDTH}
         self._vgprs = 1024 if self.has("1024-addressable-vgprs") else 256
@@ -84,7 +81,7 @@ class Machine:
     def special_registers(self) -> dict[str, tuple[int, int]]:
         """Return the code and width of each special register that the assembler takes. A width of 0 suits any."""
         absent = self._absent - {LDS_DIRECT}  # A rule refuses that one, and says why.
-        named = {"null": (self.null, 0)} if self.major >= 10 else {}
+        named = {} if self.null in absent else {"null": (self.null, 0)}
         for width, names in self._names.items():
             for code in names.keys() - absent:
                 place = (code, 0 if code in _ANY_WIDTH else width)

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from operator import or_
 from typing import NamedTuple
 
+from roc_isa.amdgpu.analysis.registers import ANYTHING
+from roc_isa.amdgpu.analysis.rules import Clock, Hazard
+from roc_isa.amdgpu.analysis.steps import Model, Program, Step
 from roc_isa.analysis.flow import flow_forward
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.registers import ANYTHING
-from roc_isa.analysis.rules import Clock, Hazard
-from roc_isa.analysis.steps import Model, Program, Step
 from roc_isa.errors import PluginError
 
 Entry = tuple[int, int, Step]

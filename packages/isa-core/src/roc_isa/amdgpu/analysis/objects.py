@@ -8,11 +8,11 @@ from functools import reduce
 from operator import or_
 from typing import TYPE_CHECKING, NamedTuple
 
-from roc_isa.analysis import registers
+from roc_isa.amdgpu.analysis import registers
+from roc_isa.amdgpu.analysis.findings import Finding, check_program, checking_model
+from roc_isa.amdgpu.analysis.steps import Program
 from roc_isa.analysis.fetch import is_computed
-from roc_isa.analysis.findings import Finding, check_program, checking_model
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.steps import Program
 from roc_isa.collector import without_cycle_collection
 from roc_isa.decoder import Decoder
 from roc_isa.errors import InvalidInstruction, Unsupported

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from roc_isa.analysis.rules import has_any
-from roc_isa.analysis.steps import Step
+from roc_isa.amdgpu.analysis.rules import has_any
+from roc_isa.amdgpu.analysis.steps import Step
 
 # For each class, how many of its instructions back a delay can refer to.
 _DEPTHS = {"TRANS32_DEP": 3, "VALU_DEP": 4, "SALU_CYCLE": 1}

@@ -6,9 +6,9 @@ import functools
 from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+from roc_isa.amdgpu.analysis.registers import and_above, mask_named, mask_of
 from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.slot import Entry, Slot
-from roc_isa.analysis.registers import and_above, mask_named, mask_of
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.encoding.form import Form
@@ -64,7 +64,7 @@ def _tags(
 
 
 class Access:
-    """The registers that an instruction touches, as masks of `roc_isa.analysis.registers`."""
+    """The registers that an instruction touches, as masks of `roc_isa.amdgpu.analysis.registers`."""
 
     __slots__ = ("_uses", "inst", "reads", "sources", "tags", "waits", "writes")
 
@@ -162,6 +162,6 @@ def _implied(form: Form) -> tuple[int, int]:
     masks = []
     for access in ("reads:", "writes:"):
         names = [note.removeprefix(access) for note in form.notes if note.startswith(access)]
-        unused = mask_named(["exec_hi", "vcc_hi"]) if form.machine.wave_size == 32 else 0
+        unused = mask_named(["exec_hi", "vcc_hi"]) if form.processor.wave_size == 32 else 0
         masks.append(mask_named(names) & ~unused)
     return masks[0], masks[1]

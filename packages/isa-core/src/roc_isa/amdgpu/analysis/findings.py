@@ -7,13 +7,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from roc_isa.amdgpu.analysis.hazards import MissingFix, missing_fixes
+from roc_isa.amdgpu.analysis.registers import LDS_TRANSFER, REGISTERS, describe
+from roc_isa.amdgpu.analysis.rules import Holds
+from roc_isa.amdgpu.analysis.steps import Model, Program, Purpose, Step
+from roc_isa.amdgpu.analysis.transfers import loads_before_transfers
+from roc_isa.amdgpu.analysis.waits import MissingWait, missing_waits
 from roc_isa.analysis.graph import Block, ControlFlowGraph
-from roc_isa.analysis.hazards import MissingFix, missing_fixes
-from roc_isa.analysis.registers import LDS_TRANSFER, REGISTERS, describe
-from roc_isa.analysis.rules import Holds
-from roc_isa.analysis.steps import Model, Program, Purpose, Step
-from roc_isa.analysis.transfers import loads_before_transfers
-from roc_isa.analysis.waits import MissingWait, missing_waits
 
 _SEARCH_LIMIT = 4000
 # A model keeps every instruction that it has seen, and a library has many targets.

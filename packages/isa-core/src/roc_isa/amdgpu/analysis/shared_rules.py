@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from roc_isa.analysis.access import Access
-from roc_isa.analysis.registers import ANYTHING, VECTORS
-from roc_isa.analysis.rules import Hazard, Holds, Match, Queue, Window, reads, writes
+from roc_isa.amdgpu.analysis.access import Access
+from roc_isa.amdgpu.analysis.registers import ANYTHING, VECTORS
+from roc_isa.amdgpu.analysis.rules import Hazard, Holds, Match, Queue, Window, reads, writes
 
 MESSAGES = "s_sendmsg s_sendmsghalt s_sendmsg_rtn_b32 s_sendmsg_rtn_b64"
 EXPORTS = Queue("an export", "expcnt", "EXP", holds=Holds.SOURCES, select=reads(VECTORS))

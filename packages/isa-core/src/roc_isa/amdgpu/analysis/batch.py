@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from roc_isa.analysis.findings import Finding
-from roc_isa.analysis.objects import Checker
+from roc_isa.amdgpu.analysis.findings import Finding
+from roc_isa.amdgpu.analysis.objects import Checker
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject

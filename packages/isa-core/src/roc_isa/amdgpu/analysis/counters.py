@@ -6,10 +6,11 @@ import functools
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from roc_isa.analysis.access import tags_of
-from roc_isa.analysis.rules import Holds, Queue, Rules, Wait, has_any, rules_of
+from roc_isa.amdgpu.analysis.access import tags_of
+from roc_isa.amdgpu.analysis.rules import Holds, Queue, Rules, Wait, has_any
 from roc_isa.architecture import Architecture
 from roc_isa.registry import get_architecture
+from roc_isa.target import target
 
 if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
@@ -104,4 +105,4 @@ def wait_counters(arch: str | Architecture) -> WaitCounters:
 
 @functools.cache
 def _wait_counters(arch: Architecture) -> WaitCounters:
-    return WaitCounters(rules_of(arch))
+    return WaitCounters(target(arch).hazards)
