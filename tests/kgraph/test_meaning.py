@@ -132,6 +132,18 @@ def test_waves_that_keep_to_their_own_elements_need_no_barrier():
     assert (data == 5 * np.arange(300)).all() and "s_barrier" not in kernel.assembly
 
 
+def test_more_uniform_values_than_sgprs_outlive_a_barrier():
+    k = kg.Command()
+    x, y, shared = k.tensor("x", "i32", "N"), k.tensor("y", "i32", "N"), k.shared("i32", 256)
+    with k.lanes(x.shape[0]) as i:
+        loaded = [x[place] for place in range(120)]
+        shared[k.workitem] = i
+        y[i] = sum(loaded, shared[255 - k.workitem])
+    data = np.arange(256, dtype=np.int32)
+    run(k.compile("gfx942"), engine="numpy", x=data, y=(result := np.zeros_like(data)))
+    np.testing.assert_array_equal(result, data[::-1] + data[:120].sum())
+
+
 def test_an_exchange_between_waves_under_a_condition():
     k = kg.Command(workgroup_size=128)
     x = k.tensor("x", "i32", "N")
@@ -226,6 +238,15 @@ def test_tiles_are_covered_once_on_a_grid_with_tiny_limits(shape, monkeypatch):
     kernel, data = k.compile("gfx942"), np.zeros(shape, np.int32)
     run(kernel, x=data)
     assert (data == 1).all() and max(kernel.bind(x=data)["grid"]) <= 200
+
+
+def test_a_count_of_work_items_that_overflows_is_refused():
+    k = kg.Command()
+    k.launch(k.tensor("x", "u8", "N").shape[0] * 256)
+    kernel = k.compile("gfx942")
+    assert kernel.bind(x=np.zeros(2**23 - 1, np.uint8))["grid"] == (2**23 - 1, 1, 1)
+    with pytest.raises(kg.BindError, match="is 2147483648, too much for i32"):
+        kernel.bind(x=np.zeros(2**23, np.uint8))
 
 
 def test_a_long_batch_of_row_sums():

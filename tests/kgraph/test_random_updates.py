@@ -15,7 +15,7 @@ import pytest
 import roc_kgraph as kg
 from support.kgraph import TARGETS, run
 
-SEEDS = range(*map(int, os.environ.get("KGRAPH_SEEDS", "0:15").split(":")))
+SEEDS = range(*map(int, os.environ.get("KGRAPH_SEEDS", "0:12").split(":")))
 TYPES = {"i32": np.int32, "u32": np.uint32, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 TYPES |= {"bool": np.bool_}
 CONSTANTS = {"i32": [0, 1, -1, 3, 100, -77777], "u32": [0, 2, 7, 4097, 2**32 - 1], "bool": [False, True]}

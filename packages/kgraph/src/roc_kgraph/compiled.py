@@ -8,12 +8,10 @@ from typing import Any
 
 from roc_isa.amdgpu.assembler import assemble_code_object
 from roc_kgraph.backend.emit import Listing, assembly_file
-from roc_kgraph.errors import BindError, GraphError
-from roc_kgraph.expression import Expr, as_index
+from roc_kgraph.errors import GraphError
+from roc_kgraph.geometry import GridFormula
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.signature import bind_arguments
-from roc_kgraph.simplify import Simplifier
-from roc_kgraph.values import Value
 
 
 class CompiledKernel:
@@ -37,27 +35,14 @@ class CompiledKernel:
     def code_object(self) -> bytes:
         return code_object([self])
 
+    @functools.cached_property
+    def _grid(self) -> GridFormula:
+        return GridFormula(self.graph)
+
     def bind(self, /, **given: Any) -> dict[str, Any]:
         """Check arrays and values against the kernel's arguments, and return the keywords of a launch."""
-        graph, simplifier = self.graph, Simplifier()
-        values = bind_arguments(graph.arguments, graph.tensors, given)
-
-        def read(leaf: Expr) -> list[Value]:
-            if leaf.op == "size":
-                return simplifier.evaluate(as_index(graph.coordinates[leaf.detail].size), read)
-            if leaf.op != "argument" or leaf.detail not in values:
-                raise GraphError(f"the grid depends on {leaf}, which is no argument")
-            return [simplifier.constant(int(values[leaf.detail].view("uint32")), leaf.dtype)]
-
-        grid = []
-        for axis, size, limit in zip("xyz", graph.grid, graph.target.abi.max_grid, strict=True):
-            (count,) = simplifier.evaluate(as_index(size), read)
-            if count.op != "constant":
-                raise GraphError(f"the grid's size {size} must be integer arithmetic on the arguments")
-            if count.detail > min(limit, (1 << 31) - 1):
-                raise BindError(f"the launch needs {count.detail} workgroups along {axis}; the limit is {limit}")
-            grid.append(max(count.detail, 1))  # Where there is nothing to do, one workgroup finds itself out of bounds.
-        return {"grid": tuple(grid), "block": graph.workgroup_size, "args": list(values.values())}
+        values = bind_arguments(self.graph.arguments, self.graph.tensors, given)
+        return {"grid": self._grid.evaluate(values), "block": self.graph.workgroup_size, "args": list(values.values())}
 
     def __repr__(self) -> str:
         return f"<kernel {self.name} for {self.graph.target.arch.name}>"

@@ -129,7 +129,7 @@ class Selector:
                     for each in reversed(plan[2])
                     if each not in registers
                 ]
-            elif plan[0] not in (_VECTOR, _SAME) and not all(map(self._is_scalar, plan[2])):
+            elif plan[0] not in (_VECTOR, _SAME) and not all(map(self.is_scalar, plan[2])):
                 plan = self._plan(top, False)
                 stack += [(top, plan, into), *((each, None, None) for each in plan[2])]
             elif into is not None:
@@ -203,7 +203,7 @@ class Selector:
         """Set SCC to whether a condition holds in any active lane."""
         scc = Register.special("scc")
         found = self.target.conditions.match(condition) if condition.uniform else None
-        rule, operands = found if found and all(map(self._is_scalar, found[1])) else (None, [condition])
+        rule, operands = found if found and all(map(self.is_scalar, found[1])) else (None, [condition])
         self.emit(self._compare(rule, operands, scc))
         return scc
 
@@ -211,7 +211,8 @@ class Selector:
     def exec(self) -> str:
         return "exec" if self.mask_size == 2 else "exec_lo"
 
-    def _is_scalar(self, value: Value) -> bool:
+    def is_scalar(self, value: Value) -> bool:
+        """Compute a value, and tell whether it is a constant or in an SGPR. A uniform one may be in a VGPR too."""
         source = self.source(value)
         return isinstance(source, str) or source.file is SGPR
 

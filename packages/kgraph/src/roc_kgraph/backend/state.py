@@ -24,6 +24,7 @@ class Variable:
     registers: list[Register]
     """One for each element."""
     dtype: DataType
+    uniform: bool
 
 
 class State:
@@ -87,7 +88,7 @@ class State:
             return
         selector, dtype = self._selector, values[0].dtype
         if coordinate not in self.variables:
-            self._declare(coordinate, dtype, self.count(coordinate, len(values)), scalar)
+            self._declare(coordinate, values[0], self.count(coordinate, len(values)), scalar)
         variable = self.variables[coordinate]
         if dtype is not variable.dtype or len(values) not in (1, len(variable.registers)):
             label = self._graph.coordinates.label(coordinate)
@@ -95,7 +96,7 @@ class State:
                 f"type mismatch: it writes {len(values)} {dtype} to {label}, "
                 f"which holds {len(variable.registers)} {variable.dtype}"
             )
-        if variable.registers[0].file is SGPR and not scalar:
+        if variable.uniform and not scalar:
             raise GraphError(f"it writes a vector to {self._graph.coordinates.label(coordinate)}, which holds a scalar")
         if len(values) < len(variable.registers):
             selector.keep(values[0])
@@ -141,16 +142,19 @@ class State:
             return self.evaluate(as_index(self._graph.coordinates[leaf.detail].size))
         return [self._entry.value(leaf)]
 
-    def _declare(self, coordinate: int, dtype: DataType, count: int, scalar: bool) -> None:
+    def _declare(self, coordinate: int, first: Value, count: int, scalar: bool) -> None:
         machine, plan = self._selector.target.machine, self._plans.get(coordinate)
-        file, size = SGPR if scalar else VGPR, 1
+        # Where registers are short, a uniform value that starts in a VGPR stays in one: there are more of those.
+        in_sgpr = scalar and (not self._selector.frugal or self._selector.is_scalar(first))
+        file, size = SGPR if in_sgpr else VGPR, 1
         if plan and plan.opcode:
             size = count // (plan.repeats[0] * plan.repeats[1])
             file = AGPR if machine.agprs and (not machine.accumulates_in_vgprs or count > machine.vgprs // 2) else VGPR
         ranges = [Register(file, size, variable=True) for _ in range(count // size)]
         if coordinate in self.lifetimes.escaping:
             self._selector.scopes[0].lines += [Line("", (each,), 1, Kind.DECLARE) for each in ranges]
-        self.variables[coordinate] = Variable([each.part(word) for each in ranges for word in range(size)], dtype)
+        registers = [each.part(word) for each in ranges for word in range(size)]
+        self.variables[coordinate] = Variable(registers, first.dtype, scalar)
 
     def _read_variable(self, coordinate: int) -> list[Value]:
         """Copy a variable, so that the value stays when it is written. Allocation drops most of these copies."""
@@ -160,8 +164,6 @@ class State:
             if (self.operation, coordinate) not in self.lifetimes.settled:
                 source, register = register, Register(SGPR if register.file is SGPR else VGPR)
                 selector.emit(selector.move(register, source, Kind.PURE if source.file is AGPR else Kind.COPY))
-            value = selector.input(
-                register, u32 if variable.dtype is boolean else variable.dtype, register.file is SGPR
-            )
+            value = selector.input(register, u32 if variable.dtype is boolean else variable.dtype, variable.uniform)
             found.append(selector.values.of(value != 0) if variable.dtype is boolean else value)
         return found
