@@ -50,6 +50,7 @@ TO_LDS = "s_mov_b32 m0, 0\nglobal_load_lds_dword v1, s[90:91]\n"
         ("gfx1200", TWO_LOADS + "s_wait_dscnt 0\nv_mov_b32 v4, v2", "v2"),
         ("gfx942", TWO_SCALAR_LOADS + "s_waitcnt lgkmcnt(1)\ns_mov_b32 s4, s2", "s2"),
         ("gfx942", TWO_SCALAR_LOADS + "s_cmp_eq_u32 0, 0\ns_cbranch_scc1 over\ns_mov_b32 s4, s2\nover:", None),
+        ("gfx942", "s_load_dwordx2 vcc, s[90:91], 0\ns_mov_b32 s4, vcc_hi", "vcc_hi"),
         ("gfx942", TO_LDS + "ds_read_b32 v2, v1", "LDS address 0x0"),
         ("gfx942", TO_LDS + "s_waitcnt vmcnt(0)\nds_read_b32 v2, v1", None),
     ],
@@ -60,6 +61,12 @@ def test_missing_waits(arch, body, register):
     for each in findings:
         assert f"{register} is used before" in str(each)
         assert "; the load is `" in str(each)
+
+
+def test_accumulation_registers_go_by_their_own_names():
+    findings = "\n".join(map(str, assembled("gfx942", "global_load_dword a0, v1, s[90:91]\nv_accvgpr_read_b32 v4, a0")))
+    assert "missing wait: a0 is used before" in findings
+    assert "register a0 is past the 0 that" in findings
 
 
 @pytest.mark.parametrize(

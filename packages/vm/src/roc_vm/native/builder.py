@@ -227,6 +227,11 @@ class Record:
     def __getitem__(self, index: Operand) -> Any:
         return self._member(index * ctypes.sizeof(self._layout._type_), self._layout._type_)
 
+    def set_fields(self, **values: Operand) -> None:
+        """Set several members that are cells."""
+        for name, value in values.items():
+            getattr(self, name).set(value)
+
     def _member(self, offset: Operand, layout: Any) -> Record | Cell:
         if issubclass(layout, ctypes.Structure | ctypes.Array):
             return Record(self.pointer + offset, layout)

@@ -7,15 +7,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from roc_isa.amdgpu.registers import SCALAR_NAMES, TTMP, run_name, split_register
 from roc_isa.errors import PluginError
 from roc_isa.operand import Operand, OperandKind
 
-_SCALAR_NAMES = [
-    *(f"s{number}" for number in range(106)),
-    *("vcc_lo", "vcc_hi"),
-    *(f"ttmp{number}" for number in range(16)),
-    *("m0", "scc", "exec_lo", "exec_hi", "flat_scratch_lo", "flat_scratch_hi", "xnack_mask_lo", "xnack_mask_hi"),
-]
+_SCALAR_NAMES = [name for _, name in sorted({**SCALAR_NAMES, 125: "scc"}.items())]
+"""By bit. Up to EXEC that is the index in the scalar file, where SCC takes the place of `null`."""
 _TOKENS = 132
 _COUNTERS = 136
 _VGPRS = 160
@@ -47,7 +44,6 @@ LDS_STORE, LDS_ACCESS, LDS_TRANSFER, MEMORY_ACCESS = (1 << _TOKENS + number for 
 _SPECIAL = {name: 1 << bit for bit, name in enumerate(_SCALAR_NAMES)}
 _SPECIAL |= {name: _SPECIAL[f"{name}_lo"] * 3 for name in ("vcc", "exec", "flat_scratch", "xnack_mask")}
 _SPECIAL |= {"src_scc": SCC, "src_vccz": VCC, "src_execz": EXEC}
-_FIRST_TTMP = 108
 
 
 def counter_token(number: int) -> int:
@@ -70,7 +66,7 @@ def mask_of(operand: Operand, half: int | None = None) -> int:
         return (1 << 2 * words) - 1 << _AGPRS + 2 * operand.index
     if kind is not OperandKind.SPECIAL:
         return 0
-    return _run(operand.index, words) if _FIRST_TTMP <= operand.index < 124 else _SPECIAL.get(operand.name, 0)
+    return _run(operand.index, words) if TTMP <= operand.index < 124 else _SPECIAL.get(operand.name, 0)
 
 
 def mask_named(names: Iterable[str]) -> int:
@@ -79,8 +75,8 @@ def mask_named(names: Iterable[str]) -> int:
     for name in names:
         if name in _SPECIAL:
             mask |= _SPECIAL[name]
-        elif name[1:].isdigit():
-            mask |= 3 << (_VGPRS if name[0] == "v" else _AGPRS) + 2 * int(name[1:])
+        elif register := split_register(name):
+            mask |= 3 << (_VGPRS if register.bank == "v" else _AGPRS) + 2 * register.number
     return mask
 
 
@@ -122,7 +118,6 @@ def describe(mask: int) -> str:
         if part := (mask & file) >> first:
             low = (part & -part).bit_length() - 1
             count = ((part >> low) + 1 & ~(part >> low)).bit_length() - 1
-            start, stop = low // bits, (low + count) // bits - 1
-            return f"{prefix}{start}" if start == stop else f"{prefix}[{start}:{stop}]"
+            return run_name(prefix, low // bits, count // bits)
     name = _SCALAR_NAMES[(mask & -mask).bit_length() - 1] if mask else ""
     return name.removesuffix("_lo") if mask & _SPECIAL.get(name.replace("_lo", "_hi"), 0) else name

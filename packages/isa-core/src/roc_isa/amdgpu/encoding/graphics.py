@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable
 
 from roc_isa.amdgpu.encoding.immediates import Immediate
-from roc_isa.amdgpu.encoding.processor import AGPR, VGPR, run_name
+from roc_isa.amdgpu.encoding.processor import AGPR, VGPR
 from roc_isa.amdgpu.encoding.registers import Widths
 from roc_isa.amdgpu.encoding.slot import Entry, Slot
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.registers import run_name
 from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import Operand, OperandKind
 

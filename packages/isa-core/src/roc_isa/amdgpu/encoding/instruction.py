@@ -9,9 +9,10 @@ from types import MappingProxyType
 
 from roc_isa.amdgpu.encoding import rocjitsu
 from roc_isa.amdgpu.encoding.form import Form
-from roc_isa.amdgpu.encoding.processor import EXEC, SCC, VCC, run_name
+from roc_isa.amdgpu.encoding.processor import EXEC, SCC, VCC
 from roc_isa.amdgpu.encoding.registers import Implied, Literal
 from roc_isa.amdgpu.encoding.slot import Entry
+from roc_isa.amdgpu.registers import run_name
 from roc_isa.errors import Unsupported
 from roc_isa.instruction import SYNTAXES, Instruction
 from roc_isa.lazy import cached_property

@@ -7,6 +7,7 @@ VGPRs from 256, and accumulators from 768.
 from __future__ import annotations
 
 from roc_isa.amdgpu.generation import Generation
+from roc_isa.amdgpu.registers import run_name
 from roc_isa.architecture import Architecture
 from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import OperandKind
@@ -92,8 +93,3 @@ class Processor:
 def scalar_alignment(width: int) -> int:
     """Return the multiple at which a run of scalar registers starts."""
     return width if width <= 2 else 4
-
-
-def run_name(prefix: str, first: int, width: int) -> str:
-    """Return the text for a run of registers."""
-    return f"{prefix}{first}" if width == 1 else f"{prefix}[{first}:{first + width - 1}]"

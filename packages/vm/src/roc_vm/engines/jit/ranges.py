@@ -9,7 +9,7 @@ from typing import Any
 
 from roc_isa.semantics import GroupSlot
 from roc_vm.errors import Cause
-from roc_vm.native.builder import Builder, Cell, Operand, Record, Routine, Var
+from roc_vm.native.builder import Builder, Operand, Record, Routine, Var
 from roc_vm.runtime.state import RANGE_HINTS, WAVE_STRIDE, GroupState, LaunchState, Range, WaveState
 
 OUT_OF_FUEL = -(1 << 24)
@@ -99,9 +99,7 @@ bytes read as zero, and must be left so.
 def record_fault(builder: Builder, group: Record, cause: Operand, **details: Operand) -> None:
     """Note a fault, unless there is one already. The wave goes on to its next loop or stop, but stores nothing."""
     with builder.when(group.fault.cause.get() == 0):
-        for name, value in {"cause": cause, **details}.items():
-            cell: Cell = getattr(group.fault, name)
-            cell.set(value)
+        group.fault.set_fields(cause=cause, **details)
     group.fuel.set(OUT_OF_FUEL)
 
 

@@ -11,51 +11,54 @@ from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Builder, Record, Routine, Var, vector
 from roc_vm.runtime.state import GroupState
 from roc_vm.tools.checks.records import MAX_DEFERRED_READS, GroupChecks
+from roc_vm.tools.checks.stamps import Moment
+from roc_vm.tools.checks.uses import WaveAccess
 
 
-def deferring(watch: Routine, size: int, lanes: int) -> Routine:
-    """Return a routine that stands in for one that watches an LDS read with no `high` and no `room`."""
+def deferring(check: Routine, size: int, lanes: int) -> Routine:
+    """Return a stand-in for the routine that checks an LDS read. The read must have no `high` and no `room`."""
 
     def body(builder: Builder, group: Var, *params: Var) -> None:
-        low, _, _, _, base, mask, _, signals, waits, site = params
+        read, moment = WaveAccess.with_moment(params)
         state, checks = Record(group, GroupState), tool_record(group, GroupChecks)
-        offsets = low.load(vector(lanes, "i32")) + base.resize("i32")
-        outside = (offsets >= state.registers[GroupSlot.LDS_BYTES].get().intrinsic("usub.sat", size - 1)).bits()
-        with builder.when((outside & mask != 0) | (checks.lds_written.get() > waits) | (checks.transfers.get() != 0)):
-            builder.call(watch, group, *params, tail=True)
+        offsets = read.low.load(vector(lanes, "i32")) + read.base.resize("i32")
+        past_lds = (offsets >= state.registers[GroupSlot.LDS_BYTES].get().intrinsic("usub.sat", size - 1)).bits()
+        is_outside = past_lds & read.mask != 0
+        follows_write = checks.lds_quiet_from.get() > moment.barriers_passed
+        with builder.when(is_outside | follows_write | (checks.transfers_in_flight.get() != 0)):
+            builder.call(check, group, *params, tail=True)
         with builder.when(checks.deferred_count.get() == MAX_DEFERRED_READS, rare=True):
-            builder.call(_CATCH_UP, group, waits)
+            builder.call(_CATCH_UP, group, moment.barriers_passed)
         row = checks.deferred[checks.deferred_count.add(1) - 1]
         row.offsets.pointer.store(offsets)
-        for cell, value in zip(
-            (row.watch, row.wave, row.mask, row.signals, row.waits, row.site),
-            (builder.function(watch), state.wave.get(), mask, signals, waits, site),
-            strict=True,
-        ):
-            cell.set(value)
+        row.set_fields(check=builder.function(check), wave=state.wave.get(), mask=read.mask, **moment._asdict())
 
-    return Routine(f"{watch.name}.deferred", "void", watch.params, body)
+    return Routine(f"{check.name}.deferred", "void", check.params, body)
 
 
-def before_lds_write(group: Var, signals: Var, waits: Var) -> None:
-    """Write what must happen before LDS is written, or stamped as written."""
+def before_lds_write(group: Var, moment: Moment) -> None:
+    """Write code that checks the logged reads, as must happen before LDS is written, or stamped as written."""
     checks = tool_record(group, GroupChecks)
-    checks.lds_written.set(checks.lds_written.get().intrinsic("umax", signals + 1))
+    checks.lds_quiet_from.set(checks.lds_quiet_from.get().intrinsic("umax", moment.epoch + 1))
     with group.builder.when(checks.deferred_count.get() != 0):
-        group.builder.call(_CATCH_UP, group, waits)
+        group.builder.call(_CATCH_UP, group, moment.barriers_passed)
 
 
-def _catch_up(builder: Builder, group: Var, waits: Var) -> None:
+def _catch_up(builder: Builder, group: Var, barriers_passed: Var) -> None:
+    """Check each logged read that no barrier has followed, as the wave that made it, and empty the log."""
     state, checks = Record(group, GroupState), tool_record(group, GroupChecks)
     current, null = state.wave.get(), builder.constant("ptr", 0)
     with builder.count(checks.deferred_count.get().resize("i64")) as (index, _):
         row = checks.deferred[index]
-        with builder.when(row.signals.get() >= waits):
+        with builder.when(row.epoch.get() >= barriers_passed):
             state.wave.set(row.wave.get())
-            access = row.offsets.pointer, null, null, null, index.like(0), row.mask.get(), waits.like(4)
-            builder.call_pointer(
-                "void", row.watch.get().ref, [group, *access, row.signals.get(), row.waits.get(), row.site.get()]
+            base, pitch = builder.constant("i64", 0), builder.constant("i32", 4)
+            read = WaveAccess(
+                low=row.offsets.pointer, high=null, room=null, data=null, base=base, mask=row.mask.get(), pitch=pitch
             )
+            check = row.check.get()
+            moment = Moment(row.epoch.get(), row.barriers_passed.get(), row.site.get())
+            builder.call_pointer("void", check.ref, [group, *read, *moment])
     state.wave.set(current)
     checks.deferred_count.set(0)
 

@@ -13,9 +13,8 @@ from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.checks import stamps
 from roc_vm.tools.checks.idioms import steers
 from roc_vm.tools.checks.races import STAMPS_AT_ONCE
-from roc_vm.tools.checks.records import MAX_FINDINGS, Finding, GroupChecks, Problem, Watched
+from roc_vm.tools.checks.records import MAX_FINDINGS, Finding, GroupChecks, Problem, StampedBuffer, register_name
 from roc_vm.tools.checks.tracer import CheckingTracer
-from roc_vm.tools.checks.waits import register_name
 
 __all__ = ["CheckingEngine", "CheckingTracer"]
 
@@ -56,23 +55,23 @@ class CheckingEngine(JitEngine):
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
         regions = [region for region in regions if region.name != RUNTIME_MEMORY]
         writable = merged(regions, writing=True)
-        rows = [self._watched(start, size, writable) for start, size in merged(regions, writing=False)]
-        self._table = (Watched * len(rows))(*rows)
+        rows = [self._stamped(start, size, writable) for start, size in merged(regions, writing=False)]
+        self._table = (StampedBuffer * len(rows))(*rows)
 
     def _stamps(self, size: int) -> int:
         memory: Array = allocate(2 * size + 16 * (STAMPS_AT_ONCE + 1), huge=True)
         self._kept.append(memory)
         return int(memory.ctypes.data)
 
-    def _watched(self, start: int, size: int, writable: list[tuple[int, int]]) -> Watched:
+    def _stamped(self, start: int, size: int, writable: list[tuple[int, int]]) -> StampedBuffer:
         if not any(start <= first < start + size for first, _ in writable):
-            return Watched(start, size)
-        return Watched(start, size, *((self._stamps(size) - 2 * (start & ~3)) % (1 << 64) for _ in range(2)))
+            return StampedBuffer(start, size)
+        return StampedBuffer(start, size, *((self._stamps(size) - 2 * (start & ~3)) % (1 << 64) for _ in range(2)))
 
     def equip(self, workspace: Workspace, group: Workgroup) -> None:
         record = GroupChecks.from_buffer(allocate(ctypes.sizeof(GroupChecks)).data)
         record.findings, record.releases = ctypes.addressof(self._findings), self._releases.ctypes.data
-        record.watched, record.watched_count = ctypes.addressof(self._table), len(self._table)
+        record.buffers, record.buffer_count = ctypes.addressof(self._table), len(self._table)
         record.lds_writes, record.lds_reads = (self._stamps(workspace.geometry.lds_bytes) for _ in range(2))
         record.epoch_bits = self._epoch_bits
         self._kept.append(record)
@@ -119,9 +118,10 @@ class CheckingEngine(JitEngine):
 
     def _explain(self, problem: Problem, row: Finding) -> str:
         assert self._workspace is not None
+        arch = self._workspace.abi.arch
         match problem:
             case Problem.REGISTER_IN_FLIGHT:
-                return f"{register_name(row.detail)} is used before its load was waited for"
+                return f"{register_name(row.detail, arch)} is used before its load was waited for"
             case Problem.LDS_IN_FLIGHT:
                 return f"LDS address {row.detail:#x} is used before its load was waited for"
             case Problem.LDS_RACE:
@@ -133,8 +133,10 @@ class CheckingEngine(JitEngine):
             case Problem.PAST_BUFFER:
                 return f"an access {self._place(row.detail)}, ends outside it"
             case Problem.PAST_REGISTERS:
-                bank, number, count = chr(row.detail >> 32), row.detail >> 16 & 0xFFFF, row.detail & 0xFFFF
-                return f"register {bank}{number} is past the {count} that the kernel's descriptor allocates"
+                limit, number = divmod(row.detail, 1 << 32)
+                return (
+                    f"register {register_name(number, arch)} is past the {limit} that the kernel's descriptor allocates"
+                )
             case Problem.TOO_MANY_BARRIERS:
                 return f"with this many workgroups, each can be checked for {(1 << self._epoch_bits) - 2} barriers"
         return f"it {_UNDEFINED_USES[problem]}"

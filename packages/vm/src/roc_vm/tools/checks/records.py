@@ -1,4 +1,8 @@
-"""What the checks keep in memory, and how native code reports a finding."""
+"""What the checks keep in memory, and how native code reports a finding.
+
+A *site* is an instruction's address in the code object. stamps.py explains *stamps* and *epochs*, waits.py *queues*
+and *tickets*, and transfers.py *transfers*.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,8 @@ import ctypes
 import enum
 from ctypes import c_int32, c_uint32, c_uint64, c_void_p
 
+from roc_isa import Architecture
+from roc_isa.amdgpu.registers import SCALAR_NAMES, locate_register, vector_name
 from roc_isa.semantics import GroupSlot, Slot
 from roc_isa.semantics.ir import FILE_SIZES, File
 from roc_vm.engines.jit.probe import tool_record
@@ -16,7 +22,7 @@ MAX_FINDINGS = 64
 MAX_QUEUES = 32
 MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
-WATCHED_REGISTERS = FILE_SIZES[File.SCALAR] + FILE_SIZES[File.VECTOR]
+_REGISTERS = FILE_SIZES[File.SCALAR] + FILE_SIZES[File.VECTOR]
 
 
 class Problem(enum.IntEnum):
@@ -27,7 +33,7 @@ class Problem(enum.IntEnum):
     LDS_RACE = enum.auto()
     GLOBAL_RACE = enum.auto()
     RACING_LOAD = enum.auto()
-    """A global race that counts only if the value can have an effect: Triton's spare waves load, and stop."""
+    """A load in a global race. It counts only if its value is used: Triton's spare waves load, and then just end."""
     UNDEFINED_STORE = enum.auto()
     UNDEFINED_ADDRESS = enum.auto()
     UNDEFINED_BRANCH = enum.auto()
@@ -47,50 +53,50 @@ class Finding(ctypes.Structure):
         ("lane", c_int32),
         ("wave", c_uint32),
         ("workgroup", c_uint32 * 3),
-        ("detail", c_uint64),  # An address or a register.
+        ("detail", c_uint64),  # An address, or a `register_number`. For PAST_REGISTERS, the limit is in its top half.
         ("stamp", c_uint64),  # Of the other access.
         ("count", c_uint64),
         ("has_effect", c_uint64),  # Whether a wave has written something after this racing load.
     )
 
 
-class Watched(ctypes.Structure):
-    """A range of global memory, with two stamps for each dword that it touches if it can be written."""
+class StampedBuffer(ctypes.Structure):
+    """A range of global memory, and its stamps. These are null if it is read-only, since it then has no races."""
 
     _fields_ = (("start", c_uint64), ("size", c_uint64), ("writes", c_void_p), ("reads", c_void_p))
 
 
 class DeferredRead(ctypes.Structure):
-    """The arguments of a call to `watch` that has been put off."""
+    """An LDS read whose check has been put off: the routine that checks it, and that routine's arguments."""
 
     _fields_ = (
-        ("watch", c_void_p),
+        ("check", c_void_p),
         ("wave", c_void_p),
         ("mask", c_uint64),
-        ("signals", c_uint32),
-        ("waits", c_uint32),
+        ("epoch", c_uint32),
+        ("barriers_passed", c_uint32),
         ("site", c_uint32),
         ("offsets", c_uint32 * 64),
     )
 
 
 class GroupChecks(ctypes.Structure):
-    """The tool record of a workgroup."""
+    """What the checks know of a workgroup. The first five fields are the same for the whole launch."""
 
     _fields_ = (
-        ("findings", c_void_p),  # These five are the launch's.
-        ("watched", c_void_p),
-        ("watched_count", c_uint64),
+        ("findings", c_void_p),
+        ("buffers", c_void_p),  # A sorted table of StampedBuffer.
+        ("buffer_count", c_uint64),
         ("releases", c_void_p),  # For each workgroup, how many of its epochs it has released.
-        ("epoch_bits", c_uint64),
-        ("lds_writes", c_void_p),
+        ("epoch_bits", c_uint64),  # How many of a stamp's bits hold the epoch.
+        ("lds_writes", c_void_p),  # The stamps of LDS.
         ("lds_reads", c_void_p),
-        ("identity", c_uint64),  # The current workgroup's bits of a stamp.
-        ("acquired", c_uint32),  # The first epoch in which one of its waves acquired from another workgroup.
-        ("lds_written", c_uint32),  # One more than the last epoch in which LDS was.
-        ("transfers", c_uint32),  # Those of all its waves that are in flight.
+        ("stamp_bits", c_uint64),  # The part of a stamp that names the current workgroup.
+        ("first_acquire", c_uint32),  # The first epoch in which one of its waves acquired from another workgroup.
+        ("lds_quiet_from", c_uint32),  # The epoch after that of the last write to LDS, or 0.
+        ("transfers_in_flight", c_uint32),  # Of all its waves.
         ("deferred_count", c_uint32),
-        ("hints", Watched * RANGE_HINTS),
+        ("hints", StampedBuffer * RANGE_HINTS),  # The buffer that an instruction last touched, by a hash of its site.
         ("deferred", DeferredRead * MAX_DEFERRED_READS),
     )
 
@@ -101,27 +107,49 @@ class Transfer(ctypes.Structure):
     _fields_ = (("ticket", c_uint64), ("start", c_uint32), ("end", c_uint32))
 
 
+class Acquire(enum.IntEnum):
+    """How far a wave has come in acquiring what other workgroups have released."""
+
+    NOT_BEGUN = 0
+    FLAG_READ = 1
+    """It has read a flag that another workgroup wrote, but its cache may still hold older data."""
+    COMPLETE = 2
+    """It has invalidated its cache since."""
+
+
 class WaveChecks(ctypes.Structure):
-    """The tool record of a wave. A *ticket* is an event's place in its queue, times `MAX_QUEUES`, plus the queue."""
+    """What the checks know of a wave."""
 
     _fields_ = (
-        ("identity", c_uint64),
-        ("synchronised", c_uint32),  # One more than its barrier waits when it last read another wave's flag.
-        ("acquired", c_uint32),  # 1 when it has read another workgroup's flag, and 2 once it has invalidated too.
-        ("racing_loads", c_uint64),  # A bit for each such finding since its last write.
-        ("last_ticket", c_uint64),
+        ("stamp_bits", c_uint64),  # The part of a stamp that names its workgroup and itself.
+        ("last_flag_read", c_uint32),  # 1 + the barriers it had passed when it last read another's flag, or 0.
+        ("acquire", c_uint32),  # An Acquire.
+        ("racing_loads", c_uint64),  # A bit for each RACING_LOAD finding that it has had since its last write.
+        ("last_ticket", c_uint64),  # Of its latest event, in any queue.
         ("awaited", c_uint32),  # A bit for each queue that has yet to fill a register or LDS.
         ("transfer_count", c_uint32),
-        ("issued", c_uint64 * MAX_QUEUES),  # The last ticket of each queue, and the last that is complete.
-        ("complete", c_uint64 * MAX_QUEUES),
-        ("needed", c_uint64 * MAX_QUEUES),  # The last that fills something.
-        ("tickets", c_uint64 * 2 * WATCHED_REGISTERS),  # What is to fill each register; a flat load joins two queues.
-        ("sites", c_uint32 * WATCHED_REGISTERS),
+        ("issued", c_uint64 * MAX_QUEUES),  # For each queue: the last ticket,
+        ("complete", c_uint64 * MAX_QUEUES),  # the last that is known to be complete,
+        ("needed", c_uint64 * MAX_QUEUES),  # and the last that fills a register or LDS.
+        ("tickets", c_uint64 * 2 * _REGISTERS),  # Of the last load to each register. A flat load has two.
+        ("sites", c_uint32 * _REGISTERS),  # Of that load.
         ("transfers", Transfer * MAX_TRANSFERS),
     )
 
 
 assert ctypes.sizeof(WaveChecks) <= WAVE_TOOL_BYTES
+
+
+def register_number(name: str) -> int | None:
+    """Return a register's row in `WaveChecks.tickets`, where the vector file follows the scalar one."""
+    place = locate_register(name)
+    return None if place is None else place.index_in_file + place.is_vector * FILE_SIZES[File.SCALAR]
+
+
+def register_name(number: int, arch: Architecture) -> str:
+    """Return the name that `register_number` was given."""
+    first_vector = FILE_SIZES[File.SCALAR]
+    return SCALAR_NAMES[number] if number < first_vector else vector_name(number - first_vector, arch)
 
 
 def wave_checks(group: Var) -> Record:
@@ -133,7 +161,8 @@ def report(
     group: Var,
     problem: Operand,
     site: Operand,
-    lanes: Operand,
+    *,
+    lanes: Operand = 0,
     detail: Operand = 0,
     other_site: Operand = NOWHERE,
     stamp: Operand = 0,
@@ -143,7 +172,7 @@ def report(
 
 
 def confirm_racing_loads(group: Var) -> None:
-    """Write what happens when a wave writes: all that it has loaded may have an effect."""
+    """Write code that makes the wave's racing loads count. It is about to store, perhaps what it has loaded."""
     builder, racing = group.builder, wave_checks(group).racing_loads
     with builder.when(racing.get() != 0, rare=True):
         with builder.each_bit(racing.get()) as (index, _):
@@ -158,17 +187,16 @@ def _findings(group: Var) -> Record:
 def _report(
     builder: Builder, group: Var, problem: Var, site: Var, lanes: Var, detail: Var, other_site: Var, stamp: Var
 ) -> None:
+    """Count a finding in the row that has it already, or else in the first free row."""
     state, findings = Record(group, GroupState), _findings(group)
     with builder.count(MAX_FINDINGS) as (index, _):
         row = findings[index]
         with builder.when(row.count.get() == 0):
             wave = Record(state.wave.get(), WaveState).scalars[Slot.WAVE_INDEX].get()
             lane = (lanes == 0).select(-1, lanes.lowest_bit().resize("i32"))
-            for name, value in zip(Finding._fields_, (problem, site, other_site, lane, wave), strict=False):
-                getattr(row, name[0]).set(value)
+            row.set_fields(problem=problem, site=site, other_site=other_site, lane=lane, wave=wave)
             row.workgroup.pointer.store(state.registers[GroupSlot.X].pointer.load("<3 x i32>"))
-            row.detail.set(detail)
-            row.stamp.set(stamp)
+            row.set_fields(detail=detail, stamp=stamp)
         with builder.when(
             (row.problem.get() == problem) & (row.site.get() == site) & (row.other_site.get() == other_site)
         ):

@@ -1,16 +1,23 @@
 """The stamp that an access leaves on each dword of memory, and when an earlier one is ordered before it.
 
-From the top, a stamp's 64 bits are the workgroup's number plus one, the wave's *epoch* (how often it has arrived at
-the barrier), the wave, a `Mark`, the low bits of the instruction's place, and which of the four bytes were touched.
+A wave's *epoch* is how often it has arrived at its workgroup's barrier. So an access comes before all that another wave
+of the workgroup does once that wave has passed more barriers than the access's epoch.
+
+A stamp has 64 bits, and 0 stands for no access. From the top, they are:
+
+    the workgroup's number + 1 | epoch | wave (5 bits) | Mark (2) | instruction (18) | the bytes touched (4)
+
+The first two share what is left: a launch with fewer workgroups can count more epochs.
 """
 
 from __future__ import annotations
 
 import enum
+from typing import NamedTuple
 
 from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Var
-from roc_vm.tools.checks.records import GroupChecks, wave_checks
+from roc_vm.tools.checks.records import Acquire, GroupChecks, wave_checks
 
 BYTES = 0xF
 SITE_SHIFT, SITE_BITS = 4, 18
@@ -26,9 +33,9 @@ class Mark(enum.IntEnum):
 
     PLAIN = 0
     ATOMIC = 1
-    """A write's: an atomic that returns nothing."""
+    """In the stamp of a write: it was an atomic that returns nothing."""
     FLAG = 1
-    """A read's: waves synchronise through this dword, so accesses to it are no race."""
+    """In the stamp of a read: waves synchronise through this dword, so accesses to it are no race."""
     REPEAT = 2
     """A write of what another wave had just written there."""
     IN_FLIGHT = 3
@@ -44,51 +51,68 @@ def site_of(stamp: Var) -> Var:
     return ((stamp >> SITE_SHIFT & (1 << SITE_BITS) - 1) << 2).resize("i32")
 
 
-class Clock:
-    """The current wave's view of time, in native code. Its methods take a stamp, or a vector of them."""
+class Moment(NamedTuple):
+    """When a wave does something."""
 
-    def __init__(self, group: Var, signals: Var, waits: Var, site: Var) -> None:
-        self.checks, self.wave, self.signals, self.waits = (
-            tool_record(group, GroupChecks),
-            wave_checks(group),
-            signals,
-            waits,
-        )
-        self.group_shift: Var = self.checks.epoch_bits.get() + EPOCH_SHIFT
-        self._identity: Var = self.wave.identity.get()
-        self._barrier: Var = self.checks.identity.get() | waits.resize("i64") << EPOCH_SHIFT
-        place = (site >> 2 & (1 << SITE_BITS) - 1).resize("i64") << SITE_SHIFT
-        self.now: Var = self._identity | signals.resize("i64") << EPOCH_SHIFT | place
-        """The stamp of an access by this instruction, with no bytes."""
+    epoch: Var
+    barriers_passed: Var
+    """Less than `epoch` between a split barrier's signal and its wait."""
+    site: Var
+    """The instruction's address in the code object."""
+
+
+MOMENT_TYPES = ("i32", "i32", "i32")
+
+
+class Clock:
+    """Writes the native code that compares stamps with the current wave's moment. A stamp may be a vector of them."""
+
+    def __init__(self, group: Var, moment: Moment) -> None:
+        self.checks, self.wave, self.moment = tool_record(group, GroupChecks), wave_checks(group), moment
+        self._group_shift: Var = self.checks.epoch_bits.get() + EPOCH_SHIFT
+        self._own_bits: Var = self.wave.stamp_bits.get()
+        self._last_barrier: Var = self.checks.stamp_bits.get() | moment.barriers_passed.resize("i64") << EPOCH_SHIFT
+        site = (moment.site >> 2 & (1 << SITE_BITS) - 1).resize("i64") << SITE_SHIFT
+        self.now: Var = self._own_bits | moment.epoch.resize("i64") << EPOCH_SHIFT | site
+        """The stamp of an access at this moment, with no bytes."""
 
     def is_of_group(self, stamp: Var) -> Var:
-        return (stamp ^ self._identity) >> self.group_shift == 0
+        return (stamp ^ self._own_bits) >> self._group_shift == 0
 
     def is_of_wave(self, stamp: Var) -> Var:
-        return self.is_of_group(stamp) & ((stamp ^ self._identity) & WAVE_BITS == 0)
+        return self.is_of_group(stamp) & ((stamp ^ self._own_bits) & WAVE_BITS == 0)
 
     def precedes(self, stamp: Var) -> Var:
         """Tell whether an access is this wave's own, or comes before a barrier that this wave has passed."""
-        return self.is_of_wave(stamp) | (self.is_of_group(stamp) & (stamp < self._barrier))
+        return self.is_of_wave(stamp) | (self.is_of_group(stamp) & (stamp < self._last_barrier))
 
     def renewed(self, stamp: Var, touched: Var) -> Var:
-        """Return the stamp of this access. It keeps the bytes that the wave has touched in this epoch."""
+        """Return the stamp that replaces one, as some bytes are touched. The wave's bytes of one epoch add up."""
         return ((stamp ^ self.now) >> WAVE_SHIFT == 0).select(stamp & BYTES, 0) | touched | self.now
 
     def epoch_of(self, stamp: Var) -> Var:
-        return ((stamp & (stamp.like(1) << self.group_shift) - 1) >> EPOCH_SHIFT).resize("i32")
+        return ((stamp & (stamp.like(1) << self._group_shift) - 1) >> EPOCH_SHIFT).resize("i32")
 
     def release(self, stamp: Var) -> None:
         """Note that a stamp's workgroup has published all that it did up to the stamp's epoch."""
         cell = self._releases_of(stamp)
         cell.store(cell.load("i32").intrinsic("umax", self.epoch_of(stamp) + 1))
 
+    def note_flag_read(self) -> None:
+        """Note that the wave has read a flag that another wave wrote."""
+        self.wave.last_flag_read.set(self.moment.barriers_passed + 1)
+
     def has_acquired(self, stamp: Var) -> Var:
-        """Tell whether an access was released, and this wave has since acquired. Through which flag is not kept."""
-        from_afar = (self.wave.acquired.get() == 2) | (self.checks.acquired.get() < self.waits)
-        acquired = self.is_of_group(stamp).select(self.wave.synchronised.get() == self.waits + 1, from_afar)
+        """Tell whether an access was released, and this wave has since acquired, through whichever flag.
+
+        Within a workgroup, to read a flag is enough. Between workgroups, this wave must have completed an acquire, or
+        have passed a barrier since another wave of its workgroup did.
+        """
+        passed = self.moment.barriers_passed
+        from_others = (self.wave.acquire.get() == Acquire.COMPLETE) | (self.checks.first_acquire.get() < passed)
+        acquired = self.is_of_group(stamp).select(self.wave.last_flag_read.get() == passed + 1, from_others)
         return acquired & (self._releases_of(stamp).load("i32") > self.epoch_of(stamp))
 
     def _releases_of(self, stamp: Var) -> Var:
-        pointer: Var = self.checks.releases.get() + (stamp >> self.group_shift) * 4
+        pointer: Var = self.checks.releases.get() + (stamp >> self._group_shift) * 4
         return pointer

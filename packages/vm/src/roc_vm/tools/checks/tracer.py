@@ -6,7 +6,7 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from roc_isa.amdgpu.analysis.objects import register_allocation
-from roc_isa.amdgpu.registers import AGPR_BASE, EXEC
+from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, split_register
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
 from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
 from roc_isa.semantics.build import const, make
@@ -15,13 +15,15 @@ from roc_vm.engines.jit.probe import add_probe, call_routine, lanes_of_access, t
 from roc_vm.native.builder import Builder, Var
 from roc_vm.runtime.state import LDS_MIRROR, NOWHERE, START, scratch_mirror
 from roc_vm.runtime.tracer import Tracer
-from roc_vm.tools.checks import races
+from roc_vm.tools.checks.accesses import check_access
 from roc_vm.tools.checks.deferred import deferring
 from roc_vm.tools.checks.definedness import Shadows, either, is_tracked, shadow_register
 from roc_vm.tools.checks.idioms import polls_lds, precedes_exchange
-from roc_vm.tools.checks.races import Use
-from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, report
+from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, register_number, report
+from roc_vm.tools.checks.transfers import LAND
+from roc_vm.tools.checks.uses import Use
 from roc_vm.tools.checks.waits import Script
+from roc_vm.tools.checks.wave_events import BEGIN_WAVE, INVALIDATE, OTHER_BARRIER
 
 if TYPE_CHECKING:
     from roc_isa import Instruction
@@ -85,7 +87,7 @@ class _TraceChecks:
             self._exec = self._settle_exec()
 
     def begin_wave(self) -> None:
-        call_routine(self.trace, races.BEGIN_WAVE)
+        call_routine(self.trace, BEGIN_WAVE)
         self.script.wait_for_everything()
         vgprs, agprs, _ = register_allocation(self.tracer.info)
         vectors = [*range(vgprs), *range(AGPR_BASE, AGPR_BASE + agprs * self.trace.arch.has("mai-insts"))]
@@ -108,9 +110,9 @@ class _TraceChecks:
             deciders = [trace.exit.when, *([trace.exit.target] if isinstance(trace.exit.target, Node) else [])]
             self._report_uniform(Problem.UNDEFINED_BRANCH, deciders)
         if "gws" in inst.flags or (inst.opcode in _BARRIERS and barrier_number(inst) != WORKGROUP):
-            call_routine(trace, races.MEET, *self._clock())
+            call_routine(trace, OTHER_BARRIER, *self._clock())
         if inst.opcode == "ds_atomic_async_barrier_arrive_b64":
-            call_routine(trace, races.LAND, self._clock()[0], 1)
+            call_routine(trace, LAND, self._clock()[0], 1)
         if trace.scalar(Slot.SIGNALS).node is not signals_before:
             add_probe(trace, _limit_epochs, self._clock()[0], const("i32", self.site))
 
@@ -142,9 +144,11 @@ class _TraceChecks:
     def _check_allocation(self) -> None:
         limits = dict(zip("vas", register_allocation(self.tracer.info), strict=True))
         names = () if self.inst.indexed else sorted(self.inst.defs | self.inst.uses)
-        for name in [name for name in names if int(name[1:]) >= limits[name[0]]][:1]:
-            detail = ord(name[0]) << 32 | int(name[1:]) << 16 | limits[name[0]]
-            call_routine(self.trace, REPORT, Problem.PAST_REGISTERS, self.site, 0, detail, NOWHERE, 0)
+        for name in names:
+            if (register := split_register(name)) and register.number >= limits[register.bank]:
+                detail = limits[register.bank] << 32 | (register_number(name) or 0)
+                call_routine(self.trace, REPORT, Problem.PAST_REGISTERS, self.site, 0, detail, NOWHERE, 0)
+                return
 
     def _report(self, problem: Problem, lanes: U64) -> None:
         call_routine(self.trace, REPORT, problem, self.site, lanes.node, 0, NOWHERE, 0, when=(lanes != 0).node)
@@ -169,7 +173,7 @@ class _TraceChecks:
         elif op == "put_indexed" and attr is not File.GROUP:
             trace.record(op, ((U32(args[0]) + FILE_SIZES[attr]).node, self.shadows.bits(args[1]).node), attr)
         elif op == "fence" and not self.inst.operands.keys() & {"vdst", "sdst", "vdata"}:
-            call_routine(trace, races.INVALIDATE, self._clock()[0])
+            call_routine(trace, INVALIDATE, self._clock()[0])
         return trace.record(op, args, attr, varying)
 
     def _is_coherent(self) -> bool:
@@ -193,7 +197,7 @@ class _TraceChecks:
         base, _, _, mask, pitch, _, *data = args
         if pitch.op != "const" or pitch.attr == 4:
             lists = [*lanes_of_access(args), data if use in (Use.WRITE, Use.TRANSFER) else []]
-            routine = races.watch(access.space, use, access.size, self.trace.lanes)
+            routine = check_access(access.space, use, access.size, self.trace.lanes)
             if (access.space, use) == (Space.LOCAL, Use.READ) and not any(lists[1:]):
                 routine = deferring(routine, access.size, self.trace.lanes)
             call_routine(self.trace, routine, base, mask, pitch, *self._clock(), self.site, lists=lists)
@@ -224,7 +228,7 @@ class _TraceChecks:
         if self.script.affects_lds:
             self.script.flush()
         if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
-            call_routine(self.trace, races.LAND, self._clock()[0], 1, when=(mask != 0).node)
+            call_routine(self.trace, LAND, self._clock()[0], 1, when=(mask != 0).node)
 
     def _lanes_in_scratch(self, base: Node, low: Node, high: Node, pitch: Node) -> U64:
         if U32(pitch).known == 4:
@@ -253,4 +257,4 @@ def _lanes(condition: Bool) -> U64:
 
 def _limit_epochs(builder: Builder, group: Var, epoch: Var, site: Var) -> None:
     with builder.when(epoch.resize("i64") + 1 >> tool_record(group, GroupChecks).epoch_bits.get() != 0, rare=True):
-        report(group, Problem.TOO_MANY_BARRIERS, site, 0)
+        report(group, Problem.TOO_MANY_BARRIERS, site)

@@ -8,21 +8,14 @@ from typing import TextIO
 
 import numpy as np
 
-from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, M0, NAMED_SCALARS, TTMP, VCC
+from roc_isa.amdgpu.registers import EXEC, SCALAR_NAMES, VCC, vector_name
 from roc_isa.semantics import File, Slot, Space
 from roc_vm.device.memory import Array
 from roc_vm.tools.debugging.engine import Watcher
 from roc_vm.tools.debugging.selection import Numbers, Selection, Workgroups
 from roc_vm.tools.debugging.wave import Store, WatchedWave
 
-_SCALAR_NAMES = {
-    **{index: f"s{index}" for index in range(VCC)},
-    **{TTMP + index: f"ttmp{index}" for index in range(16)},
-    **{index: name for name, index in NAMED_SCALARS.items() if index not in (M0, M0 + 1)},
-    M0: "m0",
-    Slot.SCC: "scc",
-    Slot.MODE: "mode",
-}
+_SCALAR_NAMES = {**SCALAR_NAMES, Slot.SCC: "scc", Slot.MODE: "mode"}
 _MASKS = {EXEC: "exec", VCC: "vcc"}
 _FLOATS = {"f32": "f4", "v2f32": "f4", "f64": "f8", "v2f16": "f2"}
 _TEXT_WIDTH = 48
@@ -73,7 +66,7 @@ class Trace(Watcher):
             width = 2 if float_type == "f8" else 1
             for index in vectors[::width] if (lanes & self._shown).any() else ():
                 values = wave.vgpr[index : index + width].T[lanes & self._shown].copy()
-                yield f"{_vector_name(wave, index, width)} = {self._by_lane(lanes, _numbers(values, float_type))}"
+                yield f"{vector_name(index, wave.arch, width)} = {self._by_lane(lanes, _numbers(values, float_type))}"
         for index in scalars:
             if index & ~1 in _MASKS and (wave.size == 64 or index in _MASKS):
                 if index in _MASKS or index - 1 not in scalars:
@@ -108,11 +101,6 @@ def _numbers(dwords: Array, float_type: str | None) -> list[str]:
     if float_type is None:
         return list(map(hex, dwords.ravel().tolist()))
     return list(map(" ".join, dwords.view(float_type).astype(str).tolist()))
-
-
-def _vector_name(wave: WatchedWave, index: int, width: int) -> str:
-    bank, number = ("a", index - AGPR_BASE) if index >= AGPR_BASE and wave.arch.has("mai-insts") else ("v", index)
-    return f"{bank}{number}" if width == 1 else f"{bank}[{number}:{number + width - 1}]"
 
 
 def _memory_at(wave: WatchedWave, space: Space, address: int) -> tuple[str, int, int, Callable[[int], int]]:
