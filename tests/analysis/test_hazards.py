@@ -5,7 +5,6 @@ import pytest
 import roc_isa
 from roc_isa.amdgpu.analysis.access import Access, OperandReader, tags_of
 from roc_isa.amdgpu.analysis.registers import mask_named
-from roc_isa.amdgpu.analysis.rules import rules_of
 from roc_isa.analysis import ControlFlowGraph, check_graph, insert_waits
 from support.listings import TARGETS, code_of, completed, findings_in, graph_of, inserted
 
@@ -190,7 +189,7 @@ def test_every_tag_in_the_rules_belongs_to_some_instruction():
             known.update(*(tags_of(decoder.decode(data)) for data in examples))
     known |= {"VOPD", "DPP", "SDWA", "VINTRP"}
     for arch, _ in TARGETS:
-        rules = rules_of(roc_isa.get_architecture(arch))
+        rules = roc_isa.target(arch).hazards
         windows = [each for hazard in rules.hazards for each in (hazard.window, hazard.window.within) if each]
         matches = [hazard.victim for hazard in rules.hazards]
         matches += [match for window in windows for match in (window.opened_by, *window.closed_by)]

@@ -1,4 +1,4 @@
-"""The example plugin, built and installed by pip; and plugins that are broken."""
+"""The example plugins, built and installed by pip; and plugins that are broken."""
 
 import os
 import shutil
@@ -17,15 +17,28 @@ def with_path(folder):
     return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))}
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
+def install(example, tmp_path_factory):
     pytest.importorskip("hatchling")
     pytest.importorskip("pip")
     folder = tmp_path_factory.mktemp("site")
-    source = shutil.copytree(EXAMPLE, tmp_path_factory.mktemp("source") / "plugin")
+    source = shutil.copytree(example, tmp_path_factory.mktemp("source") / "plugin")
     options = ["--quiet", "--no-index", "--no-build-isolation", "--target", folder]
     subprocess.run([sys.executable, "-m", "pip", "install", *options, source], check=True)
     return with_path(folder)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    return install(EXAMPLE, tmp_path_factory)
+
+
+def test_a_whole_generation_ships_alone(tmp_path_factory, tmp_path):
+    example = ROOT / "examples" / "generation"
+    for name in "test_invented.py", "gather.s":
+        shutil.copy(example / name, tmp_path)
+    environment = install(example, tmp_path_factory)
+    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, env=environment, capture_output=True)
+    assert done.returncode == 0, done.stdout.decode()
 
 
 def test_it_decodes_only_where_it_is_installed(installed):

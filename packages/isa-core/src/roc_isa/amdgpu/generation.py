@@ -109,6 +109,10 @@ class Generation:
 
     table: Path
     """The file of its instruction encodings."""
+    more_tables: tuple[Path, ...] = ()
+    """Files that add to that one."""
+    rows_of: str = ""
+    """Another processor, whose instructions in those files it has too."""
     longest_instruction: int
     """In bytes."""
     generic_target: str | None = None

@@ -30,14 +30,14 @@ _REMEMBERED = 1 << 14
 
 @dataclass(frozen=True)
 class TableEncodings:
-    """A processor's encodings, in its generation's table."""
+    """A processor's encodings, in its generation's tables."""
 
     arch: Architecture
     generation: Generation
 
     def codec(self, wave_size: int, base: Codec | None) -> Codec:
-        text = self.generation.table.read_text(encoding="ascii")
-        return AmdCodec(Table(text, Processor(self.arch, self.generation, wave_size)))
+        texts = [path.read_text(encoding="utf-8-sig") for path in (self.generation.table, *self.generation.more_tables)]
+        return AmdCodec(Table(texts, Processor(self.arch, self.generation, wave_size)))
 
 
 class AmdCodec(Codec):

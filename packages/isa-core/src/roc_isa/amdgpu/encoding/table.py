@@ -15,7 +15,7 @@ A table is paragraphs of three kinds. Each has a heading, and then indented line
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from roc_isa.amdgpu.encoding import graphics, lanes  # noqa: F401 (they define kinds of slot)
@@ -52,7 +52,7 @@ class Row(NamedTuple):
 class Table:
     """The part of a table that one processor has, at one wave size."""
 
-    def __init__(self, text: str, processor: Processor) -> None:
+    def __init__(self, texts: Iterable[str], processor: Processor) -> None:
         self.processor = processor
         self.formats: dict[str, Format] = {}
         self.rows: dict[str, list[Row]] = {}
@@ -63,8 +63,9 @@ class Table:
         self._slot_lines = Memo(self._read_slot_lines)
         self._slots = Memo(self._make_slot)
         self._forms = Memo(self._make_form)
-        audiences = {processor.arch.name, f"{processor.arch.name}/{processor.wave_size}"}
-        for paragraph in text.split("\n\n")[1:]:
+        names = processor.arch.name, processor.generation.rows_of
+        audiences = {*names, *(f"{name}/{processor.wave_size}" for name in names)}
+        for paragraph in [each for text in texts for each in text.split("\n\n")[1:]]:
             heading, _, body = paragraph.partition("\n")
             kind, name, *rest = heading.split()
             if kind == "profile":
