@@ -184,7 +184,7 @@ class Dispatch:
                 before = group.state.finished, group.state.advances
                 status = self._run_slice(group, self._budget)
                 served = status == Status.SPINNING and self._services is not None and self._services.serve()
-                is_polling = group.state.repeats != 0
+                is_polling = group.state.stale_polls != 0
                 advanced |= served or not is_polling or before != (group.state.finished, group.state.advances)
                 if status == Status.DONE:
                     resident.remove(group)

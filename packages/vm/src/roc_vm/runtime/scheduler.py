@@ -1,6 +1,9 @@
-"""The native loop that claims workgroups, starts their waves and gives each its turns, for both engines.
+"""Writes the scheduler: the native loop that claims workgroups, starts their waves, and runs them.
 
-It returns to Python only with a `Status`, and picks up where it left off when it is called again.
+A wave runs for a *turn*: until it ends, must wait, or has burnt its *fuel*, about one unit an instruction. A *round*
+gives a turn to each wave of the workgroup that isn't held at the barrier, and the barrier completes between rounds.
+
+The scheduler returns to Python with a `Status`. All its state is in memory, so the next call goes on from there.
 """
 
 from __future__ import annotations
@@ -26,13 +29,18 @@ from roc_vm.runtime.state import (
 )
 
 _ROUND_COST = 50
+"""The fuel that a round takes from the budget, besides what its waves burn."""
 _SLEEP_COST = QUANTUM // 8
-_SPIN_FUEL = 4 * QUANTUM
-"""A workgroup is spinning when it has burnt this much while its polls saw nothing new."""
+_SPIN_FUEL, _SPIN_POLLS = 4 * QUANTUM, 2
+"""A workgroup is spinning when it has burnt this much, and polled in so many rounds, and seen nothing new."""
+_STUCK_ROUNDS = 2
+"""It is deadlocked after more rounds than this in which no wave got anywhere."""
 
 _RANDOM_FACTOR = 0x5851_F42D_4C95_7F2D
-_NEVER = (1 << 31) - 1
+_INT32_MAX = (1 << 31) - 1
+_DEFAULT_MXCSR = 0x1F80
 _ZEROED_SCALARS, _ZEROED_GROUP_REGISTERS = 16, 64
+"""How many registers start as zero, from `Slot.SCC` and from `GroupSlot.PRIVATE` on."""
 
 
 def scheduler(lanes: int, shuffled: bool = False) -> Routine:
@@ -52,14 +60,14 @@ def _replay(builder: Builder, wave_pointer: Var, _group: Var) -> None:
 
 
 REPLAY = Routine("replay", "i32", ("ptr", "ptr"), _replay)
-"""Stands for a wave's code when Python has taken the turn itself, and left the `Stop` in `block`."""
+"""The code of a wave whose turn Python has already taken. It only returns the `Stop` that Python left in `block`."""
 
 
 @contextlib.contextmanager
 def _default_float_control(builder: Builder) -> Iterator[None]:
-    """Another library may have told this thread to flush subnormals."""
+    """Run a block with the CPU's default float settings. Another library may have told it to flush subnormals."""
     if builder.host.is_x86:
-        saved, default = builder.stack(4), builder.table("i32", [0x1F80])
+        saved, default = builder.stack(4), builder.table("i32", [_DEFAULT_MXCSR])
         builder.intrinsic("void", "x86.sse.stmxcsr", saved)
         builder.intrinsic("void", "x86.sse.ldmxcsr", default)
         yield
@@ -76,6 +84,8 @@ def _default_float_control(builder: Builder) -> Iterator[None]:
 
 
 class _Scheduler:
+    """Each method writes the IR that does what its name says."""
+
     def __init__(self, builder: Builder, group: Record, budget: Var, lanes: int, shuffled: bool) -> None:
         self.builder, self.group, self.lanes, self.shuffled = builder, group, lanes, shuffled
         self.launch = Record(group.launch.get(), LaunchState)
@@ -87,7 +97,7 @@ class _Scheduler:
         builder, group = self.builder, self.group
         with _default_float_control(builder):
             with builder.loop():
-                with builder.when(group.live.get() == 0):
+                with builder.when(group.live_waves.get() == 0):
                     self._start_workgroup(self._claim())
                 self._round()
             builder.begin(self.leave)
@@ -108,6 +118,7 @@ class _Scheduler:
     # Starting
 
     def _claim(self) -> Var:
+        """Return the next workgroup's number. Threads take a batch at a time, so that they seldom contend."""
         builder, group, launch = self.builder, self.group, self.launch
         with builder.when(group.next_id.get() >= group.end_id.get()):
             self._return_if(group.may_claim.get() == 0, Status.DONE)
@@ -122,13 +133,13 @@ class _Scheduler:
     def _start_workgroup(self, number: Var) -> None:
         builder, group, launch = self.builder, self.group, self.launch
         place = self._place(number)
-        sizes = [
+        sizes = [  # The last workgroup on an axis may be partial.
             (launch.items[axis].get() - place[axis] * launch.block[axis].get()).min(launch.block[axis].get())
             for axis in range(3)
         ]
-        shape = sizes[0] | sizes[1] << 11 | sizes[2] - 1 << 22
-        with builder.when(shape != group.shape.get(), rare=True):
-            group.shape.set(shape)
+        packed_size = sizes[0] | sizes[1] << 11 | sizes[2] - 1 << 22
+        with builder.when(packed_size != group.packed_size.get(), rare=True):
+            group.packed_size.set(packed_size)
             self._number_items(sizes)
         for axis, slot in enumerate((GroupSlot.X, GroupSlot.Y, GroupSlot.Z)):
             group.registers[slot].set(place[axis])
@@ -141,9 +152,9 @@ class _Scheduler:
             wave.function.set(function)
             wave.block.set(block)
             wave.stop.set(NEW)
-        group.live.set(self._wave_count().get())
-        group.level.set(0)
-        group.repeats.set(0)
+        group.live_waves.set(self._wave_count().get())
+        group.barriers_done.set(0)
+        group.stale_polls.set(0)
         self._begin_round()
 
     def _place(self, number: Var) -> list[Var]:
@@ -167,7 +178,7 @@ class _Scheduler:
         return [outer[axis] * sizes[axis] + within[axis].get() for axis in range(3)]
 
     def _number_items(self, sizes: list[Var]) -> None:
-        """Give each lane its place in a workgroup of a new size, and each wave the mask of the lanes that have one."""
+        """Write each lane's work-item id, and each wave's mask of lanes in use, for a workgroup of these sizes."""
         builder, lanes = self.builder, self.lanes
         items = (sizes[0] * sizes[1] * sizes[2]).resize("i64")
         waves = (items + (lanes - 1)) // lanes
@@ -179,9 +190,8 @@ class _Scheduler:
             wave.scalars[Slot.LANES].pointer.store(present.like(-1) >> present.like(64) - present)
             with builder.count(lanes) as (lane, _):
                 x, y, z = (cell.get() for cell in place)
-                (wave.pointer + (VECTORS - 4 * lanes) + lane * 4).store(
-                    (lane < present).select(x | y << 10 | z << 20, 0)
-                )
+                item_id = wave.pointer + (VECTORS - 4 * lanes) + lane * 4
+                item_id.store((lane < present).select(x | y << 10 | z << 20, 0))
                 row_ends = x + 1 == sizes[0]
                 plane_ends = row_ends & (y + 1 == sizes[1])
                 place[0].set(row_ends.select(0, x + 1))
@@ -192,33 +202,40 @@ class _Scheduler:
 
     def _begin_round(self) -> None:
         self.group.wave.set(self.group.waves.get())
-        self.group.burnt.set(0)
-        self.group.next_level.set(_NEVER)
+        self.group.round_fuel.set(0)
+        self.group.least_arrivals.set(_INT32_MAX)
 
     def _round(self) -> None:
-        """Give a turn to each wave that isn't held at the barrier. Levels are compared by difference, so may wrap."""
+        """Give a turn to each wave that isn't held at the barrier, and find how often all have arrived there.
+
+        Counts of arrivals are compared by their difference, so that they may wrap around.
+        """
         builder, group = self.builder, self.group
         self._return_if(self.budget.get().compare("slt", 0), Status.OUT_OF_BUDGET)
         end = self._wave(self._wave_count().get()).pointer
         with builder.loop() as waves:
             wave, next_wave = Record(group.wave.get(), WaveState), builder.label()
             builder.goto_if(wave.stop.get() == Stop.END, next_wave)
-            is_free = (wave.scalars[Slot.WAITS].get() - group.level.get()).compare("sle", 0)
-            with builder.when(~is_free, rare=True):  # It may have reached the barrier in a turn that is not over.
+            is_free = (wave.scalars[Slot.WAITS].get() - group.barriers_done.get()).compare("sle", 0)
+            with builder.when(~is_free, rare=True):  # A turn that Python took must be replayed even so.
                 builder.goto_if(wave.to_replay.get() == 0, held := builder.label())
-            with self._unless_passed_over(wave):
+            with self._unless_skipped(wave):
                 self._turn(wave, next_wave)
             builder.begin(held)
-            ahead = wave.scalars[Slot.SIGNALS].get() - group.level.get()
-            group.next_level.set(group.next_level.get().intrinsic("smin", ahead))
+            ahead = wave.scalars[Slot.SIGNALS].get() - group.barriers_done.get()
+            group.least_arrivals.set(group.least_arrivals.get().intrinsic("smin", ahead))
             builder.begin(next_wave)
             group.wave.set(following := wave.pointer + WAVE_STRIDE)
             builder.goto_if(following == end, waves.done)
         self._end_round(self._refuel())
 
     @contextlib.contextmanager
-    def _unless_passed_over(self, wave: Record) -> Iterator[None]:
-        """In a shuffled launch, most turns are put off. The draw stands while the wave's code is being supplied."""
+    def _unless_skipped(self, wave: Record) -> Iterator[None]:
+        """In a shuffled launch, skip a wave's turn three times in four, at random.
+
+        The random state changes only after the turn. So if the turn returns to Python for code, the next call to the
+        scheduler makes the same choice, and goes on with it.
+        """
         if not self.shuffled:
             yield
             return
@@ -226,77 +243,90 @@ class _Scheduler:
         taken = group.random.get() >> 62 == 0
         with self.builder.when(taken):
             yield
-        self._draw()
-        group.burnt.add((~taken).resize("i64"))
+        self._next_random()
+        group.round_fuel.add((~taken).resize("i64"))  # So that skipped turns don't look like a deadlock.
         with self.builder.when(~taken & ((wave.stop.get() == Stop.QUANTUM) | (wave.stop.get() == Stop.JUMP))):
-            wave.stop.set(Stop.BLOCKED)  # It has not computed in this round, so it may be spinning.
+            wave.stop.set(Stop.BLOCKED)  # Or `_watch_for_spinning` would think that it computed in this round.
 
-    def _draw(self) -> None:
+    def _next_random(self) -> None:
         self.group.random.set(self.group.random.get() * _RANDOM_FACTOR + 1)
 
     def _turn(self, wave: Record, if_ended: str) -> None:
-        """Run a wave until it stops. Those that only reach the next barrier, as most do, share their fuel."""
+        """Run a wave until it stops, and go to the label `if_ended` if that is for good.
+
+        The fuel is refilled only when it runs out, so waves that soon reach a barrier share one quantum.
+        """
         builder, group = self.builder, self.group
         with builder.loop() as jumps:
             with builder.when(wave.function.get() == 0, rare=True):
                 self._look_up(wave)
             stop = builder.call_pointer("i32", wave.function.get().ref, [wave.pointer, group.pointer])
             wave.stop.set(stop)
-            with builder.when(group.fuel.get().compare("sle", 0), rare=True):  # A fault takes the fuel too.
+            with builder.when(group.fuel.get().compare("sle", 0), rare=True):  # A fault also empties the fuel.
                 self._return_if(group.fault.cause.get() != 0, Status.FAULT)
                 self._refuel()
                 builder.goto_if(stop == Stop.JUMP, jumps.done)
             builder.goto_if(stop == Stop.BARRIER, jumps.done)
             with builder.when(stop == Stop.END):
-                group.live.add(-1)
-                group.repeats.set(0)
+                group.live_waves.add(-1)
+                group.stale_polls.set(0)
                 if self.shuffled:
-                    self._draw()
+                    self._next_random()
                 builder.goto(if_ended)
             builder.goto_if(stop != Stop.JUMP, jumps.done)
 
     def _refuel(self) -> Var:
-        """Return the fuel that the round has burnt."""
+        """Refill the fuel, and return how much the round has burnt."""
         group = self.group
         left = group.fuel.get().cast("sext", "i64")
         group.fuel.set(QUANTUM)
-        burnt: Var = group.burnt.add(left.like(QUANTUM) - left)
+        burnt: Var = group.round_fuel.add(left.like(QUANTUM) - left)
         return burnt
 
     def _end_round(self, burnt: Var) -> None:
         builder, group = self.builder, self.group
         self.budget.set(self.budget.get() - burnt - _ROUND_COST)
-        # An instruction that is tried again burns nothing. Its first try may still have let another wave go on.
-        group.stuck.set(((burnt == 0) & (group.next_level.get() == 0)).select(group.stuck.get() + 1, 0))
-        self._return_if(group.stuck.get() > 2, Status.DEADLOCK)
-        group.level.add(group.next_level.get())
+        # A blocked instruction burns no fuel, but may have done something that frees another wave in the next round.
+        group.stuck_rounds.set(
+            ((burnt == 0) & (group.least_arrivals.get() == 0)).select(group.stuck_rounds.get() + 1, 0)
+        )
+        self._return_if(group.stuck_rounds.get() > _STUCK_ROUNDS, Status.DEADLOCK)
+        group.barriers_done.add(group.least_arrivals.get())
         self._begin_round()
-        group.finished.add((group.live.get() == 0).resize("i64"))
-        with builder.when(group.registers[GroupSlot.POLLED].get() | group.repeats.get() != 0, rare=True):
+        group.finished.add((group.live_waves.get() == 0).resize("i64"))
+        with builder.when(group.registers[GroupSlot.POLLED].get() | group.stale_polls.get() != 0, rare=True):
             self._watch_for_spinning(burnt)
 
     def _watch_for_spinning(self, burnt: Var) -> None:
+        """Return to Python if the waves keep polling, that is, sleeping or reading coherent memory, to no effect.
+
+        A wave advances if its poll read something new, or if it used up its turn without polling.
+        """
         builder, group = self.builder, self.group
-        group.idle.set((group.repeats.get() == 0).select(burnt, group.idle.get() + burnt))
-        group.repeats.set(group.repeats.get().min(2) + group.registers[GroupSlot.POLLED].get())
+        group.stale_fuel.set((group.stale_polls.get() == 0).select(burnt, group.stale_fuel.get() + burnt))
+        group.stale_polls.set(group.stale_polls.get().min(_SPIN_POLLS) + group.registers[GroupSlot.POLLED].get())
         group.registers[GroupSlot.POLLED].set(0)
         with builder.count(self._wave_count().get().resize("i64")) as (index, _):
             wave = self._wave(index)
             stop, signature = wave.stop.get(), wave.scalars[Slot.POLL_SIGNATURE].get()
             computes = (stop == Stop.QUANTUM) | (stop == Stop.JUMP)
-            with builder.when(
-                (wave.scalars[Slot.POLLED].get() != 0).select(signature != wave.signature.get(), computes)
-            ):
+            has_polled = wave.scalars[Slot.POLLED].get() != 0
+            with builder.when(has_polled.select(signature != wave.poll_signature.get(), computes)):
                 group.advances.add(1)
-                group.repeats.set(0)
-            wave.signature.set(signature)
+                group.stale_polls.set(0)
+            wave.poll_signature.set(signature)
             wave.scalars[Slot.POLLED].set(0)
-            group.idle.add((stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
-        spins = group.idle.get().compare("sge", _SPIN_FUEL) & (group.repeats.get() >= 2) & (group.live.get() != 0)
-        group.idle.set(spins.select(0, group.idle.get()))
+            group.stale_fuel.add((stop == Stop.SLEEP).select(burnt.like(_SLEEP_COST), 0))
+        spins = (
+            group.stale_fuel.get().compare("sge", _SPIN_FUEL)
+            & (group.stale_polls.get() >= _SPIN_POLLS)
+            & (group.live_waves.get() != 0)
+        )
+        group.stale_fuel.set(spins.select(0, group.stale_fuel.get()))
         self._return_if(spins, Status.SPINNING)
 
     def _look_up(self, wave: Record) -> None:
+        """Find the code for a wave's offset and MODE in the `EntryTable`, or return to Python for it."""
         builder, launch = self.builder, self.launch
         offset = wave.offset.get()
         self._return_if((wave.stop.get() == NEW) | (offset >> 32 != 0), Status.NO_CODE)

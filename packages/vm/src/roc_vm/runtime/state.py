@@ -13,6 +13,8 @@ QUANTUM = 20_000
 """The fuel that a wave gets for one turn. An ordinary instruction burns one unit."""
 
 RANGE_HINTS = 32
+"""How many memory instructions can each remember the range that they last hit."""
+
 NEW = len(Stop)
 """In place of a `Stop`: the wave has not begun."""
 
@@ -32,6 +34,7 @@ class Status(enum.IntEnum):
     FAULT = 3
     DEADLOCK = 4
     SPINNING = 5
+    """The workgroup polls memory that doesn't change, so it needs another workgroup, or the host, to run."""
 
 
 class Range(ctypes.Structure):
@@ -51,11 +54,11 @@ class WaveState(ctypes.Structure):
 
     _fields_ = [
         ("function", c_void_p),  # The compiled code to resume in, or null to look `offset` up.
-        ("block", c_uint32),
-        ("stop", c_uint32),
+        ("block", c_uint32),  # Where in that function.
+        ("stop", c_uint32),  # The Stop that ended its last turn, or NEW.
         ("offset", c_uint64),  # Of its next instruction, in the code object.
-        ("signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
-        ("to_replay", c_uint32),  # Not zero from when Python has taken its turn until the scheduler has seen that.
+        ("poll_signature", c_uint32),  # Slot.POLL_SIGNATURE when the scheduler last looked.
+        ("to_replay", c_uint32),  # Whether Python has taken its turn, and the scheduler has yet to learn how it ended.
         ("scratch", Range),
         ("_to_cache_line", c_uint64 * 2),
         ("scalars", c_uint32 * STORED_REGISTERS[File.SCALAR]),
@@ -63,6 +66,7 @@ class WaveState(ctypes.Structure):
 
 
 VECTORS = 2048
+"""Where, after the start of a `WaveState`, the vector registers are."""
 WAVE_TOOL = VECTORS + STORED_REGISTERS[File.VECTOR] * 64 * 4
 """Where a tool may keep `WAVE_TOOL_BYTES` for each wave."""
 WAVE_TOOL_BYTES = 1 << 18
@@ -72,7 +76,7 @@ CLUSTER_STATE_BYTES = 64
 """What each cluster has for its barrier."""
 
 LDS_MIRROR = 1 << 20
-"""How far after its LDS a mirrored workgroup has as much again."""
+"""The distance from a byte of LDS to its *mirror*, in which the checks mark the bits that are uninitialised."""
 
 MASKED_OFFSETS = range(1 << 31, (1 << 31) + (1 << 16))
 """Compilers turn a lane of a buffer instruction off by giving it the offset 2**31, which no descriptor allows."""
@@ -81,7 +85,7 @@ N = TypeVar("N", bound=Any)
 
 
 def scratch_mirror(scratch_bytes: N) -> N:
-    """Return how far after its scratch a mirrored workgroup has as much again, given a work-item's share.
+    """Return the distance from a byte of scratch to its mirror, given the scratch of one work-item.
 
     That leaves room for 1,024 work-items and the gaps between their waves. Integers and traced values both work.
     """
@@ -93,21 +97,21 @@ class LaunchState(ctypes.Structure):
     """What all workgroups of a launch share."""
 
     _fields_ = [
-        ("next_id", c_uint64),
+        ("next_id", c_uint64),  # The first workgroup that no thread has claimed.
         ("_own_cache_line", c_uint64 * 8),
-        ("total", c_uint64),
+        ("total", c_uint64),  # Workgroups.
         ("batch", c_uint64),  # How many workgroups to claim at once.
-        ("items", Words3),
-        ("block", Words3),
-        ("clusters", Words3),
-        ("cluster", Words3),
+        ("items", Words3),  # Work-items in the grid,
+        ("block", Words3),  # and in a workgroup.
+        ("clusters", Words3),  # Clusters in the grid.
+        ("cluster", Words3),  # Workgroups in a cluster.
         ("shuffle_factor", c_uint64),  # Cluster n takes the place (n * factor + offset) % their number.
         ("shuffle_offset", c_uint64),
         ("cluster_states", c_uint64),
-        ("mode", c_uint32),
+        ("mode", c_uint32),  # The MODE register of a new wave.
         ("start_block", c_uint32),
         ("strict_buffers", c_uint32),  # Whether a lane that fails a range check faults, unless it is masked.
-        ("start_function", c_void_p),
+        ("start_function", c_void_p),  # With start_block, the code that a new wave begins in.
         ("entries", c_void_p),  # An Entry whose key is the table's mask, and then the table.
         ("ranges", c_void_p * 2),  # Sorted and disjoint: what may be read, and what may be written.
         ("range_counts", c_uint64 * 2),
@@ -128,7 +132,7 @@ class FaultRecord(ctypes.Structure):
 
 
 class GroupState(ctypes.Structure):
-    """A place for one workgroup after another."""
+    """The state of a resident workgroup. When one ends, the next that is claimed takes it over."""
 
     _fields_ = [
         ("launch", c_void_p),
@@ -138,25 +142,25 @@ class GroupState(ctypes.Structure):
         ("lds", c_void_p),
         ("lds_bytes", c_uint32),
         ("fuel", c_int32),
-        ("next_id", c_uint64),  # The ids that it has claimed and not begun.
+        ("next_id", c_uint64),  # The workgroups from next_id up to end_id are claimed, but not begun.
         ("end_id", c_uint64),
-        ("may_claim", c_uint32),
-        ("live", c_uint32),  # Waves that have not ended.
-        ("finished", c_uint64),  # Workgroups.
-        ("shape", c_uint32),  # The size of workgroup that the waves' ids and masks are set for.
-        ("level", c_int32),  # How often the barrier has completed.
-        ("next_level", c_int32),
-        ("burnt", c_int64),  # Fuel, in this round of turns.
-        ("stuck", c_uint32),  # Rounds in a row in which no wave got anywhere.
-        ("repeats", c_uint32),  # Polls in a row that saw nothing new, and the fuel burnt since the first.
-        ("idle", c_int64),
+        ("may_claim", c_uint32),  # Whether it may claim more when those have run.
+        ("live_waves", c_uint32),  # Those that have not ended.
+        ("finished", c_uint64),  # How many workgroups have run to their end here.
+        ("packed_size", c_uint32),  # The size of workgroup that the work-item ids and lane masks are set for.
+        ("barriers_done", c_int32),  # How often the barrier has completed.
+        ("least_arrivals", c_int32),  # The fewest arrivals beyond that of any live wave, in this round so far.
+        ("round_fuel", c_int64),  # Burnt in this round so far.
+        ("stuck_rounds", c_uint32),  # Rounds in a row in which no wave got anywhere.
+        ("stale_polls", c_uint32),  # Rounds with a poll since a wave last advanced. It stops counting at 3.
+        ("stale_fuel", c_int64),  # Burnt since the first of those.
         ("advances", c_uint64),  # Grows whenever a wave is seen not to be spinning.
         ("random", c_uint64),  # The state that picks the order of a shuffled launch's turns.
         ("tool", c_void_p),  # The record of the tool that watches the launch.
-        ("mirror", Range),  # The scratch's.
+        ("mirror", Range),  # The copy of the scratch in which the checks mark uninitialised bits.
         ("fault", FaultRecord),
-        ("hints", Range * RANGE_HINTS * 2),  # The range that some instructions last read, and last wrote.
-        ("last_addresses", c_uint64 * RANGE_HINTS * 4),  # What they last accessed, in each kind of routine.
+        ("hints", Range * RANGE_HINTS * 2),  # For reads, then writes: the range last hit, by a hash of the site.
+        ("last_addresses", c_uint64 * RANGE_HINTS * 4),  # Likewise the last address, for each kind of routine.
         ("registers", c_uint32 * FILE_SIZES[File.GROUP]),
         ("spare", c_uint64 * 8),  # Where a scalar load that isn't wholly in range is put together.
     ]

@@ -44,7 +44,7 @@ class CheckingEngine(JitEngine):
 
     def prepare(self, workspace: Workspace) -> None:
         super().prepare(workspace)
-        if self._workspace is not None:
+        if self._workspace is not None:  # This is called again when code has been compiled anew.
             return
         if workspace.total >= MAX_CHECKED_WORKGROUPS:
             raise LaunchError(f"a checked launch can have fewer than {MAX_CHECKED_WORKGROUPS} workgroups")
@@ -59,11 +59,13 @@ class CheckingEngine(JitEngine):
         self._table = (StampedBuffer * len(rows))(*rows)
 
     def _stamps(self, size: int) -> int:
+        """Return the address of a stamp for each dword of `size` bytes, with room for a vector to overhang the end."""
         memory: Array = allocate(2 * size + 16 * (STAMPS_AT_ONCE + 1), huge=True)
         self._kept.append(memory)
         return int(memory.ctypes.data)
 
     def _stamped(self, start: int, size: int, writable: list[tuple[int, int]]) -> StampedBuffer:
+        """Return a buffer's row. Its pointers are moved back by twice its address, as `StampTables` has them."""
         if not any(start <= first < start + size for first, _ in writable):
             return StampedBuffer(start, size)
         return StampedBuffer(start, size, *((self._stamps(size) - 2 * (start & ~3)) % (1 << 64) for _ in range(2)))
