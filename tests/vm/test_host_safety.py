@@ -210,7 +210,7 @@ def executable_bytes():
 def test_unloading_frees_the_code_and_the_linker(closes):
     def sessions():
         gc.collect()
-        return sum(type(each) is linker._Session for each in gc.get_objects())
+        return sum(type(each) is linker._LinkSession for each in gc.get_objects())
 
     data, kept = np.zeros(8, np.int32), []
     kernel(FILL).launch(1, 8, [data])
