@@ -12,13 +12,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from roc_isa.amdgpu.objects import CodeObject, read_code_object, read_code_objects
 from roc_isa.analysis import ControlFlowGraph, check_graph
-from support.listings import TARGETS
-from support.mutation import functions, is_caught, protections
-from support.random_kernels import clang, random_source
+from tests.support.listings import TARGETS
+from tests.support.mutation import functions, is_caught, protections
+from tests.support.random_kernels import clang, random_source
 
 
 def own_objects() -> Iterator[CodeObject]:

@@ -11,8 +11,8 @@ import pytest
 import yaml
 
 import roc_isa
-from support import toolchain
-from support.command import KERNELS, output, refusal
+from tests.support import toolchain
+from tests.support.command import KERNELS, output, refusal
 
 OBJECTS = sorted(KERNELS.glob("*.hsaco"))
 MANDELBROT = KERNELS / "mandelbrot.gfx942.hsaco"

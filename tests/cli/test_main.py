@@ -11,7 +11,7 @@ import pytest
 
 from roc_cli.main import COMMANDS
 from roc_cli.output import replacing, write_atomically
-from support.command import KERNELS, ROC, output, refusal
+from tests.support.command import KERNELS, ROC, output, refusal
 
 SAXPY = KERNELS / "saxpy.gfx942.hsaco"
 

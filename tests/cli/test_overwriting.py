@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support.command import KERNELS, ROC, output, refusal, roc
+from tests.support.command import KERNELS, ROC, output, refusal, roc
 
 LAUNCH = """
 version = 1

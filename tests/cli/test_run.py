@@ -10,8 +10,8 @@ from numpy.testing import assert_array_equal
 
 from roc_vm.jobs import Expectation
 from roc_vm.jobs.types import element_type
-from support import toolchain
-from support.command import KERNELS, output, refusal, roc
+from tests.support import toolchain
+from tests.support.command import KERNELS, output, refusal, roc
 
 SAXPY = KERNELS / "saxpy.gfx942.hsaco"
 

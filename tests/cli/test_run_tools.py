@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from support import opencl
-from support.command import KERNELS, output, refusal, roc
+from tests.support import opencl
+from tests.support.command import KERNELS, output, refusal, roc
 
 SAXPY = ["run", KERNELS / "saxpy.gfx942.hsaco", "--grid=2", "--block=64"]
 SAXPY += ["--arg=2.0", "--arg=arange:f32:96", "--arg=ones:f32:96", "--arg=96"]

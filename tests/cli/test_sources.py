@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import roc_vm
 from roc_isa.amdgpu.names import matching
 from roc_isa.amdgpu.source import CompilationError, clang, compile_source
-from support.command import KERNELS, output, refusal, roc
+from tests.support.command import KERNELS, output, refusal, roc
 
 needs_clang = pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang-22")
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import roc_kgraph as kg
-from support.kgraph import ARCHS, assert_llvm_agrees, run
+from tests.support.kgraph import ARCHS, assert_llvm_agrees, run
 
 TYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "i32": np.int32, "u32": np.uint32}
 COUNT = 1024

@@ -18,8 +18,8 @@ from roc_isa.amdgpu.objects import read_code_object
 from roc_isa.analysis import check_code_object
 from roc_isa.registry import Registry
 from roc_isa.selection import Pattern, Selection
-from support import toolchain
-from support.kgraph import ARCHS, EXAMPLES, TARGETS, assert_llvm_agrees, example, instructions, run
+from tests.support import toolchain
+from tests.support.kgraph import ARCHS, EXAMPLES, TARGETS, assert_llvm_agrees, example, instructions, run
 
 
 @pytest.mark.parametrize("arch", ARCHS)

@@ -8,8 +8,8 @@ import pytest
 
 import roc_kgraph
 import roc_vm
-from support.command import output, refusal
-from support.kgraph import EXAMPLES, example
+from tests.support.command import output, refusal
+from tests.support.kgraph import EXAMPLES, example
 
 TWO = """\
 import roc_kgraph

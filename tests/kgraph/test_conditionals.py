@@ -10,7 +10,7 @@ import roc_kgraph
 from roc_kgraph import ConditionalMode, KernelGraph, RegisterType, Role, generate, literal
 from roc_kgraph import control as ops
 from roc_kgraph.graph.coordinates import VGPR, PassThrough, User, Workitem
-from support.kgraph import TARGETS, assert_llvm_agrees, run
+from tests.support.kgraph import TARGETS, assert_llvm_agrees, run
 
 EXEC, BRANCH_AND_EXEC = ConditionalMode.EXEC, ConditionalMode.BRANCH_AND_EXEC
 

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support.kgraph import ARCHS, assert_llvm_agrees, example, run
+from tests.support.kgraph import ARCHS, assert_llvm_agrees, example, run
 
 
 def tile_double_add(rng):

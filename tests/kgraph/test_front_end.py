@@ -5,7 +5,7 @@ import pytest
 
 import roc_kgraph as kg
 import roc_vm
-from support.kgraph import assert_llvm_agrees, run
+from tests.support.kgraph import assert_llvm_agrees, run
 
 ARCHS = ["gfx90a", "gfx1030", "gfx1250"]
 

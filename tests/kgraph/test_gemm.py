@@ -9,7 +9,7 @@ import pytest
 
 import roc_kgraph as kg
 import roc_vm
-from support.kgraph import ARCHS, assert_llvm_agrees, run
+from tests.support.kgraph import ARCHS, assert_llvm_agrees, run
 
 SIZES = (1, 2, 13, 31, 64, 67, 97, 128, 131, 200)
 FP8 = {"gfx942": "fnuz", "gfx950": "", "gfx1200": "", "gfx1250": ""}

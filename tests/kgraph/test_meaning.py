@@ -8,7 +8,7 @@ import pytest
 
 import roc_kgraph as kg
 import roc_vm
-from support.kgraph import TARGETS, assert_llvm_agrees, run
+from tests.support.kgraph import TARGETS, assert_llvm_agrees, run
 
 
 def floats(*shape):

@@ -8,7 +8,7 @@ from roc_kgraph import GraphError, KernelGraph, Parameters, RegisterType, Role, 
 from roc_kgraph import control as ops
 from roc_kgraph import coordinates as dims
 from roc_kgraph.datatypes import f32
-from support.kgraph import ARCHS, assert_llvm_agrees, run
+from tests.support.kgraph import ARCHS, assert_llvm_agrees, run
 
 VECTOR, SCALAR = RegisterType.VECTOR, RegisterType.SCALAR
 

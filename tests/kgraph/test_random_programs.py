@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import roc_kgraph as kg
-from support.kgraph import TARGETS, run
+from tests.support.kgraph import TARGETS, run
 
 LANES = 150
 BINARY = (operator.add, operator.sub, operator.mul, operator.xor, operator.and_, operator.floordiv, operator.mod)

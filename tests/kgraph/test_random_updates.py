@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import roc_kgraph as kg
-from support.kgraph import TARGETS, run
+from tests.support.kgraph import TARGETS, run
 
 SEEDS = range(*map(int, os.environ.get("KGRAPH_SEEDS", "0:12").split(":")))
 TYPES = {"i32": np.int32, "u32": np.uint32, "f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}

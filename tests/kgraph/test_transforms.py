@@ -7,7 +7,7 @@ import roc_kgraph
 from roc_kgraph import GraphError, Parameters, generate
 from roc_kgraph import control as ops
 from roc_kgraph import transforms as passes
-from support.kgraph import example, instructions, run
+from tests.support.kgraph import example, instructions, run
 
 
 def lowered(arch="gfx942", **parameters):

@@ -11,7 +11,7 @@ import numpy as np
 import roc_isa
 import roc_vm
 from roc_isa import Instruction, Operand
-from support.waves import TEN
+from tests.support.waves import TEN
 
 __all__ = ["TEN"]
 

@@ -12,7 +12,7 @@ import roc_vm
 from roc_isa.amdgpu.objects import read_code_object
 from roc_isa.analysis import check_code_object
 from roc_kgraph import Command, CompiledKernel
-from support import toolchain
+from tests.support import toolchain
 
 ARCHS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1150", "gfx1200", "gfx1250")
 TARGETS = [(arch, size) for arch in ARCHS for size in roc_isa.get_architecture(arch).wave_sizes]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from roc_isa import Instruction
 from roc_isa.amdgpu.objects import CodeObject
 from roc_isa.analysis import ControlFlowGraph, check_graph
-from support.listings import Code, code_of, edited, function_graph, instruction
+from tests.support.listings import Code, code_of, edited, function_graph, instruction
 
 _FIXES = {"s_nop": "nop", "v_nop": "nop", "s_waitcnt_depctr": "ALU wait"}
 

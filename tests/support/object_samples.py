@@ -11,7 +11,7 @@ from pathlib import Path
 import msgpack
 import zstandard
 
-from support.toolchain import compile_opencl, link, run
+from tests.support.toolchain import compile_opencl, link, run
 
 SOURCE = """\
 global int counter = 5, zeros[300];

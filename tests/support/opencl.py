@@ -3,7 +3,7 @@
 import functools
 
 import roc_vm
-from support.toolchain import compile_opencl
+from tests.support.toolchain import compile_opencl
 
 PRELUDE = """
 typedef unsigned int uint; typedef unsigned long ulong; typedef unsigned char uchar; typedef unsigned short ushort;

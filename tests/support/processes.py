@@ -4,7 +4,7 @@ import time
 
 import psutil
 
-from support.command import KERNELS
+from tests.support.command import KERNELS
 
 # The origin never escapes, so the kernel takes all of its steps: minutes of them.
 ENDLESS = f"""

@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from roc_isa import get_architecture
-from support import toolchain
+from tests.support import toolchain
 
 ITEMS, INPUTS, RECORDS = 64, 32, 12
 

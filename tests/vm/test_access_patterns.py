@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import roc_vm
-from support import waves
+from tests.support import waves
 
 SIZES = {1: "ubyte byte u8 b8", 2: "ushort short u16 b16", 4: "dword dword b32 b32"}
 SIZES |= {size: f"dwordx{size // 4} dwordx{size // 4} b{8 * size} b{8 * size}" for size in (8, 12, 16)}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import roc_vm
-from support.opencl import code_object, kernel
+from tests.support.opencl import code_object, kernel
 
 SAXPY = """kernel void k(float a, global const float *x, global float *y, uint n) {
     if (INDEX < n) y[INDEX] += a * x[INDEX]; }"""

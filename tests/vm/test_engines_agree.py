@@ -15,8 +15,8 @@ import roc_vm
 from roc_isa.amdgpu.registers import AGPR_BASE
 from roc_isa.semantics import semantics_for
 from roc_isa.semantics.ir import File
-from support.encodings import all_forms, random_instance
-from support.waves import TEN, kernel
+from tests.support.encodings import all_forms, random_instance
+from tests.support.waves import TEN, kernel
 
 SCALARS, VECTORS, BATCH, TRIALS = 80, 252, 100, 2
 ALLOWED = {

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import roc_vm
-from support import waves
-from support.opencl import kernel
-from support.toolchain import run
+from tests.support import waves
+from tests.support.opencl import kernel
+from tests.support.toolchain import run
 
 ENDLESS = "kernel void k(global volatile int *p) { while (*p == 0); }"
 

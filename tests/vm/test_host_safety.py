@@ -16,8 +16,8 @@ import pytest
 import roc_vm
 from roc_vm.launch import protection
 from roc_vm.native import linker
-from support import waves
-from support.opencl import code_object, kernel
+from tests.support import waves
+from tests.support.opencl import code_object, kernel
 
 FILL = "kernel void k(global int *p) { p[INDEX] = 7; }"
 WAITS = "kernel void k(global int *flags, global int *p) { STORE(flags, 1); while (!LOAD(flags + 1)); p[ITEM] = 7; }"

@@ -12,7 +12,7 @@ from roc_vm.native import library
 from roc_vm.native.host import CHUNK_WIDTHS, Host, compile_object
 from roc_vm.runtime.scheduler import scheduler
 from roc_vm.runtime.state import START, Location
-from support.opencl import kernel
+from tests.support.opencl import kernel
 
 MIXED = """
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable

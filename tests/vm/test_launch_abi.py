@@ -10,10 +10,10 @@ import pytest
 import roc_vm
 from roc_isa.amdgpu.assembler import assemble_code_object
 from roc_isa.analysis import check_code_object
-from support import waves
-from support.opencl import kernel
-from support.toolchain import compile_opencl, run
-from support.waves import TEN
+from tests.support import waves
+from tests.support.opencl import kernel
+from tests.support.toolchain import compile_opencl, run
+from tests.support.waves import TEN
 
 PLACES = """
 #define B(name) __builtin_amdgcn_##name()

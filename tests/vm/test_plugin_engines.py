@@ -10,8 +10,8 @@ import roc_isa
 import roc_vm
 from roc_isa.registry import registry
 from roc_vm.extending import Cause, Engine, Trap, trap_fault
-from support import stepping_engine, waves
-from support.command import KERNELS, roc, roc_process
+from tests.support import stepping_engine, waves
+from tests.support.command import KERNELS, roc, roc_process
 
 # Each of a workgroup's 16 work-items triples its element, and adds the workgroup's number.
 TRIPLE = """

@@ -7,8 +7,8 @@ import pytest
 
 import roc_vm
 from roc_vm.runtime import dispatch
-from support import waves
-from support.opencl import kernel
+from tests.support import waves
+from tests.support.opencl import kernel
 
 GRID_BARRIER = """kernel void k(global uint *count, global uint *seen, uint groups) {
     if (ITEM == 0) { ADD(count, 1); while (LOAD(count) < groups) PAUSE; }

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from roc_vm.engines.jit import unit
-from support import waves
+from tests.support import waves
 
 STEPS = 120
 ADDS = "s_add_u32 s5, s5, 1\n" * 3

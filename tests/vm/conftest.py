@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture(params=["jit", "numpy"])
-def engine(request):
-    return request.param

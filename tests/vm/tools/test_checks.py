@@ -1,0 +1,261 @@
+"""Each check finds its bug, names both sides of it, and is silent on the code that is right."""
+
+import numpy as np
+import pytest
+
+import roc_isa
+import roc_vm
+from tests.support import waves
+from tests.support.opencl import kernel
+
+ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1250"]
+
+
+def found(launcher, grid, block, *args, **options):
+    """Return the findings of a checked launch."""
+    try:
+        launcher.launch(grid, block, list(args), check=True, timeout=60, **options)
+    except roc_vm.KernelFault as fault:
+        assert fault.findings, fault
+        return fault.findings
+    return []
+
+
+def kinds(*args, **options):
+    return {each.kind for each in found(*args, **options)}
+
+
+def assembled(arch, body, lanes=64):
+    """Return the findings for assembly that has a buffer in s[90:91], and each lane's offset in it in v1."""
+    wait = "s_wait_kmcnt 0" if arch.startswith("gfx12") else "s_waitcnt lgkmcnt(0)"
+    launcher = waves.kernel(arch, f"{wait}\nv_lshlrev_b32 v1, 2, v60\n{body}", scratch=16)
+    return found(launcher, 1, lanes, np.arange(1024, dtype=np.uint32))
+
+
+TWO_LOADS = "global_load_dword v2, v1, s[90:91]\nglobal_load_dword v3, v1, s[90:91]\n"
+TWO_SCALAR_LOADS = "s_load_dword s2, s[90:91], 0\ns_load_dword s3, s[90:91], 4\n"
+TO_LDS = "s_mov_b32 m0, 0\nglobal_load_lds_dword v1, s[90:91]\n"
+
+
+@pytest.mark.parametrize(
+    ("arch", "body", "register"),
+    [
+        ("gfx942", TWO_LOADS + "v_mov_b32 v4, v2", "v2"),
+        ("gfx942", TWO_LOADS + "s_waitcnt vmcnt(1)\nv_mov_b32 v4, v2", None),
+        ("gfx942", TWO_LOADS + "s_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", "v3"),
+        ("gfx942", TWO_LOADS + "s_waitcnt lgkmcnt(0)\ns_branch next\nnext: v_mov_b32 v3, 0", "v3"),
+        ("gfx942", TWO_LOADS + "global_store_dword v1, v1, s[90:91]\ns_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", None),
+        ("gfx1100", TWO_LOADS + "global_store_dword v1, v1, s[90:91]\ns_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", "v3"),
+        ("gfx1200", TWO_LOADS + "s_wait_loadcnt 1\nv_mov_b32 v4, v2", None),
+        ("gfx1200", TWO_LOADS + "s_wait_dscnt 0\nv_mov_b32 v4, v2", "v2"),
+        ("gfx942", TWO_SCALAR_LOADS + "s_waitcnt lgkmcnt(1)\ns_mov_b32 s4, s2", "s2"),
+        ("gfx942", TWO_SCALAR_LOADS + "s_cmp_eq_u32 0, 0\ns_cbranch_scc1 over\ns_mov_b32 s4, s2\nover:", None),
+        ("gfx942", "s_load_dwordx2 vcc, s[90:91], 0\ns_mov_b32 s4, vcc_hi", "vcc_hi"),
+        ("gfx942", TO_LDS + "ds_read_b32 v2, v1", "LDS address 0x0"),
+        ("gfx942", TO_LDS + "s_waitcnt vmcnt(0)\nds_read_b32 v2, v1", None),
+    ],
+)
+def test_missing_waits(arch, body, register):
+    findings = assembled(arch, body, waves.lanes_of(arch))
+    assert [each.kind for each in findings] == ["missing wait"] * bool(register)
+    for each in findings:
+        assert f"{register} is used before" in str(each)
+        assert "; the load is `" in str(each)
+
+
+def test_accumulation_registers_go_by_their_own_names():
+    findings = "\n".join(map(str, assembled("gfx942", "global_load_dword a0, v1, s[90:91]\nv_accvgpr_read_b32 v4, a0")))
+    assert "missing wait: a0 is used before" in findings
+    assert "register a0 is past the 0 that" in findings
+
+
+@pytest.mark.parametrize(
+    ("order", "kind"), [("{wait}\ns_barrier", None), ("s_barrier\n{wait}", "race"), ("s_barrier", "missing wait")]
+)
+def test_load_to_lds_must_land_before_the_barrier(order, kind):
+    load = "v_readfirstlane_b32 s2, v1\ns_mov_b32 m0, s2\nglobal_load_lds_dword v1, s[90:91]\n"
+    findings = assembled(
+        "gfx942", load + order.format(wait="s_waitcnt vmcnt(0)") + "\nv_xor_b32 v1, 256, v1\nds_read_b32 v2, v1", 128
+    )
+    assert (kind in {each.kind for each in findings}) if kind else not findings
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("shuffle", [None, 1])
+@pytest.mark.parametrize("missing", ["FIRST", "SECOND", None])
+def test_missing_barrier(arch, shuffle, missing):
+    source = """kernel void k(global int *out) {
+        local int tile[128];
+        tile[ITEM] = ITEM + 1; FIRST;
+        int seen = tile[127 - ITEM]; SECOND;
+        tile[ITEM] = -seen; SYNC;
+        out[INDEX] = tile[ITEM ^ 1]; }"""
+    defines = [f"-D{name}={'' if name == missing else 'SYNC'}" for name in ("FIRST", "SECOND")]
+    races = [
+        each
+        for each in found(kernel(source, arch, "-g", *defines), 3, 128, np.zeros(384, np.int32), shuffle=shuffle)
+        if each.kind == "race"
+    ]
+    assert bool(races) == bool(missing)
+    assert all(str(each).count("`ds_") == str(each).count("<stdin>:") == 2 and each.lane is not None for each in races)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize(
+    ("statement", "racy"),
+    [
+        ("p[ITEM] = GROUP", True),
+        ("p[ITEM] = 7", False),
+        ("p[ITEM] = 7; SYNC; q[INDEX] = p[ITEM ^ 64]", False),
+        ("p[INDEX] = p[INDEX + 1] + 1", True),
+        ("p[INDEX + 1] = p[INDEX] + 1", True),
+        ("p[INDEX] = INDEX + 1; q[INDEX] = p[INDEX ^ 64]", True),
+        ("p[INDEX] = INDEX + 1; SYNC; q[INDEX] = p[INDEX ^ 64]", False),
+        ("p[INDEX] = INDEX + 1; SYNC; q[INDEX] = p[INDEX ^ 128]", True),
+        ("((global uchar *)p)[ITEM * 3 + GROUP] = GROUP + 1", False),
+        ("ADD(p + ITEM % 4, 1)", False),
+        ("if (!p[GROUP]) p[GROUP] = ITEM / 64 + 1", True),
+        ("q[INDEX] = ADD(p, 1)", False),
+        ("if (GROUP == 0 && ITEM == 0) *p = 5; else ADD(p, 1)", True),
+    ],
+)
+def test_global_races(arch, statement, racy):
+    launcher = kernel(f"kernel void k(global int *p, global int *q) {{ {statement}; }}", arch)
+    findings = found(launcher, 3, 128, np.zeros(512, np.int32), np.zeros(512, np.int32))
+    assert {each.kind for each in findings} == ({"race"} if racy else set())
+    assert all("of argument 0" in str(each) and "the other access is" in str(each) for each in findings)
+
+
+@pytest.mark.parametrize(("writers", "racy"), [("v_cmpx_gt_u32 vcc, 64, v60", False), ("", True)])
+def test_a_load_that_its_wave_drops_is_no_race(writers, racy):
+    load = "v_and_b32 v1, 255, v1\nglobal_load_dword v2, v1, s[90:91]\ns_waitcnt vmcnt(0)\nv_add_u32 v2, 1, v2"
+    store = "v_and_b32 v3, 64, v60\nv_lshl_add_u32 v1, v3, 2, v1\nglobal_store_dword v1, v2, s[90:91]"
+    assert {each.kind for each in assembled("gfx942", f"{load}\n{writers}\n{store}", 128)} == (
+        {"race"} if racy else set()
+    )
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("order", ["__ATOMIC_ACQUIRE", "__ATOMIC_RELAXED"])
+@pytest.mark.parametrize("writer", [0, 1])
+def test_message_needs_an_acquire(arch, order, writer):
+    source = f"""kernel void k(global int *data, global int *flag, global int *out) {{
+        if (GROUP == {writer}) {{ data[ITEM] = ITEM + 1; SYNC; if (!ITEM) STORE(flag, 1); return; }}
+        if (!ITEM) while (!__scoped_atomic_load_n(flag, {order}, __MEMORY_SCOPE_DEVICE));
+        SYNC; out[ITEM] = data[127 - ITEM]; }}"""
+    buffers = [np.zeros(size, np.int32) for size in (128, 1, 128)]
+    assert kinds(kernel(source, arch), 2, 128, *buffers) == ({"race"} if "RELAXED" in order else set())
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_message_through_lds(arch):
+    source = """kernel void k(global int *out) {
+        local int flag, data; if (!ITEM) flag = 0; SYNC;
+        if (ITEM == 64) { data = 5; __scoped_atomic_store_n(&flag, 1, __ATOMIC_RELEASE, __MEMORY_SCOPE_WRKGRP); }
+        if (ITEM == 0) { while (!__scoped_atomic_load_n(&flag, __ATOMIC_ACQUIRE, __MEMORY_SCOPE_WRKGRP));
+                         *out = data; } }"""
+    assert not found(kernel(source, arch), 1, 128, np.zeros(1, np.int32))
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("memory", ["local volatile int a[64]", "volatile int a[64]"])
+def test_unset_memory(arch, memory):
+    source = (
+        f"kernel void k(global int *out, int n) {{ {memory}; a[ITEM] = 1; a[40] = a[50]; out[INDEX] = a[ITEM + n]; }}"
+    )
+    launcher, out = kernel(source, arch), np.zeros(16, np.int32)
+    assert not found(launcher, 2, 8, out, 0)
+    assert kinds(launcher, 2, 8, out, 40) == {"uninitialised value"}
+
+
+STORE_V2 = "\nglobal_store_dword v1, v2, s[90:91]"
+
+
+@pytest.mark.parametrize(
+    ("body", "use"),
+    [
+        ("v_add_f32 v2, v9, v1" + STORE_V2, "is stored"),
+        ("v_mov_b32 v2, v9\nv_add_f32 v3, v2, v2\nds_write_b32 v1, v3\nscratch_store_dword off, v3, off", None),
+        ("v_and_b32 v2, 0, v9" + STORE_V2, None),
+        ("v_lshlrev_b32 v2, 16, v9\nglobal_store_short v1, v2, s[90:91]", None),
+        ("v_lshlrev_b32 v2, 15, v9\nglobal_store_short v1, v2, s[90:91]", "is stored"),
+        ("s_mov_b64 exec, 1\nv_mov_b32 v2, 0" + STORE_V2, None),
+        (
+            "s_mov_b64 exec, 1\nv_mov_b32 v2, 0\ns_mov_b64 exec, 5" + STORE_V2,
+            "lane 2: uninitialised value: it is stored",
+        ),
+        ("s_mov_b64 vcc, -1\nv_cndmask_b32 v2, v9, v1, vcc" + STORE_V2, None),
+        ("v_writelane_b32 v9, 5, 3\nv_readlane_b32 s2, v9, 3\nv_mov_b32 v2, s2" + STORE_V2, None),
+        ("v_writelane_b32 v9, 5, 3\nv_readlane_b32 s2, v9, 4\nv_mov_b32 v2, s2" + STORE_V2, "is stored"),
+        ("v_mfma_f32_4x4x1_16b_f32 v[2:5], v1, v1, v[2:5]" + STORE_V2, "is stored"),
+        ("v_and_b32 v2, 4, v9\nglobal_load_dword v3, v2, s[90:91]", "is used as an address"),
+        ("s_cmp_eq_u32 s20, 0\ns_cbranch_scc1 over\nover:", "decides a branch"),
+        ("s_or_b32 s20, s20, 1\ns_cmp_eq_u32 s20, 0\ns_cbranch_scc1 over\nover:", None),
+        ("v_cmp_eq_u32 vcc, 0, v9\ns_and_saveexec_b64 s[2:3], vcc", "decides a branch"),
+    ],
+)
+def test_unset_registers(body, use):
+    findings = assembled("gfx942", body)
+    assert len(findings) == bool(use)
+    assert all(use in str(each) for each in findings)
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        (f"ds_write_b8 v1, v1 offset:{waves.LDS_BYTES - 253}", None),
+        (f"ds_write_b16 v1, v1 offset:{waves.LDS_BYTES - 253}", "lane 63: out of bounds: LDS address 0x7ff"),
+        ("v_mov_b32 v2, 0x7fffffff\nds_write_b32 v2, v1", None),
+        ("v_mov_b32 v127, 0", None),
+        ("v_mov_b32 v128, 0", "register v128 is past the 128"),
+    ],
+)
+def test_bounds(body, problem):
+    findings = assembled("gfx942", body)
+    assert len(findings) == bool(problem)
+    assert all(problem in str(each) for each in findings)
+
+
+def test_overhanging_load():
+    launcher = kernel("kernel void k(global int *p, global int *q) { q[ITEM] = p[ITEM]; }")
+    assert kinds(launcher, 1, 2, np.zeros(7, np.uint8), np.zeros(2, np.int32)) == {"out of bounds"}
+
+
+def test_repeats_are_folded_and_the_environment_turns_checks_on(monkeypatch):
+    racy = kernel("kernel void k(global int *p) { *p = GROUP; }")
+    racy.launch(50, 1, [np.zeros(1, np.int32)])
+    monkeypatch.setenv("ROC_CHECK", "1")
+    with pytest.raises(
+        roc_vm.KernelFault, match=r"workgroup \(1, 0, 0\).*by workgroup \(0, 0, 0\), wave 0 \[49 times\]$"
+    ):
+        racy.launch(50, 1, [np.zeros(1, np.int32)])
+    racy.launch(50, 1, [np.zeros(1, np.int32)], check=False)
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "message"),
+    [("True", {}, "race"), ("maybe", {}, "ROC_CHECK is 'maybe'"), ("1", {"profile": True}, "can't be checked")],
+)
+def test_the_environment_is_never_passed_over(value, options, message, monkeypatch):
+    monkeypatch.setenv("ROC_CHECK", value)
+    with pytest.raises(roc_isa.RocError, match=message):
+        kernel("kernel void k(global int *p) { *p = GROUP; }").launch(2, 1, [np.zeros(1, np.int32)], **options)
+
+
+def test_shuffle_is_another_order_and_repeats():
+    drawing = kernel(
+        "kernel void k(global uint *next, global uint *out) { if (ITEM % 64 == 0) out[INDEX / 64] = ADD(next, 1); }"
+    )
+
+    def order(seed, engine="jit"):
+        out = np.zeros((12, 4), np.uint32)
+        drawing.launch(12, 256, [np.zeros(1, np.uint32), out], shuffle=seed, engine=engine, threads=1)
+        assert sorted(out.ravel()) == list(range(48))
+        return out
+
+    plain, first = order(None), order(1)
+    np.testing.assert_array_equal(first, order(1))
+    np.testing.assert_array_equal(first, order(1, "numpy"))
+    assert (first != order(2)).any()
+    assert (first.argsort(axis=1) != plain.argsort(axis=1)).any()
+    assert (first[:, 0].argsort() != plain[:, 0].argsort()).any()
