@@ -30,7 +30,7 @@ _UNLIMITED = 1 << 31
 _STEP_BYTES = 16
 
 
-class _Use(NamedTuple):
+class _Touch(NamedTuple):
     """An instruction reads or writes a register."""
 
     register: int
@@ -65,8 +65,8 @@ class _Wait(NamedTuple):
     unused: int = 0
 
 
-_Step = _Use | _Issue | _Fill | _Wait
-_OPCODES: dict[type, int] = {_Use: 0, _Issue: 1, _Fill: 2, _Wait: 3}
+_Step = _Touch | _Issue | _Fill | _Wait
+_OPCODES: dict[type, int] = {_Touch: 0, _Issue: 1, _Fill: 2, _Wait: 3}
 """In memory, a step is four dwords: its opcode, and its fields."""
 
 
@@ -98,7 +98,7 @@ class Script:
         only_written = written - _numbers([name for run in sources if run for name in run.names])
         in_order = events[0].queue if len(events) == 1 and events[0].overwrites_in_order else _NO_QUEUE
         for register in sorted(used - self._checked):
-            self._steps.append(_Use(register, site, in_order if register in only_written else _NO_QUEUE))
+            self._steps.append(_Touch(register, site, in_order if register in only_written else _NO_QUEUE))
         self._checked |= used
         for number, event in enumerate(events[:2]):
             limit = self._counters.counters[event.counter].limit if event.in_order else _UNLIMITED
@@ -159,7 +159,7 @@ def _play(builder: Builder, group: Var, script: Var, size: Var, epoch: Var) -> N
     wave = wave_checks(group)
     with builder.count(size, _STEP_BYTES) as (offset, next_step):
         opcode, *fields = ((script + offset + 4 * field).load("i32") for field in range(4))
-        with builder.when(opcode == _OPCODES[_Use]):
+        with builder.when(opcode == _OPCODES[_Touch]):
             register, site, harmless_queue = fields
             for event in range(2):
                 ticket = wave.tickets[register][event].get()
