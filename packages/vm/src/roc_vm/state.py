@@ -1,0 +1,3 @@
+"""Another name for `roc_vm.runtime.state`."""
+
+from roc_vm.runtime.state import *  # noqa: F403
