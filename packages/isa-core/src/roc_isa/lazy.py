@@ -4,23 +4,11 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-
-def lazy_names(package: str, module_of: Mapping[str, str]) -> Callable[[str], object]:
-    """Return a `__getattr__` for a package, which finds each name in the submodule that it is mapped to."""
-
-    def find(name: str) -> object:
-        if name not in module_of:
-            raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(importlib.import_module(f"{package}.{module_of[name]}"), name)
-
-    return find
 
 
 def lazy_imports(module: str) -> Callable[[str], object]:

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from roc_isa.lazy import lazy_names
+from roc_isa.lazy import lazy_imports
 from roc_vm.errors import KernelFault, KernelTimeout, LaunchError
 
 if TYPE_CHECKING:
@@ -32,18 +32,4 @@ __all__ = [
     "load",
 ]
 
-# Imported on first use: stepping needs no LLVM, and a cached launch needs no semantics.
-_MODULE_OF = {
-    "ComputeUnit": "engines.numpy.compute_unit",
-    "Wave": "engines.numpy.compute_unit",
-    "Debugger": "tools.debugging.debugger",
-    "Selection": "tools.debugging.selection",
-    "Trace": "tools.debugging.trace",
-    "Watcher": "tools.debugging.engine",
-    "Profile": "tools.profiling.profile",
-    "Kernel": "launch.kernel",
-    "launch_abi": "launch.kernel",
-    "Module": "launch.module",
-    "load": "launch.module",
-}
-__getattr__ = lazy_names(__name__, _MODULE_OF)
+__getattr__ = lazy_imports(__name__)  # Stepping needs no LLVM, and a cached launch needs no semantics.

@@ -38,12 +38,13 @@ State and effects:
 from __future__ import annotations
 
 import enum
-import functools
 import hashlib
 import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
+
+from roc_isa.lazy import cached_property
 
 BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "f32": 32, "f64": 64}
 """The width of each type. A node with no value, or with several, has the type `void`."""
@@ -191,12 +192,12 @@ class Subroutine:
     params: tuple[tuple[Node, ...], ...]
     results: tuple[Node, ...]
 
-    @functools.cached_property
+    @cached_property
     def operations(self) -> list[Node]:
         """Its body."""
         return in_order(self.results)
 
-    @functools.cached_property
+    @cached_property
     def digest(self) -> str:
         """A name that depends on what it computes, and on nothing else."""
         number = {node: index for index, node in enumerate(self.operations)}

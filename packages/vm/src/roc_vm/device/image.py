@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from functools import cached_property
 
 from roc_isa.amdgpu.objects import CodeObject
+from roc_isa.lazy import cached_property
 from roc_vm.device.memory import Region, allocate
 
 MAX_IMAGE_BYTES = (1 << 32) - 1

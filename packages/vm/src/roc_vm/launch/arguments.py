@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import struct
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +20,11 @@ _SIGNED = "char|signed char|short|int|long|long long|ptrdiff_t|intptr_t|u?int(8|
 _UNSIGNED = "bool|u(char|short|int|long)|unsigned( char| short| int| long| long long)?|size_t|uintptr_t"
 _KINDS = {"f": "half|_Float16|__half|float|double", "u": f"{_UNSIGNED}|uint(8|16|32|64)_t", "i": _SIGNED}
 _NARROW_POINTER = re.compile(r"(float|half|_Float16|__half|(u|unsigned )?(int|short))\d*( const| volatile)*\*")
+_FORMATS = {
+    (kind, struct.calcsize(f"<{code}")): f"<{code}"
+    for kind, codes in {"i": "bhiq", "u": "BHIQ", "f": "efd"}.items()
+    for code in codes
+}
 _UNLESS_TOLD = ("float64", "int64")
 
 
@@ -113,7 +119,7 @@ class Signature:
                 f"{name} takes {size} bytes by value: pass a NumPy scalar or bytes, not {_type_of(value)}"
             )
         kind = self._number_kinds[index]
-        if kind is None or size not in (1, 2, 4, 8) or (kind, size) == ("f", 1):
+        if kind is None or (kind, size) not in _FORMATS:
             if repr(value) in ("0", "0.0", "False"):
                 return bytes(size)
             examples = [f"np.{stem}{8 * size}({value})" for stem in ("int", "float")] if size in (2, 4, 8) else []
@@ -122,9 +128,8 @@ class Signature:
         if kind != "f" and isinstance(value, float):
             raise LaunchError(f"{name} is an integer, and was given {value}")
         try:
-            with np.errstate(over="raise"):
-                return np.array(value, f"<{kind}{size}").tobytes()
-        except (OverflowError, FloatingPointError):
+            return struct.pack(_FORMATS[kind, size], value)
+        except (OverflowError, struct.error):
             raise LaunchError(f"{name} is {_a(np.dtype(f'{kind}{size}'))}, which can't hold {value}") from None
 
     def _bind_by_alignment(self, values: Sequence[Any], bound: Arguments) -> None:

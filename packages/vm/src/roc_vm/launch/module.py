@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
 from typing import Generic, Self, TypeVar
 
 from roc_isa import Architecture
 from roc_isa.amdgpu.names import matching, no_such_name
 from roc_isa.amdgpu.objects import CodeObject, read_code_objects
 from roc_isa.amdgpu.source import compile_source, is_source
+from roc_isa.lazy import cached_property
 from roc_vm.device.image import Image
 from roc_vm.device.memory import Array
 from roc_vm.launch.kernel import Kernel, Lifetime

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import heapq
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING
 
 import roc_isa
 from roc_isa import InvalidCodeObject, InvalidInstruction
+from roc_isa.lazy import cached_property
 from roc_isa.semantics import Machine, Semantics, semantics_for
 from roc_vm.runtime.state import NOWHERE, START, Location
 

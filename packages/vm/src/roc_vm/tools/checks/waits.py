@@ -9,13 +9,13 @@ Tracing turns each stretch of instructions into a script of uses, loads and wait
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from roc_isa.amdgpu.registers import split_register
 from roc_isa.analysis import wait_counters
+from roc_isa.lazy import cached_property
 from roc_isa.semantics import Machine, Slot
 from roc_vm.engines.jit.probe import add_probe
 from roc_vm.native.builder import Builder, Record, Routine, Var
@@ -123,7 +123,7 @@ class Script:
         for counter in self._counters.counters:
             self._wait(counter.name, 0)
 
-    @functools.cached_property
+    @cached_property
     def _is_self_contained(self) -> bool:
         """Whether the whole trace waits for each of its own loads, and does so before it uses it."""
         in_flight: defaultdict[int, list[set[int]]] = defaultdict(list)  # By queue, what each event will fill.

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import roc_isa
 from roc_isa import InvalidCodeObject
+from roc_isa.lazy import cached_property
 from roc_vm.tools.profiling.operations import Work, classify, work_of
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from roc_isa.lazy import cached_property
 from roc_vm.tools.profiling.code import Site
 from roc_vm.tools.profiling.operations import VECTOR_CLASSES, Work
 from roc_vm.tools.profiling.records import SPACES

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 from roc_isa import target
 from roc_isa.amdgpu.registers import EXEC
+from roc_isa.lazy import cached_property
 from roc_isa.semantics import U32, U64, Bool, Machine, Space, minimum, popcount, select
 from roc_isa.semantics.build import TRUE
 from roc_isa.semantics.ir import Node
