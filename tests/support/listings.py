@@ -75,3 +75,10 @@ def inserted(arch: str, text: str, wave_size: int | None = None, **options: obje
     lines = insert_waits(*code_of(graph_of(arch, text, wave_size)), **options)
     kept = {at: [line for line in each if not line.startswith("s_delay_alu")] for at, each in lines.items()}
     return {at: each for at, each in kept.items() if each}
+
+
+def assert_fixed_by(fix, arch, text, wave_size):
+    """The last instruction needs these lines before it, and nothing else is amiss."""
+    assert inserted(arch, text, wave_size) == ({text.count(";"): fix} if fix else {})
+    assert [list(each.fix) for each in findings_in(arch, text, wave_size)] == ([fix] if fix else [])
+    assert not check_graph(ControlFlowGraph.from_list(*completed(code_of(graph_of(arch, text, wave_size)))))

@@ -148,3 +148,26 @@ def lanes_of(arch: str) -> int:
 
 def u32(values: object) -> np.ndarray:
     return np.asarray(values).astype(np.int64).astype(np.uint32)
+
+
+def launch(arch, body, engine, groups, items, **options):
+    """Run a body that leaves a result in v1, and return the results by workgroup and work-item."""
+    results = np.zeros((groups, items), np.uint32)
+    body += f"\ns_mul_i32 s88, s89, {items}\nv_add_lshl_u32 v0, s88, v60, 2\nglobal_store_dword v0, v1, s[90:91]"
+    kernel(arch, body).launch(
+        grid=(groups, 1, 1), block=(items, 1, 1), args=[results], engine=engine, timeout=20, **options
+    )
+    return results
+
+
+def noise(rng, size):
+    return rng.integers(0, 256, size, np.uint8)
+
+
+def rows(memory, starts, size):
+    return memory[np.asarray(starts, np.int64)[:, None] + np.arange(size)]
+
+
+def elements(data, bits):
+    """Cut each row of bytes into numbers."""
+    return np.unpackbits(data, axis=1, bitorder="little").reshape(len(data), -1, bits) @ (1 << np.arange(bits))

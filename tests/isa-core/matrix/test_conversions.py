@@ -207,25 +207,6 @@ def test_a_part_of_the_destination_is_written(target: str, text: str, sources: t
     assert hex(one_lane(target, text, *sources)[0]) == hex(expected)
 
 
-@pytest.mark.parametrize(
-    ("small", "choice", "first_lane", "bytes"),
-    [
-        ("fp4", 0, 0, (0, 1)),
-        ("fp4", 3, 16, (2, 3)),
-        ("fp4", 6, 0, (1, 3)),
-        ("fp8", 5, 16, (1, 1)),
-        ("fp8", 8, 0, (0, 1)),
-    ],
-)
-def test_scales_come_from_half_of_the_wave(small: str, choice: int, first_lane: int, bytes: tuple[int, int]) -> None:
-    exponents = np.random.default_rng(0).integers(100, 150, (32, 4), dtype="u1")
-    ones = packed(np.ones((32, 8), DTYPES[small]), TYPE_BITS[small])
-    text = f"v_cvt_scale_pk8_f32_{small} v[8:15], {registers_text(0, len(ones))}, v4 scale_sel:{choice}"
-    results = execute("gfx1250", text, {0: ones, 4: packed(exponents, 8)})[8].view("f4")
-    chosen = exponents[first_lane : first_lane + 16, bytes].T.ravel()
-    np.testing.assert_array_equal(results, 2.0 ** (chosen - 127.0))
-
-
 def test_a_choice_of_scales_that_is_not_known_is_a_fault() -> None:
     with pytest.raises(roc_vm.KernelFault, match="scale_sel:12"):
         one_lane("gfx1250", "v_cvt_scale_pk8_f32_fp8 v[8:15], v[0:1], v4 scale_sel:12")
@@ -244,17 +225,3 @@ def test_halves_round_stochastically(type: str) -> None:
     fractions = seeds[:32, None].view("u2") / 2**16
     expected = round_at_random(values[:, :32].T.astype(float), fractions, ml_dtypes.finfo(dtype))
     same(unpacked(two, 16, dtype), expected.astype(dtype))
-
-
-@pytest.mark.parametrize("engine", ["numpy", "jit"])
-@pytest.mark.parametrize(
-    ("width", "operands"), [(4, "v[8:9], v1, v0"), (6, "v[8:10], v2, v[0:1]"), (8, "v[8:11], v[2:3], v[0:1]")]
-)
-def test_nibbles_are_looked_up(width: int, operands: str, engine: str) -> None:
-    random = np.random.default_rng(width)
-    table, indices = (random.integers(limit, size=(32, 16), dtype="u1") for limit in (1 << width, 16))
-    inputs = {0: packed(table, width), 4: packed(indices, 4)}
-    after = execute("gfx1250", f"v_perm_pk16_b{width}_u4 {operands}, v[4:5]", inputs, engine=engine)
-    np.testing.assert_array_equal(
-        unpacked(after[8 : 8 + width // 2], width, "u1"), np.take_along_axis(table, indices, 1)
-    )

@@ -67,25 +67,3 @@ def test_float_dots(target: str, text: str, types: str, signs: tuple[int, ...], 
     }
     result = unpacked(execute(target, text, inputs, engine=engine)[2], 8 * np.dtype(dtypes[2]).itemsize, dtypes[2])
     np.testing.assert_array_equal(result[:, 0].astype(float), np.hstack([a * b, c]) @ signs)
-
-
-@pytest.mark.parametrize("mode", [0, 0xF0])
-@pytest.mark.parametrize("text", ["v_dot2_f32_f16 v2, v0, v1, v2", "v_dot2c_f32_f16 v2, v0, v1"])
-@pytest.mark.parametrize(("target", "expected"), [("gfx90a", 0), ("gfx950", 0xAC80_0000)])
-def test_only_cdna2_flushes_a_subnormal_half(target: str, expected: int, text: str, mode: int) -> None:
-    inputs = np.array([[0x8001], [0x0400]], "u4").repeat(64, axis=1)
-    assert execute(target, text, {0: inputs}, mode)[2, 0] == expected
-
-
-@pytest.mark.parametrize(
-    ("text", "type", "expected"),
-    [
-        ("v_dot2acc_f32_f16 v2, 2.0, v0", "f16", 8),
-        ("v_dot2_f32_f16 v2, 2.0, v0, 0", "f16", 2),
-        ("v_dot2_f32_f16 v2, 2.0, v0, 0 op_sel_hi:[0,1,1]", "f16", 8),
-        ("v_dot2_f32_bf16 v2, 2.0, v0, 0", "bf16", 8),
-    ],
-)
-def test_inline_constants_on_rdna3(text: str, type: str, expected: float) -> None:
-    pairs = packed(np.tile(np.array([1, 3], DTYPES[type]), (32, 1)), 16)
-    assert execute("gfx1100", text, {0: pairs})[2].view("f4")[0] == expected

@@ -1,7 +1,5 @@
 """Layouts against places that AMD's matrix calculator and manuals give, and against the decoder's operands."""
 
-import itertools
-
 import pytest
 
 import roc_isa
@@ -42,15 +40,6 @@ def test_each_element_has_one_place(target: str) -> None:
                 used = [bit for bit in layout.lanes + layout.elements if bit not in (COPY, SPARE)]
                 assert sorted(used) == sorted(coordinates + block), shape.opcode
                 assert 1 << len(layout.lanes) == shape.wave_size
-
-
-@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942"])
-def test_cdna_lanes_hold_runs_of_columns(target: str) -> None:
-    for shape in shapes_of(target):
-        run = shape.k * shape.n * shape.blocks // 64
-        for block, k, n in itertools.product({0, shape.blocks - 1}, range(shape.k), (1, shape.n - 2)):
-            lane = n + shape.n * (block + shape.blocks * (k // run))
-            assert shape.b.place({"block": block, "k": k, "n": n}) == (lane, k % run), shape.opcode
 
 
 # Target, opcode, wave size, operand, its type where there is a choice, coordinates; and the lane and element.

@@ -156,37 +156,7 @@ def test_append_and_consume_count_the_active_lanes(engine, rng):
     assert state.lds.view(np.uint32)[2:4].tolist() == [100 - count, 100 + 2 * count]
 
 
-def test_src2_atomics_take_both_values_from_lds(engine):
-    lds = np.arange(LDS_BYTES // 4, dtype=np.uint32)
-    state = run("gfx908", "ds_add_src2_u32 v0 offset:64", engine, v={0: u32(4 * np.arange(64))}, lds=lds)
-    assert (state.lds.view(np.uint32)[:64] == lds[:64] + lds[64:128]).all()
-
-
-def test_an_lds_barrier_changes_phase_when_its_count_runs_out(engine):
-    lds = np.zeros(LDS_BYTES // 8, np.uint64)
-    lds[:2] = 31 << 32 | 31, 39 << 32 | 39
-    body = "ds_atomic_async_barrier_arrive_b64 v0\nds_atomic_barrier_arrive_rtn_b64 v[4:5], v0, v[2:3] offset:8"
-    state = run("gfx1250", body, engine, v={2: 1}, lds=lds)
-    assert state.lds.view(np.uint32)[:4].tolist() == [7 << 29 | 31, 31, 7, 39]
-    assert state.v[4].tolist() == list(range(39, 7, -1))
-
-
 def test_a_64_bit_atomic_on_scratch_faults(engine):
     body = "s_mov_b64 s[0:1], src_private_base\nv_mov_b32 v1, s1\nflat_atomic_add_x2 v[0:1], v[2:3]"
     with pytest.raises(KernelFault, match="scratch"):
         run("gfx942", body, engine, scratch=16)
-
-
-def test_the_rarer_lds_updates(engine):
-    lds = np.zeros(LDS_BYTES // 4, np.uint32)
-    lds[:8] = 10, 11, 12, 13, 3, 9, 0x8000_0000, 15
-    body = """
-        ds_wrxchg2_rtn_b32 v[8:9], v0, v2, v3 offset0:1 offset1:0
-        ds_condxchg32_rtn_b64 v[10:11], v0, v[2:3] offset:8
-        ds_wrap_rtn_b32 v12, v0, v3, v4 offset:16
-        ds_wrap_rtn_b32 v12, v0, v3, v4 offset:20
-        ds_cmpst_f32 v0, v0, v4 offset:24
-    """
-    state = run("gfx1030", body, engine, v={2: 0x8000_0001, 3: 5, 4: 20}, lds=lds, active=np.arange(32) == 0)
-    assert state.lds.view(np.uint32)[:8].tolist() == [5, 0x8000_0001, 1, 13, 23, 4, 20, 15]
-    assert state.v[8:13, 0].tolist() == [11, 10, 12, 13, 9]

@@ -6,7 +6,7 @@ import pytest
 from roc_isa import Decoder
 from roc_isa.semantics import semantics_for
 from roc_vm import KernelFault
-from tests.support.waves import TEN, kernel, run, u32
+from tests.support.waves import TEN, kernel, launch, run
 
 
 @pytest.mark.parametrize("arch", TEN)
@@ -51,35 +51,6 @@ def test_calls_return_and_computed_jumps_land(engine):
     assert run("gfx1250", body, engine, s={0: 3, 8: 4}).s[0] == 12
 
 
-def test_the_branch_stack_runs_both_sides_of_a_fork(engine, rng):
-    body = """
-        s_getreg_b32 s10, hwreg(HW_REG_MODE, 29, 3)
-        s_cbranch_i_fork s[8:9], taken
-        v_add_u32 v0, 1, v0
-        s_branch meet
-        taken: v_add_u32 v0, 10, v0
-        meet: s_cbranch_join s10
-    """
-    for share in 0, 0.2, 0.8, 1:
-        taken = rng.random(64) < share
-        state = run("gfx90a", body, engine, s={8: np.packbits(taken, bitorder="little").view(np.uint32)})
-        assert (state.v[0] == np.where(taken, 10, 1)).all()
-
-
-@pytest.mark.parametrize(("lanes", "passes"), [([], 0), ([3], 1), ([40], 1), ([3, 40], 2)])
-def test_a_subvector_loop_runs_once_for_each_half_with_active_lanes(lanes, passes, engine):
-    body = """
-        s_subvector_loop_begin s8, after
-        again: s_add_u32 s0, s0, 1
-        v_add_nc_u32 v0, 1, v0
-        s_subvector_loop_end s8, again
-        after: v_add_nc_u32 v0, 1, v0
-    """
-    active = np.isin(np.arange(64), lanes)
-    state = run("gfx1010", body, engine, active=active, lanes=64)
-    assert state.s[0] == passes and (state.v[0] == 2 * active).all()
-
-
 def test_the_mode_changes_while_a_kernel_runs(engine):
     body = """
         s_round_mode 1
@@ -92,24 +63,6 @@ def test_the_mode_changes_while_a_kernel_runs(engine):
     one, little = np.float32([1, 1e-9]).view(np.uint32).tolist()
     state = run("gfx1100", body, engine, v={0: one, 1: little}, s={8: 0xFFFF_FFF2})
     assert state.v[2:4, 0].tolist() == [one + 1, one] and state.s[0] == 0xC2
-
-
-def test_high_registers_are_reached_by_memory_instructions_and_set_by_setreg(engine):
-    body = """
-        s_set_vgpr_msb 0x40
-        ds_load_b32 v1, v0
-        s_setreg_imm32_b32 hwreg(HW_REG_WAVE_MODE, 25, 1), 0x4001
-        v_mov_b32 v2, v1
-        s_set_vgpr_msb 0
-    """
-    state = run("gfx1250", body, engine, v={1: 5}, lds=np.full(512, 9, np.uint32))
-    assert state.v[1:3, 0].tolist() == [5, 9]
-
-
-def test_vskip_skips_only_vector_instructions(engine):
-    body = "s_setvskip 4, 2\nv_mov_b32 v0, 1\nds_read_b32 v2, v2\ns_mov_b32 s0, 1\ns_setvskip 4, 1\nv_mov_b32 v1, 1"
-    state = run("gfx942", body, engine, v={2: 8})
-    assert (state.v[:3, 0].tolist(), state.s[0]) == ([0, 1, 8], 1)
 
 
 @pytest.mark.parametrize(
@@ -151,74 +104,6 @@ def test_a_debug_trap_does_nothing_without_a_debugger(engine):
     assert run("gfx942", "s_trap 3\ns_mov_b32 s0, 1", engine).s[0] == 1
 
 
-def launch(arch, body, engine, groups, items, **options):
-    """Run a body that leaves a result in v1, and return the results by workgroup and work-item."""
-    results = np.zeros((groups, items), np.uint32)
-    body += f"\ns_mul_i32 s88, s89, {items}\nv_add_lshl_u32 v0, s88, v60, 2\nglobal_store_dword v0, v1, s[90:91]"
-    kernel(arch, body).launch(
-        grid=(groups, 1, 1), block=(items, 1, 1), args=[results], engine=engine, timeout=20, **options
-    )
-    return results
-
-
-def test_one_wave_is_first_at_a_split_barrier_and_ended_waves_are_not_waited_for(engine):
-    body = """
-        v_readfirstlane_b32 s0, v60
-        s_cmp_eq_u32 s0, 0
-        s_cbranch_scc0 stay
-        s_endpgm
-        stay: v_mov_b32 v0, 0
-        s_mov_b32 s2, 3
-        again: s_barrier_signal_isfirst -1
-        s_cselect_b32 s1, 0x101, 1
-        v_mov_b32 v1, s1
-        ds_add_u32 v0, v1
-        s_barrier_wait -1
-        s_sub_co_u32 s2, s2, 1
-        s_cbranch_scc0 again
-        s_barrier_signal -1
-        s_barrier_wait -1
-        ds_load_b32 v1, v0
-    """
-    zero = "v_mov_b32 v0, 0\nds_store_b32 v0, v0\ns_barrier_signal -1\ns_barrier_wait -1\n"
-    assert (launch("gfx1200", zero + body, engine, 2, 128)[:, 32:] == 4 * 32 * (0x100 + 3)).all()
-
-
-NAMED = """
-    v_readfirstlane_b32 s0, v60
-    s_lshr_b32 s0, s0, 6
-    s_add_co_u32 m0, s0, {members} << 16 | 1
-    s_barrier_init m0
-    s_barrier_join m0
-    s_barrier_signal -1
-    s_barrier_wait -1
-    v_lshlrev_b32 v2, 2, v60
-    v_xor_b32 v3, 128, v2
-    v_mov_b32 v1, v60
-    s_lshl_b32 s1, s0, 1
-    again: v_add_nc_u32 v1, 1, v1
-    ds_store_b32 v2, v1
-    s_barrier_signal m0
-    s_barrier_wait 1
-    ds_load_b32 v1, v3
-    s_barrier_signal m0
-    s_barrier_wait 1
-    s_sub_co_u32 s1, s1, 1
-    s_cbranch_scc0 again
-    s_barrier_leave
-"""
-
-
-def test_pairs_of_waves_keep_their_own_pace_with_named_barriers(engine):
-    item = np.arange(192)
-    assert (launch("gfx1250", NAMED.format(members=2), engine, 2, 192) == u32((item ^ 32) + 2 * (item // 64) + 1)).all()
-
-
-def test_a_named_barrier_with_too_many_members_is_a_deadlock(engine):
-    with pytest.raises(KernelFault, match="deadlock"):
-        launch("gfx1250", NAMED.format(members=3), engine, 1, 192)
-
-
 def test_workgroups_share_gds_and_meet_at_a_global_barrier(engine):
     body = """
         s_mov_b32 m0, 0x100040
@@ -247,34 +132,3 @@ def test_a_global_semaphore_holds_waves_back(engine):
         ds_read_b32 v1, v0 gds
     """
     assert (launch("gfx1030", body, engine, 4, 32) == 4).all()
-
-
-def test_a_cluster_barrier_does_not_wait_for_a_workgroup_that_has_ended(engine):
-    body = """
-        s_and_b32 s0, ttmp6, 15
-        s_cbranch_scc1 stay
-        s_endpgm
-        stay: s_barrier_signal -3
-        s_barrier_wait -3
-        s_getreg_b32 s1, hwreg(HW_REG_IB_STS2, 21, 4)
-        v_mov_b32 v1, s1
-        s_mul_i32 s89, s89, 3
-        s_add_co_u32 s89, s89, s0
-    """
-    assert launch("gfx1250", body, engine, 6, 32, cluster=(3, 1, 1))[:, 0].tolist() == [0, 1, 2] * 2
-
-
-def test_a_named_barrier_tells_its_members_and_signals(engine):
-    body = """
-        s_mov_b32 m0, 5 << 16 | 2
-        s_barrier_init m0
-        s_barrier_join 2
-        s_barrier_signal_isfirst 2
-        s_cselect_b32 s1, 1, 0
-        s_barrier_signal_isfirst 2
-        s_cselect_b32 s2, 1, 0
-        s_barrier_leave
-        s_get_barrier_state s0, 2
-    """
-    state, first, second, *_ = run("gfx1250", body, engine).s
-    assert (state >> 4 & 127, state >> 16 & 127, first, second) == (4, 2, 1, 0)

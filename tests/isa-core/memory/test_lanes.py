@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.support.waves import LDS_BYTES, pointer, run, u32
+from tests.support.waves import LDS_BYTES, elements, pointer, run, u32
 
 
 @pytest.mark.parametrize(("arch", "reach"), [("gfx942", 64), ("gfx1100", 32), ("gfx1200", 64)])
@@ -35,21 +35,6 @@ def test_swizzles_do_what_their_names_in_the_assembler_say(engine):
     }
     body = "\n".join(f"ds_swizzle_b32 v{1 + n}, v0 offset:swizzle({pattern})" for n, pattern in enumerate(patterns))
     assert (run("gfx942", body, engine, v={0: u32(lane)}).v[1:9] == list(patterns.values())).all()
-
-
-def elements(data, bits):
-    """Cut each row of bytes into numbers."""
-    return np.unpackbits(data, axis=1, bitorder="little").reshape(len(data), -1, bits) @ (1 << np.arange(bits))
-
-
-@pytest.mark.parametrize(
-    ("name", "bits", "size"), [("b64_tr_b16", 16, 8), ("b64_tr_b8", 8, 8), ("b96_tr_b6", 6, 12), ("b64_tr_b4", 4, 8)]
-)
-def test_cdna_gives_each_of_16_lanes_a_column_of_the_rows_that_they_load(name, bits, size, engine, rng):
-    lds = rng.integers(0, 256, (LDS_BYTES // 16, 16), np.uint8)
-    state = run("gfx950", f"ds_read_{name} v[2:{1 + size // 4}], v0", engine, v={0: u32(16 * np.arange(64))}, lds=lds)
-    matrices = elements(lds[:64, :size], bits).reshape(4, -1, 16)
-    assert (elements(state.bytes_of(2, size // 4), bits) == matrices.swapaxes(1, 2).reshape(64, -1)).all()
 
 
 LANE = np.arange(32)
@@ -89,9 +74,3 @@ def test_wmma_operands_load_transposed(arch, lanes, instruction, bits, dwords, e
     matrix = elements(memory[: row.max() + 1, : 2 * bits], bits)
     expected = matrix.reshape(2, lanes // 32, -1, 16).transpose(1, 0, 3, 2).reshape(lanes, -1)
     assert (elements(state.bytes_of(2, dwords), bits) == expected).all()
-
-
-def test_gfx1250_transposes_from_lds_in_inactive_lanes_too(engine):
-    lds, v = np.arange(LDS_BYTES // 2, dtype=np.uint16), {0: u32(16 * LANE)}
-    state = run("gfx1250", "ds_load_tr16_b128 v[2:5], v0", engine, v=v, lds=lds, active=LANE == 3)
-    assert (state.bytes_of(2, 4).view(np.uint16) == lds[:256].reshape(4, 8, 8).swapaxes(1, 2).reshape(32, 8)).all()

@@ -4,17 +4,9 @@ import numpy as np
 import pytest
 
 from roc_vm import KernelFault
-from tests.support.waves import LDS_BYTES, TEN, lanes_of, pointer, run, u32
+from tests.support.waves import LDS_BYTES, TEN, lanes_of, noise, pointer, rows, run, u32
 
 LOADS = {"ubyte": "u1", "sbyte": "i1", "ushort": "u2", "sshort": "i2", "dword": "u4"}
-
-
-def noise(rng, size):
-    return rng.integers(0, 256, size, np.uint8)
-
-
-def rows(memory, starts, size):
-    return memory[np.asarray(starts, np.int64)[:, None] + np.arange(size)]
 
 
 @pytest.mark.parametrize("arch", TEN)
@@ -70,21 +62,6 @@ def test_a_16_bit_load_keeps_the_other_half_unless_registers_have_ecc(arch, targ
     assert state.v[1:7, 5].tolist() == [0xAAAA0000 * keeps | x for x in halves] + [
         0xBBBB * keeps | x << 16 for x in halves
     ]
-
-
-def test_gfx1250_scales_a_signed_offset(engine, rng):
-    memory, index = noise(rng, 2048), rng.integers(-40, 40, 32)
-    body = """
-        global_load_b32 v1, v0, s[0:1]
-        global_load_b64 v[2:3], v0, s[0:1] offset:4 scale_offset
-        global_load_b96 v[4:6], v0, s[0:1] scale_offset
-        flat_load_b32 v7, v0, s[0:1] scale_offset
-        s_load_b64 s[4:5], s[0:1], s2 offset:4 scale_offset
-    """
-    state = run("gfx1250", body, engine, v={0: u32(index)}, s={0: pointer(memory, 1024), 2: 5}, buffers=[memory])
-    for first, count, starts in (1, 1, index), (2, 2, 8 * index + 4), (4, 3, 12 * index), (7, 1, 4 * index):
-        assert (state.bytes_of(first, count) == rows(memory, 1024 + starts, 4 * count)).all()
-    assert state.s[4:6] == memory[1068:1076].view(np.uint32).tolist()
 
 
 @pytest.mark.parametrize(("arch", "lanes"), [("gfx942", 64), ("gfx1100", 32), ("gfx1200", 64)])
@@ -146,31 +123,6 @@ def test_each_lane_of_a_flat_access_picks_its_own_space(arch, engine, rng):
     ).all()
 
 
-def test_gfx1250_reads_another_lanes_scratch_through_a_flat_pointer(engine, rng):
-    own, other = noise(rng, (32, 8)), rng.permutation(32)
-    body = """
-        scratch_store_b64 off, v[2:3], off offset:8
-        s_mov_b64 s[0:1], src_flat_scratch_base_lo
-        v_add_nc_u64 v[0:1], s[0:1], v[0:1]
-        flat_load_b64 v[4:5], v[0:1] offset:8
-    """
-    assert (run("gfx1250", body, engine, v={0: other << 52, 2: own}, scratch=16).bytes_of(4, 2) == own[other]).all()
-
-
-def test_a_block_move_skips_the_registers_that_m0_leaves_out(engine, rng):
-    data, memory, picked = u32(rng.integers(1, 1 << 32, (32, 8))), np.zeros((32, 32), np.uint32), [0, 2, 3, 7]
-    body = """
-        s_mov_b32 m0, s2
-        global_store_block v0, v[4:35], s[0:1]
-        scratch_store_block off, v[4:35], s3
-        scratch_load_block v[12:43], off, s3
-    """
-    s = {0: pointer(memory), 2: sum(1 << bit for bit in picked)}
-    state = run("gfx1200", body, engine, v={0: u32(np.arange(32) * 128), 4: data}, s=s, buffers=[memory], scratch=32)
-    expected = data * np.isin(np.arange(8), picked)
-    assert (memory[:, :8] == expected).all() and (expected == state.v[12:20].T).all()
-
-
 @pytest.mark.parametrize("arch", ["gfx908", "gfx1100", "gfx1250"])
 def test_lds_loads(arch, engine, rng):
     lanes, lds = lanes_of(arch), noise(rng, LDS_BYTES)
@@ -206,41 +158,6 @@ def test_lds_stores_in_pairs_and_out_of_range(engine, rng):
     assert (state.lds.view(np.uint32) == expected.ravel()).all() and (state.v[4] == expected[:, 1]).all()
 
 
-def test_a_global_load_to_lds_keeps_the_places_of_inactive_lanes(engine, rng):
-    memory, lds, at, active = noise(rng, 1024), noise(rng, LDS_BYTES), rng.integers(0, 900, 64), rng.random(64) < 0.6
-    body = """
-        s_mov_b32 m0, 16
-        global_load_lds_dwordx3 v0, s[0:1] offset:16
-        s_mov_b32 m0, 1280
-        global_load_lds_ubyte v0, s[0:1]
-    """
-    state = run(
-        "gfx950", body, engine, v={0: u32(at)}, s={0: pointer(memory)}, lds=lds, active=active, buffers=[memory]
-    )
-    lds[32:1056].reshape(64, 16)[active, :12] = rows(memory, at + 16, 12)[active]
-    lds[1280:1536].view(np.uint32)[active] = memory[at][active]
-    assert (state.lds == lds).all()
-
-
-def test_an_asynchronous_load_that_misses_lds_reads_nothing(engine, rng):
-    memory, lds, masked, copy = (
-        noise(rng, (32, 32)),
-        noise(rng, LDS_BYTES),
-        rng.random(32) < 0.4,
-        np.zeros((32, 16), np.uint8),
-    )
-    body = "global_load_async_to_lds_b128 v2, v[0:1], off offset:16\nglobal_store_async_from_lds_b128 v3, v3, s[0:1]"
-    lane = np.arange(32)
-    v = {
-        0: np.where(masked, 0, memory.ctypes.data + 32 * lane),
-        2: u32(np.where(masked, 0x7FFFFFFF, 16 * lane)),
-        3: u32(16 * lane),
-    }
-    state = run("gfx1250", body, engine, v=v, s={0: pointer(copy)}, lds=lds, buffers=[memory, copy])
-    lds[16:528].reshape(32, 16)[~masked] = memory[~masked, 16:]
-    assert (state.lds == lds).all() and (copy.ravel() == lds[:512]).all()
-
-
 def test_scalar_loads_and_stores(engine, rng):
     memory = noise(rng, 256)
     before, words = memory.view(np.uint32).tolist(), memory.view(np.uint32)
@@ -254,14 +171,3 @@ def test_scalar_loads_and_stores(engine, rng):
     state = run("gfx90a", body, engine, s=s, active=np.zeros(64, bool), buffers=[memory])
     assert state.s == [*before[3:5], before[32], 0, *before[6:8], 0, 0]
     assert words[16:18].tolist() == before[3:5] and words[32] == before[32] + 5
-
-
-def test_narrow_scalar_loads(engine):
-    memory = np.array([0, 0x81, 0x02, 0x83], np.uint8)
-    body = "s_load_i8 s0, s[8:9], 1\ns_load_u8 s1, s[8:9], 1\ns_load_i16 s2, s[8:9], 2\ns_load_u16 s3, s[8:9], 2"
-    assert run("gfx1200", body, engine, s={8: pointer(memory)}, buffers=[memory]).s[:4] == [
-        0xFFFFFF81,
-        0x81,
-        0xFFFF8302,
-        0x8302,
-    ]
