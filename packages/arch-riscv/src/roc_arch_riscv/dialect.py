@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from roc_arch_riscv.encoder import PCREL_LO
 from roc_isa.assembly.extending import (
-    Address,
     Assembler,
     Pending,
     StatementError,
+    SymbolAddress,
     Tokens,
     absolute,
     directives,
@@ -31,13 +31,13 @@ class RiscvAssembler(Assembler):
         **dict.fromkeys((".option", ".attribute"), directives.ignore),
     }
 
-    def store_address(self, pending: Pending, value: Address) -> None:
+    def store_address(self, pending: Pending, value: SymbolAddress) -> None:
         if value.specifier != PCREL_LO:
             super().store_address(pending, value)
             return
         upper = self._relative.get(absolute(value))
         target = evaluate(upper.fixup.expression) if upper else None
-        if upper is None or not isinstance(target, Address):
+        if upper is None or not isinstance(target, SymbolAddress):
             raise StatementError("%pcrel_lo takes the label of an auipc with %pcrel_hi")
         self.store_number(pending, absolute(target) - upper.address)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from roc_isa.amdgpu.semantics.extending import (
     FORMATS,
     AmdDefinitions,
-    Format,
+    FloatFormat,
     VectorAlu,
     Wave,
     decode,
@@ -22,7 +22,7 @@ define_float_dot(DEFINITIONS, BF16, BF16, "v_dot2_bf16_bf16")
 
 
 @shared
-def _sum_of_small_floats(a: U32, a_format: Format, b: U32, b_format: Format, total: F32) -> F32:
+def _sum_of_small_floats(a: U32, a_format: FloatFormat, b: U32, b_format: FloatFormat, total: F32) -> F32:
     for x, y in zip(unpack([a], 8), unpack([b], 8), strict=True):
         total += decode(x, a_format) * decode(y, b_format)
     return total

@@ -13,11 +13,11 @@ from roc_isa.architecture import Architecture
 from roc_isa.assembly import directives, preprocessor
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.lexer import StatementError, Tokens, is_name, quote, suggest
-from roc_isa.assembly.line_table import LineTable
+from roc_isa.assembly.line_table import LineProgram
 from roc_isa.assembly.sections import MAX_FILE_BYTES, MAX_ZERO_BYTES, Section, absolute
-from roc_isa.assembly.source import Location, Origin
+from roc_isa.assembly.source import Origin, SourcePlace
 from roc_isa.assembly.symbols import SymbolTable
-from roc_isa.assembly.values import Address, Expression, Symbol, Unresolved, evaluate, wrap
+from roc_isa.assembly.values import AssemblySymbol, Expression, SymbolAddress, Unresolved, evaluate, wrap
 from roc_isa.decoder import Decoder
 
 MAX_PASSES = 16
@@ -48,13 +48,13 @@ class Pending(NamedTuple):
     fixup: Fixup
     section: Section
     start: int
-    location: Location
+    location: SourcePlace
     in_instruction: bool
 
     @property
     def address(self) -> int:
         """The address of its instruction or datum, once the sections are laid out."""
-        return absolute(Address(self.section, self.start))
+        return absolute(SymbolAddress(self.section, self.start))
 
     def store(self, bits: int) -> None:
         """Set bits of the field."""
@@ -89,10 +89,10 @@ class Assembler:
         self.pending: list[Pending] = []
         self.stretchy: dict[int, Callable[[int], int]] = {}
         """For a pending field whose size follows its value, by its index: the bytes that a value needs."""
-        self.lines: LineTable = LineTable()
+        self.lines: LineProgram = LineProgram()
         self.known: dict[str, bytes] = {}
         """The bytes of each line that would give the same bytes again."""
-        self.start = Location(Origin(os.fspath(job.path or "<text>")), 1, "")
+        self.start = SourcePlace(Origin(os.fspath(job.path or "<text>")), 1, "")
         self._decoder: Decoder | None = None
         self._filled = 0
 
@@ -134,7 +134,7 @@ class Assembler:
                 try:
                     self._statement(Tokens(text))
                 except StatementError as error:
-                    raise Location(frame.origin, frame.line, frame.text).error(str(error), error.column) from None
+                    raise SourcePlace(frame.origin, frame.line, frame.text).error(str(error), error.column) from None
                 if not frames or frames[-1] is not frame:
                     break
                 data = self.section.data
@@ -237,9 +237,9 @@ class Assembler:
             Pending(fixup, self.section, len(self.section.data), self.source.location(), in_instruction)
         )
 
-    def add_pointer(self, section: Section, target: Address) -> None:
+    def add_pointer(self, section: Section, target: SymbolAddress) -> None:
         """Add an address of 8 bytes to a section that the assembler itself writes."""
-        fixup = Fixup(Symbol(target.section.name, target), 0, 8)
+        fixup = Fixup(AssemblySymbol(target.section.name, target), 0, 8)
         self.pending.append(Pending(fixup, section, len(section.data), self.start, in_instruction=False))
         section.data += bytes(fixup.size)
 
@@ -275,7 +275,7 @@ class Assembler:
         self.section.data += pattern * count
 
     @contextmanager
-    def blaming(self, location: Location) -> Iterator[None]:
+    def blaming(self, location: SourcePlace) -> Iterator[None]:
         """Report errors at a statement that has passed."""
         try:
             yield
@@ -285,7 +285,7 @@ class Assembler:
         except StatementError as error:
             raise location.error(str(error)) from None
 
-    def constant(self, value: int | Expression, location: Location) -> int:
+    def constant(self, value: int | Expression, location: SourcePlace) -> int:
         """Return the number that an earlier statement's expression has come to."""
         if isinstance(value, int):
             return value
@@ -299,7 +299,7 @@ class Assembler:
         """Tell whether this pass's sizes hold. If not, leave in the job what the next pass needs to know."""
         for name, section in self.sections.items():
             if name in self.symbols.symbols and not self.symbols.is_defined(name):
-                self.symbols.define_label(name, Address(section, 0))
+                self.symbols.define_label(name, SymbolAddress(section, 0))
         for name, attributes in self.symbols.attributes.items():
             if attributes.binding == "weak" and not self.symbols.is_defined(name):
                 self.symbols.symbol(name).value = 0
@@ -320,7 +320,7 @@ class Assembler:
                 raise self.start.error(f"{section.name} can hold only zeros: move its data to .data")
         self.lines.emit(self)
 
-    def resolve(self, store_address: Callable[[Pending, Address], None]) -> None:
+    def resolve(self, store_address: Callable[[Pending, SymbolAddress], None]) -> None:
         """Fill in every pending field, now that the sections have addresses."""
         for pending in self.pending:
             try:
@@ -331,7 +331,7 @@ class Assembler:
                     with self.blaming(pending.location):
                         raise
 
-    def _resolve(self, pending: Pending, store_address: Callable[[Pending, Address], None]) -> None:
+    def _resolve(self, pending: Pending, store_address: Callable[[Pending, SymbolAddress], None]) -> None:
         fixup = pending.fixup
         value = evaluate(fixup.expression)
         if fixup.branch:
@@ -347,7 +347,7 @@ class Assembler:
         fixup = pending.fixup
         pending.store(fixup.convert(value) if fixup.convert else directives.fitted(value, fixup.size))
 
-    def store_address(self, pending: Pending, value: Address) -> None:
+    def store_address(self, pending: Pending, value: SymbolAddress) -> None:
         """Fill in a field of a flat image with an address."""
         if value.specifier:
             raise StatementError(f"unknown specifier {quote(value.specifier)}")

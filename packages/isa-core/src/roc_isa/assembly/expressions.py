@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
 from roc_isa.assembly.lexer import StatementError, Tokens, is_name, number
-from roc_isa.assembly.values import Expression, Operation, Symbol, Unresolved, evaluate, wrap
+from roc_isa.assembly.values import AssemblySymbol, Expression, Operation, Unresolved, evaluate, wrap
 
 MAX_NESTING = 200
 """How deep parentheses, calls and operators may nest."""
@@ -34,7 +34,7 @@ class Scope:
 
     def lookup(self, name: str) -> int | Expression:
         """Return the value of a symbol, of `.` or of a numbered label such as `1f`."""
-        return Symbol(name)
+        return AssemblySymbol(name)
 
     def is_defined(self, name: str) -> bool:
         """Tell whether a symbol has a meaning by now."""

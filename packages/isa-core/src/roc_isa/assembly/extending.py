@@ -11,11 +11,25 @@ if TYPE_CHECKING:
     from roc_isa.assembly.fixups import Encoded, Fixup
     from roc_isa.assembly.lexer import StatementError, Tokens, quote, suggest
     from roc_isa.assembly.sections import absolute
-    from roc_isa.assembly.values import Address, Expression, Operation, evaluate
+    from roc_isa.assembly.values import Expression, Operation, SymbolAddress, evaluate
 
 __all__ = [
-    "Address", "Assembler", "Encoded", "Expression", "Fixup", "Operation", "Pending", "Scope", "StatementError",
-    "Tokens", "absolute", "directives", "evaluate", "parse_expression", "quote", "suggest",
+    "Assembler",
+    "Encoded",
+    "Expression",
+    "Fixup",
+    "Operation",
+    "Pending",
+    "Scope",
+    "StatementError",
+    "SymbolAddress",
+    "Tokens",
+    "absolute",
+    "directives",
+    "evaluate",
+    "parse_expression",
+    "quote",
+    "suggest",
 ]  # fmt: skip
 
 __getattr__ = lazy_imports(__name__)

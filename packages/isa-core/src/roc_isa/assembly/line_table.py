@@ -11,8 +11,8 @@ from roc_isa.assembly.expressions import Scope, parse_primary
 from roc_isa.assembly.leb128 import leb128
 from roc_isa.assembly.lexer import Tokens, number
 from roc_isa.assembly.sections import Section
-from roc_isa.assembly.source import Location
-from roc_isa.assembly.values import Address
+from roc_isa.assembly.source import SourcePlace
+from roc_isa.assembly.values import SymbolAddress
 
 if TYPE_CHECKING:
     from roc_isa.assembly.assembler import Assembler
@@ -30,7 +30,7 @@ _PATH_AS_STRING, _DIRECTORY_AS_NUMBER = b"\x01\x08", b"\x02\x0f"
 _UNIT_ABBREVIATION = bytes([1, 0x11, 0, 0x10, 0x17, 0x55, 0x17, 0x11, 0x01, 0x03, 0x08, 0, 0, 0])
 
 
-class Row(NamedTuple):
+class LineRow(NamedTuple):
     file: int
     line: int
     column: int = 0
@@ -39,15 +39,15 @@ class Row(NamedTuple):
     flags: bytes = b""
 
 
-class LineTable:
+class LineProgram:
     """The source position of each run of instructions, by section."""
 
     def __init__(self) -> None:
         self._files: dict[int, tuple[bytes, bytes]] = {}
-        self._rows: dict[Section, list[tuple[int, Row]]] = {}
-        self._parsed: dict[str, Row] = {}
+        self._rows: dict[Section, list[tuple[int, LineRow]]] = {}
+        self._parsed: dict[str, LineRow] = {}
         self._own_files: dict[str, int] = {}
-        self._own_rows: dict[Section, list[tuple[int, Row]]] = {}
+        self._own_rows: dict[Section, list[tuple[int, LineRow]]] = {}
 
     def parse_file(self, tokens: Tokens, scope: Scope) -> None:
         """Parse `.file number ["directory"] "name"`, with an optional checksum and source text."""
@@ -79,12 +79,12 @@ class LineTable:
         if rows and rows[-1][0] == section.size:
             rows[-1] = section.size + size, rows[-1][1]
 
-    def add_own_line(self, section: Section, location: Location) -> None:
+    def add_own_line(self, section: Section, location: SourcePlace) -> None:
         """Note that the next instruction comes from a line of the assembly text itself."""
         file = self._own_files.setdefault(location.origin.path, len(self._own_files) + 1)
-        self._own_rows.setdefault(section, []).append((section.size, Row(file, location.line)))
+        self._own_rows.setdefault(section, []).append((section.size, LineRow(file, location.line)))
 
-    def _parse_row(self, tokens: Tokens, scope: Scope) -> Row:
+    def _parse_row(self, tokens: Tokens, scope: Scope) -> LineRow:
         file = _number(tokens, scope)
         if file not in self._files:
             raise tokens.error(f"no .file has declared number {file}", tokens.position - 1)
@@ -100,7 +100,7 @@ class LineTable:
                 _number(tokens, scope)
             else:
                 raise tokens.error(f"expected is_stmt, discriminator, isa or {', '.join(_FLAGS)}", tokens.position - 1)
-        return Row(file, line, column, is_statement, flags)
+        return LineRow(file, line, column, is_statement, flags)
 
     def emit(self, asm: Assembler) -> None:
         """Write the table, and a compile unit that leads readers to it if the text has none."""
@@ -114,7 +114,7 @@ class LineTable:
         table.data += bytes(4) + self._header()
         for section, rows in self._rows.items():
             table.data += _SET_ADDRESS
-            asm.add_pointer(table, Address(section, rows[0][0]))
+            asm.add_pointer(table, SymbolAddress(section, rows[0][0]))
             table.data += _program(rows, section.size)
         table.data[start : start + 4] = struct.pack("<I", len(table.data) - start - 4)
         if asm.sections.keys().isdisjoint((".debug_info", ".debug_abbrev", ".debug_ranges")):
@@ -123,7 +123,7 @@ class LineTable:
     def _emit_unit(self, asm: Assembler, table_offset: int) -> None:
         ranges = asm.named_section(".debug_ranges")
         for section in self._rows:
-            asm.add_pointer(ranges, Address(section, 0))
+            asm.add_pointer(ranges, SymbolAddress(section, 0))
             asm.add_pointer(ranges, section.here())
         ranges.data += bytes(16)
         unit = struct.pack("<HIBBIIQ", 4, 0, 8, 1, table_offset, 0, 0) + self._files[min(self._files)][1] + b"\0"
@@ -155,7 +155,7 @@ def _number(tokens: Tokens, scope: Scope, most: int = 2**32 - 1) -> int:
     return value
 
 
-def _program(rows: list[tuple[int, Row]], end: int) -> bytes:
+def _program(rows: list[tuple[int, LineRow]], end: int) -> bytes:
     parts = []
     address, file, line, column, is_statement = rows[0][0], 1, 1, 0, True
     for offset, row in rows:

@@ -12,7 +12,7 @@ from pathlib import Path
 from roc_isa.assembly.expressions import parse_constant
 from roc_isa.assembly.lexer import StatementError, Tokens, quote
 from roc_isa.assembly.macros import Evaluate, Macro, Template, parse_parameters, split_arguments
-from roc_isa.assembly.source import Line, Location, Origin, find_file, read_source, split_lines
+from roc_isa.assembly.source import Line, Origin, SourcePlace, find_file, read_source, split_lines
 from roc_isa.assembly.symbols import SymbolTable
 from roc_isa.errors import AssemblyError
 
@@ -38,7 +38,7 @@ class Frame:
         self.lines: Iterator[Line] = iter(lines)
         self.origin = origin
         self.line, self.text = 1, ""
-        self.conditions: list[tuple[Location, bool]] = []
+        self.conditions: list[tuple[SourcePlace, bool]] = []
         """Each open `.if`, and whether its `.else` has passed."""
 
 
@@ -61,10 +61,10 @@ class Preprocessor:
         origin = Origin(path)
         self.frames.append(Frame(split_lines(text, origin, *self._syntax), origin))
 
-    def location(self) -> Location:
+    def location(self) -> SourcePlace:
         """Return the statement that is being assembled."""
         frame = self.frames[-1]
-        return Location(frame.origin, frame.line, frame.text)
+        return SourcePlace(frame.origin, frame.line, frame.text)
 
     def leave(self) -> None:
         """Drop the frame whose lines are done."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from roc_isa.assembly.values import Address
+from roc_isa.assembly.values import SymbolAddress
 
 MAX_FILE_BYTES = 1 << 28
 """The most that all sections may hold."""
@@ -35,12 +35,12 @@ class Section:
     def size(self) -> int:
         return len(self.data) + self.reserved
 
-    def here(self) -> Address:
+    def here(self) -> SymbolAddress:
         """Return the place where the next byte goes."""
-        return Address(self, len(self.data) + self.reserved)
+        return SymbolAddress(self, len(self.data) + self.reserved)
 
 
-def absolute(address: Address) -> int:
+def absolute(address: SymbolAddress) -> int:
     """Return an address as a number, once the sections are laid out."""
     assert address.section.address is not None
     return address.section.address + address.offset + address.addend

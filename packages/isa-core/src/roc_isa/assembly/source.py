@@ -24,10 +24,10 @@ class Origin(NamedTuple):
     path: str
     how: str = ""
     """What brought the lines in: `in macro load`, `included`."""
-    caller: Location | None = None
+    caller: SourcePlace | None = None
 
 
-class Location(NamedTuple):
+class SourcePlace(NamedTuple):
     """One statement. In a macro, the text is as expanded, and columns count in that."""
 
     origin: Origin
@@ -88,9 +88,11 @@ def find_file(name: str, directories: list[Path]) -> Path:
 def split_lines(text: str, origin: Origin, comment: str, separator: str) -> list[Line]:
     """Return the statements of a file. Each keeps its columns."""
     if "\0" in text:
-        raise Location(origin, text.count("\n", 0, text.index("\0")) + 1, "").error("not text: save the file as UTF-8")
+        raise SourcePlace(origin, text.count("\n", 0, text.index("\0")) + 1, "").error(
+            "not text: save the file as UTF-8"
+        )
     if len(text) > MAX_SOURCE_SIZE:
-        raise Location(origin, 1, "").error(f"the text is longer than the limit of {MAX_SOURCE_SIZE >> 20} MiB")
+        raise SourcePlace(origin, 1, "").error(f"the text is longer than the limit of {MAX_SOURCE_SIZE >> 20} MiB")
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
     def replace(match: re.Match[str]) -> str:
@@ -105,13 +107,13 @@ def split_lines(text: str, origin: Origin, comment: str, separator: str) -> list
             return ""
         if len(found) < 4 or not found.endswith("*/"):
             line, start = text.count("\n", 0, match.start()) + 1, text.rfind("\n", 0, match.start()) + 1
-            raise Location(origin, line, "").error("the comment is never closed with */", match.start() - start)
+            raise SourcePlace(origin, line, "").error("the comment is never closed with */", match.start() - start)
         return "\n" * found.count("\n") + " " * (len(found) - found.rfind("\n") - 1)
 
     code = _noise(comment, separator).sub(replace, text)
     if "#" in code:
         if found := _C_DIRECTIVE.search(code):
-            where = Location(origin, code.count("\n", 0, found.start()) + 1, found[0])
+            where = SourcePlace(origin, code.count("\n", 0, found.start()) + 1, found[0])
             raise where.error("this needs the C preprocessor: run clang -E first, or use .include, .set and .if")
         code = _HASH_LINE.sub("", code)
     lines = enumerate(code.split("\n"), 1)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import StatementError, quote, suggest
-from roc_isa.assembly.source import Location
-from roc_isa.assembly.values import Address, Expression, Symbol, Unresolved, evaluate
+from roc_isa.assembly.source import SourcePlace
+from roc_isa.assembly.values import AssemblySymbol, Expression, SymbolAddress, Unresolved, evaluate
 
 _MAX_SUGGESTION_CANDIDATES = 20_000
 
@@ -22,15 +22,15 @@ class Attributes:
     """`global`, `weak` or `local`. A symbol that has none is local."""
     visibility: str = "default"
     type: str = "notype"
-    size: tuple[int | Expression, Location] | None = None
+    size: tuple[int | Expression, SourcePlace] | None = None
 
 
 class SymbolTable(Scope):
     """Names and what they stand for at the current line."""
 
-    def __init__(self, here: Callable[[], Address]) -> None:
+    def __init__(self, here: Callable[[], SymbolAddress]) -> None:
         super().__init__()
-        self.symbols: dict[str, Symbol] = {}
+        self.symbols: dict[str, AssemblySymbol] = {}
         self.attributes: dict[str, Attributes] = {}
         self.computed: dict[str, Callable[[], int]] = {}
         """Names whose values a dialect works out when they are used."""
@@ -52,7 +52,7 @@ class SymbolTable(Scope):
             return self.computed[name]()
         if name == ".":
             self._saw_label = True
-            return Symbol(name, self._here())
+            return AssemblySymbol(name, self._here())
         if name[0].isdigit() and name[:-1].isdigit() and name[-1] in "bf":
             number = int(name[:-1][:18])
             name = _numbered_name(number, self._numbered[number] + (name[-1] == "f"))
@@ -63,10 +63,10 @@ class SymbolTable(Scope):
             return _folded(symbol)
         return symbol
 
-    def symbol(self, name: str) -> Symbol:
+    def symbol(self, name: str) -> AssemblySymbol:
         """Return a symbol, which may be defined later."""
         if name not in self.symbols:
-            self.symbols[name] = Symbol(name)
+            self.symbols[name] = AssemblySymbol(name)
         return self.symbols[name]
 
     def attributes_of(self, name: str) -> Attributes:
@@ -76,7 +76,7 @@ class SymbolTable(Scope):
         self.used = True
         return name in self.computed or (name in self.symbols and self.symbols[name].defined)
 
-    def define_label(self, name: str, address: Address) -> None:
+    def define_label(self, name: str, address: SymbolAddress) -> None:
         """Give a name to a place."""
         if self.is_defined(name) or name == ".":
             raise StatementError(f"{quote(name)} is already defined; in a macro, number a label (1:) or add \\@ to it")
@@ -97,7 +97,7 @@ class SymbolTable(Scope):
         self._saw_label = False
         value = parse()
         if self.is_defined(name):
-            self.symbols[name] = Symbol(name)
+            self.symbols[name] = AssemblySymbol(name)
         if isinstance(value, int):
             self.constants[name] = self.symbol(name).value = value
         else:
@@ -121,7 +121,7 @@ def _numbered_name(number: int, instance: int) -> str:
     return f".L{number}\0{instance}"
 
 
-def _folded(symbol: Symbol) -> int | Expression:
+def _folded(symbol: AssemblySymbol) -> int | Expression:
     """Return a variable's number if all that it was waiting for has been set since."""
     try:
         value = evaluate(symbol)

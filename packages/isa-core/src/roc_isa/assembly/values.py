@@ -15,7 +15,7 @@ class Placed(Protocol):
     address: int | None
 
 
-class Address(NamedTuple):
+class SymbolAddress(NamedTuple):
     """A place in a section. With a specifier, such as `@rel32@lo`, it asks for that form of the address."""
 
     section: Placed
@@ -29,18 +29,18 @@ class Expression:
     """A value that is not known yet, or that depends on where the code is loaded."""
 
     __slots__ = ("missing", "value")
-    missing: Symbol | None
+    missing: AssemblySymbol | None
     """The undefined symbol that stopped its last evaluation."""
-    value: int | Address | None
+    value: int | SymbolAddress | None
     """Its value, once it has been evaluated."""
 
 
-class Symbol(Expression):
-    """A label or a variable. Setting a variable again makes a new Symbol, so earlier uses keep their meaning."""
+class AssemblySymbol(Expression):
+    """A label or a variable. Setting a variable again makes a new symbol, so earlier uses keep their meaning."""
 
     __slots__ = ("definition", "name")
 
-    def __init__(self, name: str, value: int | Address | None = None) -> None:
+    def __init__(self, name: str, value: int | SymbolAddress | None = None) -> None:
         self.name = name
         self.value = value
         self.missing = None
@@ -77,7 +77,7 @@ def wrap(value: int) -> int:
     return (value + 0x8000_0000_0000_0000 & 0xFFFF_FFFF_FFFF_FFFF) - 0x8000_0000_0000_0000
 
 
-def evaluate(root: int | Expression) -> int | Address:
+def evaluate(root: int | Expression) -> int | SymbolAddress:
     """Return an expression's value. Each node is computed once, and without recursion, however long the chain."""
     if isinstance(root, int):
         return root
@@ -86,7 +86,7 @@ def evaluate(root: int | Expression) -> int | Address:
     while root.value is None:
         node = stack[-1]
         missing = node.missing or node
-        if isinstance(missing, Symbol) and not missing.defined:
+        if isinstance(missing, AssemblySymbol) and not missing.defined:
             for each in stack:
                 each.missing = missing if each in entered else each.missing
             raise Unresolved(f"undefined symbol {quote(missing.name)}", missing.name)
@@ -97,7 +97,7 @@ def evaluate(root: int | Expression) -> int | Address:
                 node.value = _apply(node, [evaluate(each) for each in operands])
             stack.pop()
         elif node in entered:
-            name = next(each.name for each in reversed(stack) if isinstance(each, Symbol) and each in entered)
+            name = next(each.name for each in reversed(stack) if isinstance(each, AssemblySymbol) and each in entered)
             raise StatementError(f"symbol {quote(name)} is defined in terms of itself")
         else:
             entered.add(node)
@@ -108,11 +108,11 @@ def evaluate(root: int | Expression) -> int | Address:
 def _operands(node: Expression) -> tuple[int | Expression, ...]:
     if isinstance(node, Operation):
         return node.operands
-    assert isinstance(node, Symbol)
+    assert isinstance(node, AssemblySymbol)
     return () if node.definition is None else (node.definition,)
 
 
-def _apply(node: Expression, values: list[int | Address]) -> int | Address:
+def _apply(node: Expression, values: list[int | SymbolAddress]) -> int | SymbolAddress:
     if not isinstance(node, Operation):
         return values[0]
     if node.name[0] == "@":
@@ -121,11 +121,11 @@ def _apply(node: Expression, values: list[int | Address]) -> int | Address:
         return wrap(node.function(*values))
     if len(values) == 2:
         left, right = values[::-1] if node.name == "+" and isinstance(values[0], int) else values
-        if isinstance(left, Address) and isinstance(right, int) and node.name in ("+", "-"):
+        if isinstance(left, SymbolAddress) and isinstance(right, int) and node.name in ("+", "-"):
             if left.specifier:
                 return left._replace(addend=wrap(node.function(left.addend, right)))
             return left._replace(offset=wrap(node.function(left.offset, right)))
-        if isinstance(left, Address) and isinstance(right, Address) and node.name in _ON_DISTANCES:
+        if isinstance(left, SymbolAddress) and isinstance(right, SymbolAddress) and node.name in _ON_DISTANCES:
             return node.function(_distance(left, right), 0)
     raise StatementError(f"{node.name!r} can't be applied to an address: subtract another label from it first")
 
@@ -133,15 +133,15 @@ def _apply(node: Expression, values: list[int | Address]) -> int | Address:
 _ON_DISTANCES = frozenset(("-", "==", "!=", "<>", "<", "<=", ">", ">="))
 
 
-def _specify(specifier: str, value: int | Address) -> int | Address:
+def _specify(specifier: str, value: int | SymbolAddress) -> int | SymbolAddress:
     if isinstance(value, int):
-        return Address(ABSOLUTE, value, specifier)
+        return SymbolAddress(ABSOLUTE, value, specifier)
     if value.specifier:
         raise StatementError(f"{specifier} can't be applied on top of {value.specifier}")
     return value._replace(specifier=specifier)
 
 
-def _distance(left: Address, right: Address) -> int:
+def _distance(left: SymbolAddress, right: SymbolAddress) -> int:
     if left.specifier or right.specifier:
         raise StatementError(f"only a constant can be added to or subtracted from {left.specifier or right.specifier}")
     if left.section is right.section:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from roc_isa.amdgpu.analysis.registers import and_above, mask_named, mask_of
 from roc_isa.amdgpu.encoding.memo import Memo
-from roc_isa.amdgpu.encoding.slot import Entry, Slot
+from roc_isa.amdgpu.encoding.slot import Slot, SlotOperand
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.encoding.form import Form
@@ -129,7 +129,7 @@ class OperandReader:
         slot, memory = key
         return Memo(lambda word: self._uses(slot.entries(word), (), memory))
 
-    def _uses(self, entries: Iterable[Entry], indexed: Container[str], memory: _Memory) -> list[Use]:
+    def _uses(self, entries: Iterable[SlotOperand], indexed: Container[str], memory: _Memory) -> list[Use]:
         uses = []
         for role, operand, slot, reads, writes in entries:
             if self._cautious:

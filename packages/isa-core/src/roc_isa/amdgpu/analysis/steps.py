@@ -41,7 +41,7 @@ class Purpose(enum.Enum):
     INSERT = enum.auto()
 
 
-class Form(NamedTuple):
+class FormFacts(NamedTuple):
     """The rules that bear on all instructions with one set of tags. Queues and windows are given by number."""
 
     tags: frozenset[str]
@@ -80,7 +80,7 @@ class Step(Access):
         "states",
     )
 
-    form: Form
+    form: FormFacts
     needs: int
     """What may not be in flight when it issues."""
     clobbers: int
@@ -133,7 +133,7 @@ class Model:
         self._reader = OperandReader(self.cautious)
         self._seen: set[object] = set()
         self._opened = {window for window in self.windows if window.open_across_calls}
-        self._forms: dict[tuple[frozenset[str], bool], Form] = {}
+        self._forms: dict[tuple[frozenset[str], bool], FormFacts] = {}
         self._steps: dict[bytes, Step] = {}
         self._steps_in_mode: dict[tuple[bytes, Mode], Step] = {}
         self._assembled: dict[str, Step] = {}
@@ -235,12 +235,12 @@ class Model:
         elif inst.opcode == "s_setpc_b64" and step.sources == _RETURN_ADDRESS:
             step.tags |= {"returns_to_caller"}
 
-    def _form(self, tags: frozenset[str], expert: bool) -> Form:
+    def _form(self, tags: frozenset[str], expert: bool) -> FormFacts:
         queues = list(enumerate(self.counters.queues))
         joins = [(number, queue) for number, queue in self.counters.joined(tags) if expert or not queue.expert]
         self.has_seen_transfers |= "lds_dma" in tags
         counted_on = {queue.counter for _, queue in joins if queue.holds is Holds.RESULTS}
-        form = self._forms[tags, expert] = Form(
+        form = self._forms[tags, expert] = FormFacts(
             tags,
             joins,
             drains=tuple(number for number, queue in queues if self._drains(tags, queue)),

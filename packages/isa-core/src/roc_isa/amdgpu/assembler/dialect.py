@@ -23,7 +23,7 @@ from roc_isa.assembly.expressions import parse_constant
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.lexer import StatementError, Tokens, quote
 from roc_isa.assembly.sections import absolute
-from roc_isa.assembly.values import Address, Operation, evaluate
+from roc_isa.assembly.values import Operation, SymbolAddress, evaluate
 from roc_isa.decoder import Decoder
 from roc_isa.errors import RocError
 from roc_isa.lazy import cached_property
@@ -271,7 +271,7 @@ class AmdgpuAssembler(Assembler):
             if pending.fixup.branch:
                 with self.blaming(pending.location):
                     target = evaluate(pending.fixup.expression)
-                if target == Address(pending.section, pending.start + _BUGGY_BRANCH_DISTANCE):
+                if target == SymbolAddress(pending.section, pending.start + _BUGGY_BRANCH_DISTANCE):
                     self.job.growth.setdefault(index, len(self.nop))
         return len(self.job.growth) == before
 
@@ -307,7 +307,7 @@ class AmdgpuAssembler(Assembler):
         descriptor.type, descriptor.size = "object", (DESCRIPTOR_SIZE, block.location)
         code.visibility = "protected" if code.visibility == "default" else code.visibility
 
-    def store_address(self, pending: Pending, value: Address) -> None:
+    def store_address(self, pending: Pending, value: SymbolAddress) -> None:
         relocation = relocation_for(pending, value)
         if relocation.got:
             raise StatementError(f"{value.specifier} needs a code object, and this text declares no kernel")

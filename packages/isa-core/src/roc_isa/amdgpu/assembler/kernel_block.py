@@ -11,8 +11,8 @@ from roc_isa.architecture import Architecture
 from roc_isa.assembly.directives import integer_value
 from roc_isa.assembly.expressions import parse_constant
 from roc_isa.assembly.lexer import StatementError, Tokens, suggest
-from roc_isa.assembly.source import Location
-from roc_isa.assembly.values import Address, Expression
+from roc_isa.assembly.source import SourcePlace
+from roc_isa.assembly.values import Expression, SymbolAddress
 from roc_isa.registry import architectures
 from roc_isa.target import target
 
@@ -37,13 +37,13 @@ class KernelBlock:
     def __init__(self, asm: AmdgpuAssembler, name: str) -> None:
         self.name = name
         self.location = asm.source.location()
-        self.place: Address = asm.section.here()
+        self.place: SymbolAddress = asm.section.here()
         self.stated_wave_size: int | None = None
         self.values: dict[str, int] = {}
         """Every setting, defaults too, once `encode` has run."""
         self._asm = asm
         self._allowed = directive_names(asm.arch)
-        self._given: dict[str, tuple[int | Expression, Location]] = {}
+        self._given: dict[str, tuple[int | Expression, SourcePlace]] = {}
 
     def parse_setting(self, tokens: Tokens, name: str) -> None:
         """Parse one `.amdhsa_` directive's value."""

@@ -12,7 +12,7 @@ from roc_isa.assembly.assembler import Pending
 from roc_isa.assembly.lexer import StatementError, quote, suggest
 from roc_isa.assembly.sections import MAX_FILE_BYTES, Section, absolute
 from roc_isa.assembly.symbols import Attributes
-from roc_isa.assembly.values import Address, Placed, Symbol, Unresolved, evaluate
+from roc_isa.assembly.values import AssemblySymbol, Placed, SymbolAddress, Unresolved, evaluate
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.assembler.dialect import AmdgpuAssembler
@@ -26,7 +26,7 @@ _VISIBILITIES = {"default": 0, "internal": 1, "hidden": 2, "protected": 3}
 _PLAIN = Attributes()
 
 
-def relocation_for(pending: Pending, value: Address) -> Relocation:
+def relocation_for(pending: Pending, value: SymbolAddress) -> Relocation:
     """Return how an address goes into a field. A bare label in an instruction is relative to its literal."""
     fixup = pending.fixup
     if value.specifier and value.specifier not in BY_SPECIFIER:
@@ -60,7 +60,7 @@ class Linker:
         for section in asm.sections.values():
             self._place(section)
         self._got = OutputSection(".got", elf.SHT_PROGBITS, elf.SHF_ALLOC | elf.SHF_WRITE, 8)
-        self._got_entries: dict[Address, int] = {}
+        self._got_entries: dict[SymbolAddress, int] = {}
         self._pointers: list[tuple[int, int]] = []
         self._undefined: dict[str, None] = {}
         self._pointer_count = self._survey()
@@ -118,7 +118,7 @@ class Linker:
                 self._note_undefined(error)
                 continue
             if relocation.got:
-                self._got_entries.setdefault(Address(value.section, value.offset), 8 * len(self._got_entries))
+                self._got_entries.setdefault(SymbolAddress(value.section, value.offset), 8 * len(self._got_entries))
             count += relocation is ABS64 and self._is_loaded(value)
         self._got.size = 8 * len(self._got_entries)
         return count + sum(map(self._is_loaded, self._got_entries))
@@ -127,12 +127,12 @@ class Linker:
         if isinstance(error, Unresolved):
             self._undefined[error.symbol] = None
 
-    def _is_loaded(self, value: Address) -> bool:
+    def _is_loaded(self, value: SymbolAddress) -> bool:
         return value.section in self._places and bool(self._places[value.section][0].flags & elf.SHF_ALLOC)
 
-    def _store_address(self, pending: Pending, value: Address) -> None:
+    def _store_address(self, pending: Pending, value: SymbolAddress) -> None:
         relocation, target = relocation_for(pending, value), absolute(value)
-        entry = self._got_entries.get(Address(value.section, value.offset))
+        entry = self._got_entries.get(SymbolAddress(value.section, value.offset))
         if "a" not in pending.section.flags:
             store(pending, relocation, target)
         elif relocation.got and entry is not None:
@@ -167,7 +167,7 @@ class Linker:
         undefined = (name.encode() for name in self._undefined if name and not name.startswith(".L"))
         return symbols + [OutputSymbol(name, None, None, 0, elf.STT_NOTYPE, elf.STB_GLOBAL, 0) for name in undefined]
 
-    def _symbol(self, symbol: Symbol, attributes: Attributes) -> OutputSymbol | None:
+    def _symbol(self, symbol: AssemblySymbol, attributes: Attributes) -> OutputSymbol | None:
         try:
             value = evaluate(symbol)
         except StatementError as error:  # Setting a variable to an undefined name is a way to forbid its further use.

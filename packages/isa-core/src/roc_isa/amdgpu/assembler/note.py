@@ -11,7 +11,7 @@ from roc_isa.amdgpu.assembler.kernel_block import KernelBlock
 from roc_isa.amdgpu.objects import elf
 from roc_isa.amdgpu.objects.metadata import KERNELS, NOTE_OWNER, document_problem, kernel_problem
 from roc_isa.assembly.lexer import quote, suggest
-from roc_isa.assembly.source import Location
+from roc_isa.assembly.source import SourcePlace
 
 _HIDDEN = (
     *(f"{name}_{axis}" for name in ("block_count", "group_size", "remainder", "global_offset") for axis in "xyz"),
@@ -32,7 +32,7 @@ _MAX_WORKGROUP_SIZE = 1024
 
 
 def metadata_note(
-    document: Any, blocks: Mapping[str, KernelBlock], version: int, locate: Callable[[object], Location]
+    document: Any, blocks: Mapping[str, KernelBlock], version: int, locate: Callable[[object], SourcePlace]
 ) -> bytes:
     """Return the note. Keys that the runtime requires, and that follow from a descriptor, may be left out."""
     if problem := document_problem(document):

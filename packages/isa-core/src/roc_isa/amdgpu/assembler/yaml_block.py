@@ -8,7 +8,7 @@ import yaml
 
 from roc_isa.amdgpu.objects.metadata import ARGUMENT_TYPES, KERNEL_TYPES, join_metadata
 from roc_isa.assembly.lexer import number
-from roc_isa.assembly.source import Line, Location, Origin
+from roc_isa.assembly.source import Line, Origin, SourcePlace
 
 MAX_NESTING = 32
 
@@ -24,7 +24,7 @@ class YamlBlock:
     def __init__(self, lines: list[Line], origin: Origin) -> None:
         self._lines = [(line, _with_spaces(text)) for line, text in lines if text.strip() not in ("---", "...")]
         self._origin = origin
-        self._starts: dict[int, Location] = {}
+        self._starts: dict[int, SourcePlace] = {}
         try:
             self.document = self._build("\n".join(text for _, text in self._lines))
         except yaml.MarkedYAMLError as error:
@@ -34,7 +34,7 @@ class YamlBlock:
         except (yaml.YAMLError, UnicodeError):
             raise self._location(0).error("the metadata holds a character that YAML forbids") from None
 
-    def location_of(self, node: object) -> Location:
+    def location_of(self, node: object) -> SourcePlace:
         """Return the line on which a map of the document starts."""
         return self._starts.get(id(node)) or self._location(0)
 
@@ -44,9 +44,9 @@ class YamlBlock:
         self._starts |= later._starts
         return self
 
-    def _location(self, index: int) -> Location:
+    def _location(self, index: int) -> SourcePlace:
         line, text = self._lines[min(index, len(self._lines) - 1)] if self._lines else (1, "")
-        return Location(self._origin, line, text)
+        return SourcePlace(self._origin, line, text)
 
     def _build(self, text: str) -> Any:
         """Build from events, since YAML's own rules would take the kernel `no` for false and expand any alias."""

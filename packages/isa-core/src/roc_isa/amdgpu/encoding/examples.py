@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.encoding.form import Form, pair
-from roc_isa.amdgpu.encoding.graphics import Address, Exports
+from roc_isa.amdgpu.encoding.graphics import Exports, ImageAddress
 from roc_isa.amdgpu.encoding.processor import AGPR, VGPR
 from roc_isa.amdgpu.encoding.registers import Literal, MaskOrVcc, Register
 from roc_isa.assembly.expressions import Scope
@@ -65,7 +65,7 @@ def _plain_word(form: Form, scalar_sources: bool, same_parity: bool) -> int:
             free["v"] += 1 if form.size == 8 or not same_parity else 2
         if isinstance(slot, Literal):
             word |= slot.field.put(_LITERALS[slot.settings["type"]])
-        elif isinstance(slot, Address):
+        elif isinstance(slot, ImageAddress):
             word |= sum(field.put(128 + 4 * place) for place, field in enumerate(slot.fields))
         elif isinstance(slot, Exports):
             word |= 15

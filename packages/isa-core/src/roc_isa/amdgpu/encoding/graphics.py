@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from roc_isa.amdgpu.encoding.immediates import Immediate
 from roc_isa.amdgpu.encoding.processor import AGPR, VGPR
 from roc_isa.amdgpu.encoding.registers import Widths
-from roc_isa.amdgpu.encoding.slot import Entry, Slot
-from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.encoding.slot import Slot, SlotOperand
+from roc_isa.amdgpu.encoding.statement import Mismatch, ParsedOperand, Statement
 from roc_isa.amdgpu.registers import run_name
 from roc_isa.errors import InvalidInstruction
 from roc_isa.operand import Operand, OperandKind
@@ -21,15 +21,15 @@ def _vgprs(first: int, width: int) -> Operand:
     return Operand(OperandKind.VGPR, run_name("v", first, width), 32 * width, first)
 
 
-def _parse_vgprs(statement: Statement) -> Value:
+def _parse_vgprs(statement: Statement) -> ParsedOperand:
     position = statement.tokens.position
     value = statement.value()
-    if not VGPR <= value.code < AGPR or value != Value(value.code, value.width):
+    if not VGPR <= value.code < AGPR or value != ParsedOperand(value.code, value.width):
         raise Mismatch("expected a VGPR", position)
     return value
 
 
-class Address(Slot, kind="address"):
+class ImageAddress(Slot, kind="address"):
     """An image's coordinates: one run of VGPRs, or several in brackets. The roles are vaddr, vaddr1, vaddr2..."""
 
     def prepare(self) -> None:
@@ -43,11 +43,11 @@ class Address(Slot, kind="address"):
         names = [run.name for run in self._runs(word)]
         return f"[{', '.join(names)}]" if names[1:] else names[0]
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         # A ray's origin and direction come back transformed.
         updated = (2, 3) if "updated" in self.settings else ()
         runs = enumerate(self._runs(word))
-        return [Entry(f"vaddr{place or ''}", run, self, writes=place in updated) for place, run in runs]
+        return [SlotOperand(f"vaddr{place or ''}", run, self, writes=place in updated) for place, run in runs]
 
     def parse(self, statement: Statement) -> None:
         tokens = statement.tokens
@@ -89,12 +89,12 @@ class Exports(Slot, kind="exports"):
     def text(self, word: int) -> str:
         return ", ".join(source.name if source else "off" for source in self._sources(word))
 
-    def entries(self, word: int) -> Iterable[Entry]:
-        return [Entry(f"src{place}", source, self) for place, source in enumerate(self._sources(word)) if source]
+    def entries(self, word: int) -> Iterable[SlotOperand]:
+        return [SlotOperand(f"src{place}", source, self) for place, source in enumerate(self._sources(word)) if source]
 
     def parse(self, statement: Statement) -> None:
         position = statement.tokens.position
-        sources: list[Value | None] = []
+        sources: list[ParsedOperand | None] = []
         for _ in range(4):
             statement.tokens.accept(",")
             sources.append(None if statement.tokens.accept("off") else _parse_vgprs(statement))
@@ -102,7 +102,7 @@ class Exports(Slot, kind="exports"):
             raise Mismatch("an export takes single VGPRs", position)
         statement.checks.append(lambda word: self._place(statement, sources, bool(word & self._compressed)))
 
-    def _place(self, statement: Statement, sources: list[Value | None], compressed: bool) -> None:
+    def _place(self, statement: Statement, sources: list[ParsedOperand | None], compressed: bool) -> None:
         for place, source in enumerate(sources[::2] if compressed else sources):
             if source:
                 statement.word |= self._fields[place].put(source.code - VGPR)
@@ -134,7 +134,7 @@ class ExportTarget(_Named, kind="export_target"):
         self.names |= self.processor.generation.export_targets
 
 
-class Parameter(_Named, kind="parameter"):
+class InterpolationParameter(_Named, kind="parameter"):
     """Which of an attribute's three values `v_interp_mov_f32` reads."""
 
     def prepare(self) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from roc_isa.amdgpu.encoding.constants import constant_type
-from roc_isa.amdgpu.encoding.slot import Entry, Slot
+from roc_isa.amdgpu.encoding.slot import Slot, SlotOperand
 from roc_isa.amdgpu.encoding.statement import Mismatch, Statement
 from roc_isa.assembly.expressions import parse_expression
 from roc_isa.assembly.fixups import Fixup
@@ -21,9 +21,9 @@ class Immediate(Slot, kind="number"):
     def text(self, word: int) -> str:
         return constant_type("i32").plain_text(self.field.get(word))
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         name = str(self.field.get_signed(word) if "signed" in self.settings else self.field.get(word))
-        return [Entry(self.role, Operand(OperandKind.IMMEDIATE, name, 16, 0, "i16", self.field.get(word)), self)]
+        return [SlotOperand(self.role, Operand(OperandKind.IMMEDIATE, name, 16, 0, "i16", self.field.get(word)), self)]
 
     def parse(self, statement: Statement) -> None:
         position = statement.tokens.position
@@ -78,7 +78,7 @@ class ByteOffset(Immediate, kind="byte_offset"):
             raise InvalidInstruction("a negative offset is reserved")
         return hex(offset)
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         return ()
 
     def modifiers(self, word: int) -> dict[str, int]:

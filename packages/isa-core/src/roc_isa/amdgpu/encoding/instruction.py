@@ -11,7 +11,7 @@ from roc_isa.amdgpu.encoding import rocjitsu
 from roc_isa.amdgpu.encoding.form import Form
 from roc_isa.amdgpu.encoding.processor import EXEC, SCC, VCC
 from roc_isa.amdgpu.encoding.registers import Implied, Literal
-from roc_isa.amdgpu.encoding.slot import Entry
+from roc_isa.amdgpu.encoding.slot import SlotOperand
 from roc_isa.amdgpu.registers import run_name
 from roc_isa.errors import Unsupported
 from roc_isa.instruction import SYNTAXES, Instruction
@@ -71,7 +71,7 @@ class AmdInstruction(Instruction):
         return moved
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[SlotOperand]:
         """Its operands, with what it does to each."""
         if self.form.halves:
             return [entry for part in self.parts for entry in part.entries]
@@ -84,14 +84,14 @@ class AmdInstruction(Instruction):
     def _returns(self) -> bool:
         return bool(self.modifiers.get("glc") or self.modifiers.get("th", 0) & 1)
 
-    def _place(self, entry: Entry) -> int | None:
+    def _place(self, entry: SlotOperand) -> int | None:
         if entry.operand.kind is not OperandKind.VGPR or "unbanked" in self.flags:
             return None
         if "VALU" in self.flags:
             return 3 if entry.slot.hidden and entry.role == "src2" else _ALU_PLACES.get(entry.role)
         return (_BUFFER_PLACES if self.encoding in ("MUBUF", "MTBUF") else _MEMORY_PLACES).get(entry.role)
 
-    def _with_msb(self, entry: Entry) -> Entry:
+    def _with_msb(self, entry: SlotOperand) -> SlotOperand:
         place, operand = self._place(entry), entry.operand
         if place is None:
             return entry
@@ -128,7 +128,7 @@ class AmdInstruction(Instruction):
         results = [self._listed(entry) for entry in self.entries if entry.writes]
         return (*results, *self._fieldless("writes"), *[_MEMORY] * ("store" in self.flags))
 
-    def _listed(self, entry: Entry) -> Operand:
+    def _listed(self, entry: SlotOperand) -> Operand:
         operand = entry.operand
         if isinstance(entry.slot, Implied | Literal):
             return replace(operand, fieldless=True)
@@ -150,11 +150,11 @@ class AmdInstruction(Instruction):
         return result.size_bits if result else self.wave_size
 
     @cached_property
-    def _read(self) -> list[Entry]:
+    def _read(self) -> list[SlotOperand]:
         return [entry for entry in self.entries if entry.reads or self._is_read(entry)]
 
     @cached_property
-    def _written(self) -> list[Entry]:
+    def _written(self) -> list[SlotOperand]:
         return [entry for entry in self.entries if entry.writes]
 
     @cached_property
@@ -174,7 +174,7 @@ class AmdInstruction(Instruction):
         needs_m0 = self.indexed or (self.encoding == "DS" and self.modifiers.get("gds"))
         return RegisterSet(self._special("reads", self._read) + ["m0"] * bool(needs_m0))
 
-    def _is_read(self, entry: Entry) -> bool:
+    def _is_read(self, entry: SlotOperand) -> bool:
         """A result counts as read if some of its old value may remain in an active lane."""
         if entry.role in self.indexed:
             return True
@@ -185,7 +185,7 @@ class AmdInstruction(Instruction):
             return (given("row_mask"), given("bank_mask"), given("bound_ctrl")) != (15, 15, 1)
         return bool(given("tfe") or given("lwe")) or (given("dst_unused") == 2 and given("dst_sel") != 6)
 
-    def _general(self, entries: list[Entry]) -> RegisterSet:
+    def _general(self, entries: list[SlotOperand]) -> RegisterSet:
         names: list[str] = []
         indexed = self.indexed
         for entry in entries:
@@ -196,7 +196,7 @@ class AmdInstruction(Instruction):
                 names += _names(file[0], operand.index, width)
         return RegisterSet(names)
 
-    def _special(self, access: str, entries: list[Entry]) -> list[str]:
+    def _special(self, access: str, entries: list[SlotOperand]) -> list[str]:
         names = list(_implied(self.form.notes, access, self._mask_bits()))
         for entry in entries:
             if entry.operand.kind is OperandKind.SPECIAL:

@@ -9,8 +9,8 @@ from roc_isa.amdgpu.encoding.constants import FLOATS, INLINE_CODES, BadConstant,
 from roc_isa.amdgpu.encoding.field import fits
 from roc_isa.amdgpu.encoding.memo import Memo
 from roc_isa.amdgpu.encoding.processor import ACCUMULATOR, AGPR, LDS_DIRECT, LITERAL, LITERAL64, VCC, VGPR
-from roc_isa.amdgpu.encoding.slot import Entry, Slot
-from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.encoding.slot import Slot, SlotOperand
+from roc_isa.amdgpu.encoding.statement import Mismatch, ParsedOperand, Statement
 from roc_isa.amdgpu.generation import Quirk
 from roc_isa.assembly.fixups import Fixup
 from roc_isa.assembly.values import Expression
@@ -151,12 +151,12 @@ class Register(Slot, kind="register"):
             return f"neg({text})" if is_number else f"-{text}"
         return f"sext({text})" if word & self._sext else text
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         operand = self._operand(word)
         if "returns_half" in self.settings:
             operand = self._resized(operand, (operand.width + 1) // 2)
         reads = not self.writes or "partial" in self.settings
-        return [Entry(self.role, operand, self, reads, self.writes or "updated" in self.settings)]
+        return [SlotOperand(self.role, operand, self, reads, self.writes or "updated" in self.settings)]
 
     def _resized(self, operand: Operand, width: int) -> Operand:
         code = operand.index + {OperandKind.VGPR: VGPR, OperandKind.AGPR: AGPR}.get(operand.kind, 0)
@@ -207,14 +207,14 @@ class Register(Slot, kind="register"):
             return "of the two destinations, one must be even and the other odd"
         return "the data and the result must be all VGPRs or all accumulators"
 
-    def _check_width(self, word: int, value: Value, position: int) -> None:
+    def _check_width(self, word: int, value: ParsedOperand, position: int) -> None:
         assert self._widths
         if not self._widths.is_legal(word):
             raise Mismatch(f"this instruction doesn't take such a {self._widths.cause}", position, certain=True)
         if value.width != self._width(word) and self._widths.is_settled(word):
             raise Mismatch(f"by {self._widths.cause}, this is {self._width(word)} registers", position, certain=True)
 
-    def _parse_constant(self, statement: Statement, value: Value, position: int) -> Value:
+    def _parse_constant(self, statement: Statement, value: ParsedOperand, position: int) -> ParsedOperand:
         """Return a constant as the code that stands for it, after setting the literal if it needs one."""
         constants, number = self._constants, value.number
         literal: int | Expression
@@ -230,7 +230,7 @@ class Register(Slot, kind="register"):
                 value = value._replace(neg=False, abs=False)
             inline = None if value.forced else constants.inline_code(bits)
             if inline is not None:
-                return Value(inline, 0, neg=value.neg, abs=value.abs, sext=value.sext)
+                return ParsedOperand(inline, 0, neg=value.neg, abs=value.abs, sext=value.sext)
             code, literal = self._literal(constants, bits, "lit64" if statement.has_literal64 else value.forced)
         if "l" not in self.accepts or (code == LITERAL64 and self.size > 4):
             raise _Refused(self._expected())
@@ -246,7 +246,7 @@ class Register(Slot, kind="register"):
             return LITERAL, bits & 0xFFFFFFFF
         return constants.literal_for(bits, allow64)
 
-    def _encode_register(self, value: Value) -> tuple[int, int]:
+    def _encode_register(self, value: ParsedOperand) -> tuple[int, int]:
         """Return the bits for a register or a constant's code, and the mask of those that it decides."""
         code = value.code
         is_constant = code in INLINE_CODES or bool(value.forced)
@@ -272,7 +272,7 @@ class Register(Slot, kind="register"):
             bits |= bit * given
         return bits, mask
 
-    def _check_register(self, value: Value) -> None:
+    def _check_register(self, value: ParsedOperand) -> None:
         code, processor = value.code, self.processor
         file = "a" if code >= AGPR else "v" if code >= VGPR else "d" if code == LDS_DIRECT else "s"
         any_width = self._widths or (value.width == 0 and (self.width <= 2 or code == processor.null))
@@ -309,7 +309,7 @@ class MaskOrVcc(Register, kind="mask_or_vcc"):
         value = self.field.get(word)
         return value & 127 if value & 128 else VCC
 
-    def _encode_register(self, value: Value) -> tuple[int, int]:
+    def _encode_register(self, value: ParsedOperand) -> tuple[int, int]:
         bits, mask = super()._encode_register(value)
         return (0 if value.code == VCC else bits | self.field.put(128)), mask
 
@@ -330,11 +330,11 @@ class Literal(Slot, kind="literal"):
             return f"lit64({value:#x})"
         return hex(value >> 32 if self.literal_size == 8 and not value & 0xFFFFFFFF else value)
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         constants = self._constants
         value = self.field.get(word) & (1 << constants.width) - 1
         return [
-            Entry(
+            SlotOperand(
                 self.role,
                 Operand(OperandKind.LITERAL, hex(value), constants.width, LITERAL, constants.name, value),
                 self,
@@ -371,13 +371,13 @@ class Implied(Slot, kind="implied"):
     def text(self, word: int) -> str:
         return self._operand.name
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         writes = "writes" in self.settings
-        return [Entry(self.role, self._operand, self, not writes, writes)]
+        return [SlotOperand(self.role, self._operand, self, not writes, writes)]
 
     def parse(self, statement: Statement) -> None:
         position = statement.tokens.position
-        if statement.value() != Value(self._operand.index, self._operand.width):
+        if statement.value() != ParsedOperand(self._operand.index, self._operand.width):
             raise Mismatch(f"expected {self._operand.name}", position)
 
 

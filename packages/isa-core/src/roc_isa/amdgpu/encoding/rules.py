@@ -7,13 +7,13 @@ from collections.abc import Callable
 from roc_isa.amdgpu.encoding.constants import INLINE_CODES
 from roc_isa.amdgpu.encoding.form import Form
 from roc_isa.amdgpu.encoding.processor import AGPR, LDS_DIRECT, VCC, VGPR
-from roc_isa.amdgpu.encoding.statement import Mismatch, Statement, Value
+from roc_isa.amdgpu.encoding.statement import Mismatch, ParsedOperand, Statement
 from roc_isa.amdgpu.generation import Quirk
 
 Rule = Callable[[Statement, Form, int], None]
 
 _SOURCES = ("src0", "src1", "src2")
-_ABSENT = Value()
+_ABSENT = ParsedOperand()
 
 
 def rules_for(form: Form) -> list[Rule]:
@@ -50,11 +50,11 @@ def _modifier(form: Form, word: int, name: str) -> int:
     return next((slot.field.get(word) for slot in form.modifiers if slot.role == name), 0)
 
 
-def _is_scalar_register(value: Value) -> bool:
+def _is_scalar_register(value: ParsedOperand) -> bool:
     return 0 <= value.code < VGPR and value.code not in INLINE_CODES and not value.forced
 
 
-def _scalars_read(statement: Statement, form: Form, values: dict[str, Value]) -> dict[tuple[int, int], str]:
+def _scalars_read(statement: Statement, form: Form, values: dict[str, ParsedOperand]) -> dict[tuple[int, int], str]:
     """The distinct scalar registers that a vector instruction reads, each with the role of one operand."""
     processor = statement.processor
     scalars = {}
@@ -187,7 +187,7 @@ def _image_mask(statement: Statement, form: Form, word: int) -> None:
         raise _refuse(statement, "dim", "the image must be multisampled")
 
 
-def check_pair(statement: Statement, x: Form, x_values: dict[str, Value], y: Form) -> None:
+def check_pair(statement: Statement, x: Form, x_values: dict[str, ParsedOperand], y: Form) -> None:
     """Check the two halves of a dual-issue instruction against each other. The statement has the second's values."""
     y_values, shares_reads = statement.values, Quirk.DUAL_ISSUE_SHARES_READS in statement.processor.quirks
     scalars = _scalars_read(statement, x, x_values) | _scalars_read(statement, y, y_values)
@@ -206,10 +206,10 @@ def check_pair(statement: Statement, x: Form, x_values: dict[str, Value], y: For
             raise _refuse(statement, role if role in y_values else "vdst", message)
 
 
-def _bank_operand(form: Form, values: dict[str, Value], role: str) -> Value:
+def _bank_operand(form: Form, values: dict[str, ParsedOperand], role: str) -> ParsedOperand:
     is_tied = any(slot.role == role and slot.hidden and "name" not in slot.settings for slot in form.slots)
     return values.get("vdst" if is_tied else role, _ABSENT)
 
 
-def _registers(value: Value) -> set[int]:
+def _registers(value: ParsedOperand) -> set[int]:
     return set(range(value.code, value.code + value.width))

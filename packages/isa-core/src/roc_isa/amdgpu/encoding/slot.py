@@ -17,7 +17,7 @@ KINDS: dict[str, type[Slot]] = {}
 """Each class of slot, by its name in the tables."""
 
 
-class Entry(NamedTuple):
+class SlotOperand(NamedTuple):
     """An operand of a decoded instruction, and what the instruction does with it."""
 
     role: str
@@ -60,7 +60,7 @@ class Slot:
         self.prepare()
         self.texts = Memo(self.text)
         """The text for `word & mask`."""
-        self.operands: Memo[int, tuple[Entry, ...]] = Memo(lambda word: tuple(self.entries(word)))
+        self.operands: Memo[int, tuple[SlotOperand, ...]] = Memo(lambda word: tuple(self.entries(word)))
         """The entries for `word & mask`."""
 
     def add_field(self, text: str) -> Field:
@@ -84,7 +84,7 @@ class Slot:
         """Take its text from a statement, and set its bits there. Raise Mismatch if the text is something else."""
         raise NotImplementedError
 
-    def entries(self, word: int) -> Iterable[Entry]:
+    def entries(self, word: int) -> Iterable[SlotOperand]:
         """Return the operands that it holds."""
         return ()
 

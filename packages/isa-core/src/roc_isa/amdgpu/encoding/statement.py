@@ -29,7 +29,7 @@ class Mismatch(Exception):
         """Names of which the nearest is worth suggesting. That takes long, so it waits until the error is shown."""
 
 
-class Value(NamedTuple):
+class ParsedOperand(NamedTuple):
     """A register or a constant as it is written."""
 
     code: int = -1
@@ -51,7 +51,9 @@ class Names:
 
     def __init__(self, processor: Processor) -> None:
         self.processor = processor
-        self.known: dict[object, Value] = {name: Value(*place) for name, place in processor.special_registers().items()}
+        self.known: dict[object, ParsedOperand] = {
+            name: ParsedOperand(*place) for name, place in processor.special_registers().items()
+        }
         self.limits = {VGPR: 256, AGPR: 256, 0: processor.sgprs, TTMP: 16}
 
 
@@ -63,7 +65,7 @@ class Statement:
         self.scope = scope
         self.processor = names.processor
         self._names = names
-        self._parsed: dict[int, tuple[Value, int]] = {}
+        self._parsed: dict[int, tuple[ParsedOperand, int]] = {}
 
     def restart(self, position: int, has_literal64: bool = False) -> None:
         """Forget what the last form gathered. If the next always has a 64-bit literal, its sources must share that."""
@@ -73,7 +75,7 @@ class Statement:
         self.defined = 0
         self.literal_size = 0
         self.fixups: tuple[Fixup, ...] = ()
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, ParsedOperand] = {}
         self.positions: dict[str, int] = {}
         """Where each operand and modifier starts, by its role."""
         self.checks: list[Callable[[int], None]] = []
@@ -120,7 +122,7 @@ class Statement:
         self.tokens.expect("]")
         return values
 
-    def value(self) -> Value:
+    def value(self) -> ParsedOperand:
         """Parse a register or a constant, with its input modifiers."""
         tokens = self.tokens
         start = tokens.position
@@ -135,7 +137,7 @@ class Statement:
         self._parsed[start] = value, tokens.position
         return value
 
-    def _modified(self) -> Value:
+    def _modified(self) -> ParsedOperand:
         tokens = self.tokens
         if not tokens.peek() or tokens.peek() == ",":
             raise self.mismatch("an operand")
@@ -151,19 +153,19 @@ class Statement:
             tokens.position = start - 1
         return self._absolute()
 
-    def _absolute(self) -> Value:
+    def _absolute(self) -> ParsedOperand:
         if self._opens("abs"):
             return self._closed(self._plain(), ")")._replace(abs=True)
         if self.tokens.accept("|"):
             return self._closed(self._plain(between_bars=True), "|")._replace(abs=True)
         return self._plain()
 
-    def _plain(self, between_bars: bool = False) -> Value:
+    def _plain(self, between_bars: bool = False) -> ParsedOperand:
         for forced in ("lit", "lit64"):
             if self._opens(forced):
-                return self._closed(Value(number=parse_expression(self.tokens, self.scope), forced=forced), ")")
+                return self._closed(ParsedOperand(number=parse_expression(self.tokens, self.scope), forced=forced), ")")
         parse = parse_primary if between_bars else parse_expression
-        return self._register() or Value(number=parse(self.tokens, self.scope))
+        return self._register() or ParsedOperand(number=parse(self.tokens, self.scope))
 
     def _opens(self, function: str) -> bool:
         tokens = self.tokens
@@ -172,11 +174,11 @@ class Statement:
         tokens.position += 2
         return True
 
-    def _closed(self, value: Value, closer: str) -> Value:
+    def _closed(self, value: ParsedOperand, closer: str) -> ParsedOperand:
         self.tokens.expect(closer)
         return value
 
-    def _register(self) -> Value | None:
+    def _register(self) -> ParsedOperand | None:
         tokens, known = self.tokens, self._names.known
         start = tokens.position
         token = tokens.items[start].lower()
@@ -192,7 +194,7 @@ class Statement:
         tokens.position += 1
         return known[token]
 
-    def _range(self, file: str) -> Value:
+    def _range(self, file: str) -> ParsedOperand:
         tokens = self.tokens
         start = tokens.position
         spelling = tuple(tokens.items[start : start + 6])
@@ -210,11 +212,11 @@ class Statement:
             self._names.known[spelling] = value
         return value
 
-    def _list(self) -> Value | None:
+    def _list(self) -> ParsedOperand | None:
         """Parse `[s0, s1]`, which is `s[0:1]`."""
         tokens = self.tokens
         start = tokens.position
-        registers: list[Value] = []
+        registers: list[ParsedOperand] = []
         while tokens.accept("," if registers else "["):
             register = None if tokens.peek() == "[" else self._register()
             if register is None and not registers:
@@ -230,9 +232,9 @@ class Statement:
         tokens.expect("]")
         if registers[0].code < VGPR and registers[0].code % scalar_alignment(len(registers)):
             raise tokens.error(f"{len(registers)} scalar registers can't start at this one", start)
-        return Value(registers[0].code, len(registers))
+        return ParsedOperand(registers[0].code, len(registers))
 
-    def _run(self, file: str, first: int, width: int, start: int) -> Value:
+    def _run(self, file: str, first: int, width: int, start: int) -> ParsedOperand:
         base = _FILES[file]
         limit = self._names.limits[base]
         # With more than 256 VGPRs, a run may reach into the next bank.
@@ -244,4 +246,4 @@ class Statement:
         if base < VGPR and first % scalar_alignment(width):
             message = f"{width} scalar registers must start at a multiple of {scalar_alignment(width)}"
             raise self.tokens.error(message, start)
-        return Value(base + first, width)
+        return ParsedOperand(base + first, width)

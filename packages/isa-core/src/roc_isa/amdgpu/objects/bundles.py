@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from roc_isa.amdgpu.objects.compression import decompress
-from roc_isa.amdgpu.objects.entries import Entry, Index
+from roc_isa.amdgpu.objects.entries import ContainerEntry, Index
 from roc_isa.errors import InvalidCodeObject
 
 PLAIN_MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -75,6 +75,6 @@ def _add_entries(
     entries = []
     for triple, offset, size in parts:
         if target := index.target_of(triple, at_hand[offset : offset + shown]):
-            entries.append(Entry(target, partial(read, offset, size)))
+            entries.append(ContainerEntry(target, partial(read, offset, size)))
     index.add(entries)
     return max(end, position)

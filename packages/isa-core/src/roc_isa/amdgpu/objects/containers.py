@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from roc_isa.amdgpu.objects import elf
 from roc_isa.amdgpu.objects.code_object import CodeObject
-from roc_isa.amdgpu.objects.entries import BITCODE, SPIRV, Entry, Index, intermediate_language, printable
+from roc_isa.amdgpu.objects.entries import BITCODE, SPIRV, ContainerEntry, Index, intermediate_language, printable
 from roc_isa.amdgpu.objects.files import folder_of, map_file
 from roc_isa.amdgpu.objects.scanning import MAGICS, scan, starts_with
 from roc_isa.amdgpu.objects.targets import TargetId, requested_target
@@ -51,7 +51,7 @@ def read_code_objects(source: Source, arch: str | Architecture | None = None) ->
     if isinstance(found, CodeObject):
         if arch is not None:
             alone = Index()
-            alone.add([Entry(requested_target(found.target), bytes)])
+            alone.add([ContainerEntry(requested_target(found.target), bytes)])
             _choose(alone, arch, label)
         yield found
         return
@@ -103,7 +103,7 @@ def _others(index: Index) -> str:
     return "; ".join([listed, *(step for language, step in _NEXT_STEPS.items() if language in listed)])
 
 
-def _choose(index: Index, arch: str | Architecture | None, label: str) -> list[Entry]:
+def _choose(index: Index, arch: str | Architecture | None, label: str) -> list[ContainerEntry]:
     """Return the entry of each group that serves the target best."""
     targets = {str(entry.target): entry.target for group in index.groups for entry in group}
     processors = sorted({target.processor for target in targets.values()})
@@ -129,5 +129,5 @@ def _wanted(arch: str | Architecture, processors: list[str]) -> TargetId:
     return wanted
 
 
-def _preference(entry: Entry) -> tuple[bool, bool]:
+def _preference(entry: ContainerEntry) -> tuple[bool, bool]:
     return entry.target.generic, entry.target.features.get("xnack", False)

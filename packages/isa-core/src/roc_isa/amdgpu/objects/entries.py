@@ -11,7 +11,7 @@ BITCODE, SPIRV = "LLVM bitcode", "SPIR-V"
 _INTERMEDIATE = {b"BC\xc0\xde": BITCODE, b"\xde\xc0\x17\x0b": BITCODE, b"\x03\x02#\x07": SPIRV, b"\x07#\x02\x03": SPIRV}
 
 
-class Entry(NamedTuple):
+class ContainerEntry(NamedTuple):
     """One target's code object, not yet read."""
 
     target: TargetId
@@ -24,12 +24,12 @@ class Index:
     """What has been found in a file so far."""
 
     def __init__(self) -> None:
-        self.groups: list[list[Entry]] = []
+        self.groups: list[list[ContainerEntry]] = []
         """Each group is the same code, built for different targets. Only the best of them for a target is used."""
         self.others: set[str] = set()
         """Descriptions of what roc can't use, such as `LLVM bitcode for gfx942`. Errors list them."""
 
-    def add(self, group: list[Entry]) -> None:
+    def add(self, group: list[ContainerEntry]) -> None:
         """Add a group, unless it is empty."""
         if group:
             self.groups.append(group)

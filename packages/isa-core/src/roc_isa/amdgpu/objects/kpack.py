@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from roc_isa.amdgpu.objects.compression import decompress_frame
-from roc_isa.amdgpu.objects.entries import Entry, Index, printable
+from roc_isa.amdgpu.objects.entries import ContainerEntry, Index, printable
 from roc_isa.amdgpu.objects.files import map_file, regular_file
 from roc_isa.errors import InvalidCodeObject
 from roc_isa.lazy import cached_property
@@ -55,7 +55,7 @@ def add_split_library(index: Index, reference: memoryview, label: str, folder: P
     )
     patterns = override or prefix + patterns
     paths = dict.fromkeys(path for pattern in dict.fromkeys(patterns) for path in _matches(pattern, folder))
-    groups: dict[str, list[Entry]] = {}
+    groups: dict[str, list[ContainerEntry]] = {}
     for path in paths:
         archive_label = f"{label}: {printable(path)}"
         archive = _Archive(map_file(path, archive_label, (MAGIC,)), archive_label)
@@ -104,7 +104,7 @@ class _Archive:
             raise InvalidCodeObject(f"{label}: the kpack compression scheme {self._scheme[:60]!r} isn't supported")
         self._ordinals: set[int] = set()
 
-    def entries(self, index: Index, key: str) -> list[Entry]:
+    def entries(self, index: Index, key: str) -> list[ContainerEntry]:
         """Return the code objects under a key. Ask once for each key."""
         entries = []
         for name, record in _member(self._contents, key, dict, self._what).items():
@@ -114,7 +114,7 @@ class _Archive:
                 raise self._damaged()
             self._ordinals.add(ordinal)
             if target := index.target_of(name):
-                entries.append(Entry(target, partial(self._read, ordinal), printable(key[:200])))
+                entries.append(ContainerEntry(target, partial(self._read, ordinal), printable(key[:200])))
         return entries
 
     def _read(self, ordinal: int) -> bytes:

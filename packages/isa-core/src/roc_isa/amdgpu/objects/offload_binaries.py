@@ -18,7 +18,7 @@ _STRING = {1: struct.Struct("<QQ"), 2: struct.Struct("<QQ8x")}
 _LONGEST_STRING = 256
 
 
-class Image(NamedTuple):
+class OffloadImage(NamedTuple):
     """The code for one target."""
 
     name: str
@@ -26,7 +26,7 @@ class Image(NamedTuple):
     data: memoryview
 
 
-def read_offload_binary(data: memoryview, label: str) -> tuple[list[Image], int]:
+def read_offload_binary(data: memoryview, label: str) -> tuple[list[OffloadImage], int]:
     """Return the images of the binary that `data` starts with, and its size."""
     damaged = InvalidCodeObject(f"{label}: an offload binary is truncated or damaged")
     if len(data) < _HEADER.size:
@@ -58,5 +58,5 @@ def read_offload_binary(data: memoryview, label: str) -> tuple[list[Image], int]
         values = {string(key): value for key, value in pairs}
         name = "-".join(filter(None, (string(values[key]) for key in ("triple", "arch") if key in values)))
         if image_size:
-            images.append(Image(name, part(image_offset, image_size)))
+            images.append(OffloadImage(name, part(image_offset, image_size)))
     return images, size

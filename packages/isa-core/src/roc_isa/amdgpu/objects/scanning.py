@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 
 from roc_isa.amdgpu.objects import archives, bundles, elf, kpack, offload_binaries
-from roc_isa.amdgpu.objects.entries import Entry, Index, intermediate_language
-from roc_isa.amdgpu.objects.offload_binaries import Image
+from roc_isa.amdgpu.objects.entries import ContainerEntry, Index, intermediate_language
+from roc_isa.amdgpu.objects.offload_binaries import OffloadImage
 from roc_isa.amdgpu.objects.targets import target_of_flags
 from roc_isa.errors import InvalidCodeObject
 
@@ -52,7 +52,7 @@ def _add_file(index: Index, data: memoryview, label: str, folder: Path | None) -
     if starts_with(data, elf.MAGIC):
         file = elf.ElfFile(data, label)
         if file.header.machine == elf.EM_AMDGPU:
-            _add_images(index, [Image("", data)], label)
+            _add_images(index, [OffloadImage("", data)], label)
         else:
             _add_host_file(index, file, folder)
     elif starts_with(data, kpack.MAGIC):
@@ -73,7 +73,7 @@ def _add_host_file(index: Index, file: elf.ElfFile, folder: Path | None) -> None
     images = []
     for section, name in zip(file.sections, file.section_names, strict=True):
         if name.startswith(_TARGET_SECTION):
-            images.append(Image(name.removeprefix(_TARGET_SECTION), file.contents(section)))
+            images.append(OffloadImage(name.removeprefix(_TARGET_SECTION), file.contents(section)))
         elif name in _OFFLOAD_SECTIONS and not (is_split and name == ".hip_fatbin"):  # Splitting leaves scraps there.
             if not _NOT_PADDING.search(file.contents(section)):
                 index.others.add(f"an empty {name} section")
@@ -92,22 +92,22 @@ def _add_offload_data(index: Index, data: memoryview, label: str) -> None:
         elif starts_with(rest, *_BUNDLE_MAGICS):
             size = bundles.add_bundle(index, rest, label)
         elif not position and (starts_with(rest, elf.MAGIC) or intermediate_language(rest)):
-            images, size = [Image("", rest)], len(rest)
+            images, size = [OffloadImage("", rest)], len(rest)
         else:
             raise InvalidCodeObject(f"{label}: found other data where an offload bundle or binary should start")
         position = start.start() + size
     _add_images(index, images, label)
 
 
-def _add_images(index: Index, images: list[Image], label: str) -> None:
+def _add_images(index: Index, images: list[OffloadImage], label: str) -> None:
     """Add images that nothing groups. Each target's first image is taken for the same code, and so on."""
-    groups: dict[int, list[Entry]] = {}
+    groups: dict[int, list[ContainerEntry]] = {}
     counts: Counter[str] = Counter()
     for name, data in images:
         if starts_with(data, *_BUNDLE_MAGICS):
             bundles.add_bundle(index, data, label)
         elif target := index.target_of(name if "gfx" in name else _target_in_header(data, label) or name, data):
-            groups.setdefault(counts[str(target)], []).append(Entry(target, partial(bytes, data)))
+            groups.setdefault(counts[str(target)], []).append(ContainerEntry(target, partial(bytes, data)))
             counts[str(target)] += 1
     index.groups += groups.values()
 

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
         random_fractions,
         write_part,
     )
-    from roc_isa.amdgpu.semantics.small_floats import FORMATS, Format, decode, from_code, pack, unpack
+    from roc_isa.amdgpu.semantics.small_floats import FORMATS, FloatFormat, decode, from_code, pack, unpack
     from roc_isa.amdgpu.semantics.table import AmdDefinitions
     from roc_isa.amdgpu.semantics.valu import VectorAlu
     from roc_isa.amdgpu.semantics.wave import Wave
@@ -83,8 +83,8 @@ __all__ = [
     "BufferDescriptor",
     "Exchange",
     "Factor",
+    "FloatFormat",
     "FloatMode",
-    "Format",
     "Pair",
     "Product",
     "Rule",

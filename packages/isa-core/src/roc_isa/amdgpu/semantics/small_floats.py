@@ -16,7 +16,7 @@ _QUIET_NAN = F32.exponent_mask | F32.quiet_bit
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     """A float format that has subnormals. `largest`, `infinity` and `nan` are codes."""
 
     width: int
@@ -38,16 +38,16 @@ class Format:
 
 
 FORMATS = {
-    "fp8": Format(8, 3, 7, largest=0x7E, nan=0x7F),
-    "bf8": Format(8, 2, 15, largest=0x7B, nan=0x7E, infinity=0x7C),
-    "fp8fnuz": Format(8, 3, 8, largest=0x7F, nan=0x80),
-    "bf8fnuz": Format(8, 2, 16, largest=0x7F, nan=0x80),
-    "e5m3": Format(8, 3, 15, largest=0xFE, nan=0xFF, signed=False),
-    "fp6": Format(6, 3, 1, largest=0x1F),
-    "bf6": Format(6, 2, 3, largest=0x1F),
-    "fp4": Format(4, 1, 1, largest=0x7),
+    "fp8": FloatFormat(8, 3, 7, largest=0x7E, nan=0x7F),
+    "bf8": FloatFormat(8, 2, 15, largest=0x7B, nan=0x7E, infinity=0x7C),
+    "fp8fnuz": FloatFormat(8, 3, 8, largest=0x7F, nan=0x80),
+    "bf8fnuz": FloatFormat(8, 2, 16, largest=0x7F, nan=0x80),
+    "e5m3": FloatFormat(8, 3, 15, largest=0xFE, nan=0xFF, signed=False),
+    "fp6": FloatFormat(6, 3, 1, largest=0x1F),
+    "bf6": FloatFormat(6, 2, 3, largest=0x1F),
+    "fp4": FloatFormat(4, 1, 1, largest=0x7),
 }
-_HALF = Format(16, 10, 15, largest=0x7BFF, nan=0x7E00, infinity=0x7C00)
+_HALF = FloatFormat(16, 10, 15, largest=0x7BFF, nan=0x7E00, infinity=0x7C00)
 
 
 def unpack(dwords: Sequence[U32], width: int) -> list[U32]:
@@ -76,7 +76,7 @@ def from_code(code: U32, type: type[F]) -> F:
     return (code.to(U16) if type.width == 16 else code).view(type)
 
 
-def decode(code: U32, format: Format) -> F32:
+def decode(code: U32, format: FloatFormat) -> F32:
     """Return a small float's value. No step has a subnormal operand, which would slow some hosts down greatly."""
     if format.infinity is not None:  # It is the top of a half.
         return from_code(code << 16 - format.width, F16).to(F32)
@@ -92,7 +92,7 @@ def decode(code: U32, format: Format) -> F32:
     return (value | code << 32 - format.width & F32.sign_mask if format.signed else value).view(F32)
 
 
-def encode(value: F32, format: Format, saturate: Bool, random: U32 | None = None) -> U32:
+def encode(value: F32, format: FloatFormat, saturate: Bool, random: U32 | None = None) -> U32:
     """Return the code nearest to a value or, given `random`, round away from zero as often as the value is nearer.
 
     What is too large becomes the largest number if `saturate` holds, or if the format has only numbers.
@@ -111,7 +111,7 @@ def encode(value: F32, format: Format, saturate: Bool, random: U32 | None = None
     return select(value.is_nan, format.nan, code) | sign
 
 
-def _round_magnitude(magnitude: U32, format: Format, random: U32 | None) -> U32:
+def _round_magnitude(magnitude: U32, format: FloatFormat, random: U32 | None) -> U32:
     lowest, dropped = 128 - format.bias, 23 - format.mantissa_bits
     own_exponent = magnitude >> 23
     exponent = maximum(own_exponent, lowest)
