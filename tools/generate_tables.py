@@ -1,10 +1,4 @@
-"""Write the AMD plugins' processor lists and encoding tables from LLVM 22's records.
-
-    llvm-tblgen-22 --dump-json -I llvm/include -I llvm/lib/Target/AMDGPU llvm/lib/Target/AMDGPU/AMDGPU.td -o amdgpu.json
-    python tools/generate_tables.py amdgpu.json
-
-The first command needs LLVM's sources and 18 GiB of memory.
-"""
+"""Write the AMD plugins' processor lists and encoding tables from LLVM 22's records. See docs/table-format.md."""
 
 from __future__ import annotations
 
@@ -54,7 +48,7 @@ def write_processors(records: Records) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dump", type=Path, help="the output of llvm-tblgen --dump-json")
     records = Records(simplify(json.loads(parser.parse_args().dump.read_bytes())))
     write_processors(records)

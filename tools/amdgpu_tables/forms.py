@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from amdgpu_tables import images
 from amdgpu_tables.facts import flags_of
@@ -136,7 +136,7 @@ def _written_slots(real: Real, features: frozenset[str], returns_at: int | None)
             follows_comma = True
             continue
         if token in _WORDS:
-            slots.append(Slot("word", token))
+            slots.append(Slot("word", token, is_modifier=True))
         elif token in ("off", "m0"):
             slots.append(Slot("off", "off") if token == "off" else Slot("implied", "src0", {"name": "m0"}))
         elif "EXP" in real.flags and re.fullmatch(r"src\d", name):
@@ -146,7 +146,7 @@ def _written_slots(real: Real, features: frozenset[str], returns_at: int | None)
         elif follows_comma or not is_modifier(real, name):
             slots += [] if name == "attrchan" else [_sized(real, operand_slot(real, source, source != name))]
         else:
-            slots += modifier_slots(real, name, features, returns_at)
+            slots += [replace(slot, is_modifier=True) for slot in modifier_slots(real, name, features, returns_at)]
         follows_comma = False
     return slots
 

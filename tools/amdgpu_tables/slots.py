@@ -18,6 +18,7 @@ class Slot:
     kind: str
     role: str
     settings: Settings = field(default_factory=dict)
+    is_modifier: bool = False
 
     def __str__(self) -> str:
         given = {key: value for key, value in self.settings.items() if value is not None and value is not False}
@@ -25,7 +26,7 @@ class Slot:
 
     def but(self, role: str, **settings: str | int | bool | None) -> Slot:
         """Return a copy with another role, and some settings changed."""
-        return Slot(self.kind, role, self.settings | settings)
+        return Slot(self.kind, role, self.settings | settings, self.is_modifier)
 
 
 _ROLES = {"vsrc": "src0", "idx": "index", "vaddr0": "vaddr", "rsrc": "srsrc", "samp": "ssamp", "vdst1": "src0"}
