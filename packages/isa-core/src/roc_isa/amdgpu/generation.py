@@ -78,7 +78,8 @@ class Quirk(enum.Enum):
     SPLATS_CONSTANTS = "an inline constant fills both halves of a packed operand that has no op_sel"
     REPEATS_PACKED_SCALARS = "both elements of a packed 32-bit source come from a scalar's low word"
     NARROW_BUS_FOR_WIDE_SHIFTS = "a 64-bit shift reads at most one scalar"
-    DUAL_ISSUE_SHARES_READS = "the halves of a dual-issue instruction may read one register, and two moves one bank"
+    DUAL_ISSUE_SHARES_READS = "the halves of a dual-issue instruction may read one register"
+    DUAL_MOVES_IGNORE_BANKS = "two moves that issue together may read any VGPRs"
     WAITS_TAKE_NO_REGISTER = "the register operand of a wait for one counter must be null"
 
     # Dot products

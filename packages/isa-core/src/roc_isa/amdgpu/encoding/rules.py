@@ -195,7 +195,7 @@ def check_pair(statement: Statement, x: Form, x_values: dict[str, ParsedOperand]
         raise _bus_error(statement, [*scalars.values()], 2)
     if _registers(x_values["vdst"]) & _registers(y_values["vdst"]):
         raise _refuse(statement, "vdst", "the two destinations must differ")
-    if x.opcode == y.opcode == "v_mov_b32" and shares_reads:
+    if x.opcode == y.opcode == "v_mov_b32" and Quirk.DUAL_MOVES_IGNORE_BANKS in statement.processor.quirks:
         return
     for role, banks in (("src0", 4), ("src1", 4), ("src2", 4 if x.size > 8 else 2)):
         one, other = _bank_operand(x, x_values, role), _bank_operand(y, y_values, role)
