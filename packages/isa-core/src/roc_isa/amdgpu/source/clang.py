@@ -185,7 +185,7 @@ class _Build:
         errors = [line for line in diagnostics.splitlines() if re.match(r"(\S.*: )?(fatal )?error: ", line)]
         first = errors[0] if errors else f"{self._compiler} failed with exit code {status}"
         if re.search(r"invalid target ID|unsupported HIP gpu arch|unknown target CPU", first):
-            first += f" ({self._compiler} is too old for {self._target}: install clang 22, or set ROC_CLANG)"
+            first += f" ({self._compiler} is too old for {self._target}: install a newer one, or set ROC_CLANG)"
         elif re.search(r"unable to execute command|invalid linker name", first):
             first += " (clang needs lld of its own version: `apt install lld-22`)"
         return first if first.startswith(str(self._file)) else f"{self._file}: {first}"
