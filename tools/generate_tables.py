@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 from amdgpu_tables import processors, table
-from amdgpu_tables.opcodes import Opcodes, aliases_of
+from amdgpu_tables.opcodes import Opcodes
 from amdgpu_tables.records import Records, simplify
-from amdgpu_tables.selection import forms_of
+from amdgpu_tables.successors import instructions_of
 
 PACKAGES = Path(__file__).resolve().parent.parent / "packages"
 
@@ -28,10 +28,7 @@ def write_tables(records: Records) -> None:
         for name in family.members:
             major = processors.version(name)[0]
             for wave_size in family.wave_sizes:
-                features = records.features(name) | {f"wavefrontsize{wave_size}"}
-                features |= {"real-true16"} if major >= 11 else set()
-                forms = forms_of(records, features, major)
-                aliases = aliases_of(records, features, forms)
+                forms, aliases = instructions_of(records, name, wave_size)
                 target = table.Target(f"{name}/{wave_size}", forms, opcodes.assign(forms, aliases), aliases)
                 groups.setdefault((family.package, major), []).append(target)
     for (package, major), targets in groups.items():

@@ -7,6 +7,7 @@ import textwrap
 from dataclasses import dataclass
 
 from amdgpu_tables.records import Records
+from amdgpu_tables.successors import features_of
 
 
 @dataclass(frozen=True)
@@ -48,9 +49,22 @@ FAMILIES = (
         (32, 64),
         {"gfx1100": 0x41, "gfx1101": 0x46, "gfx1102": 0x47, "gfx1103": 0x44, "gfx11-generic": 0x54},
     ),
-    Family("rdna3_5", 7, "rdna", (32, 64), {"gfx1150": 0x43, "gfx1151": 0x4A, "gfx1152": 0x55, "gfx1153": 0x58}),
+    Family(
+        "rdna3_5",
+        7,
+        "rdna",
+        (32, 64),
+        {"gfx1150": 0x43, "gfx1151": 0x4A, "gfx1152": 0x55, "gfx1153": 0x58, "gfx1154": 0x57}
+        | {"gfx1170": 0x5D, "gfx1171": 0x5E, "gfx1172": 0x5C, "gfx11-7-generic": 0x62},
+    ),
     Family("rdna4", 8, "rdna", (32, 64), {"gfx1200": 0x48, "gfx1201": 0x4E, "gfx12-generic": 0x59}),
-    Family("gfx1250", 11, "gfx1250", (32,), {"gfx1250": 0x49, "gfx1251": 0x5A}),
+    Family(
+        "gfx1250",
+        11,
+        "gfx1250",
+        (32,),
+        {"gfx1250": 0x49, "gfx1251": 0x5A, "gfx1250-strict": 0xEB, "gfx12-5-generic": 0x5B},
+    ),
 )
 
 _HEADER = '''"""This plugin's processors. tools/generate_tables.py writes this file from LLVM's records."""
@@ -67,13 +81,14 @@ def version(processor: str) -> tuple[int, int, int]:
     """Return a processor's major, minor and stepping. A generic target has those of its first member."""
     if generic := re.fullmatch(r"gfx(\d+)(?:-(\d))?-generic", processor):
         return int(generic[1]), int(generic[2] or 0), 0
-    return int(processor[3:-2]), int(processor[-2]), int(processor[-1], 16)
+    digits = processor.removeprefix("gfx").removesuffix("-strict")
+    return int(digits[:-2]), int(digits[-2]), int(digits[-1], 16)
 
 
 def render(records: Records, package: str) -> str:
     """Return the text of a plugin's `processors.py`."""
     families = [family for family in FAMILIES if family.package == package]
-    features = {name: records.features(name) for family in families for name in family.members}
+    features = {name: features_of(records, name) for family in families for name in family.members}
     everywhere = frozenset.intersection(*features.values())
     lines = [_HEADER, "", f"_COMMON = {_feature_set(everywhere)}"]
     rows = []

@@ -122,7 +122,7 @@ def round_at_random(exact: Array, fractions: Array, info: np.finfo) -> Array:
 def every_conversion() -> list[tuple[str, str]]:
     return [
         (target, opcode)
-        for target in ("gfx942", "gfx950", "gfx1200", "gfx1250")
+        for target in ("gfx942", "gfx950", "gfx1170", "gfx1200", "gfx1250")
         for opcode in sorted(roc_isa.Decoder(target).opcodes)
         if re.fullmatch(r"v_cvt.*_(fp|bf)[468](_.*)?", opcode)
     ]
@@ -140,7 +140,7 @@ def test_a_sample_of_conversions_on_the_jit(target: str, opcode: str) -> None:
     Conversion(target, opcode).check(engine="jit")
 
 
-@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1200"])
+@pytest.mark.parametrize("target", ["gfx942", "gfx950", "gfx1170", "gfx1200"])
 @pytest.mark.parametrize("small", ["fp8", "bf8"])
 def test_all_codes_and_all_ties_in_each_processors_own_format(target: str, small: str) -> None:
     widen, narrow = Conversion(target, f"v_cvt_pk_f32_{small}"), Conversion(target, f"v_cvt_pk_{small}_f32")

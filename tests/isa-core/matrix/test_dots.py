@@ -53,6 +53,7 @@ def test_integer_dots_wrap_or_clamp(target: str, text: str, width: int, signs: t
         ("gfx1200", "v_dot2_f32_bf16 v2, v0, v1, v2 neg_hi:[0,1,0]", "bf16 bf16 f32", (1, -1, 1)),
         ("gfx1100", "v_dot2_f16_f16 v2.l, -v0, v1, v2.l", "f16 f16 f16", (-1, -1, 1)),
         ("gfx1200", "v_dot2_bf16_bf16 v2.l, v0, v1, -v2.l", "bf16 bf16 bf16", (1, 1, -1)),
+        ("gfx1170", "v_dot4_f32_bf8_bf8 v2, v0, v1, v2", "bf8 bf8 f32", (1, 1, 1, 1, 1)),
         ("gfx1200", "v_dot4_f32_fp8_bf8 v2, v0, v1, v2", "fp8 bf8 f32", (1, 1, 1, 1, 1)),
         ("gfx1200", "v_dot4_f32_bf8_fp8 v2, v0, v1, v2 neg_lo:[0,0,1]", "bf8 fp8 f32", (1, 1, 1, 1, -1)),
     ],

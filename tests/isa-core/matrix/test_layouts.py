@@ -8,6 +8,7 @@ from roc_isa.semantics import coverage
 from tests.support.matrices import shapes_of
 
 TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx9-4-generic", "gfx950", "gfx1030", "gfx1100", "gfx1200", "gfx1250")
+TARGETS += ("gfx1170", "gfx1250-strict", "gfx12-5-generic")
 
 
 @pytest.mark.parametrize("target", TARGETS)

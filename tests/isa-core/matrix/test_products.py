@@ -17,7 +17,7 @@ from tests.support.matrices import (
 )
 from tests.support.products import EXTRA, C, Case, D, case, name
 
-TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
+TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1170", "gfx1200", "gfx1250")
 
 
 def every_shape() -> list[tuple[str, MatrixShape]]:

@@ -27,11 +27,12 @@ _GFX1250 = replace(
     preload_prologue_bytes=0,
     buffer_descriptor=deferred("roc_arch_gfx1250.semantics.buffers:WideDescriptor"),
 )
+_STRICT = replace(_GFX1250, generic_target=None)  # Generic code may hold LDS accesses that aren't aligned as it needs.
 
 
 def generation(arch: Architecture) -> Generation:
     """Return a processor's generation."""
-    return _GFX1250
+    return _STRICT if arch.has("gfx1250-strict") else _GFX1250
 
 
 def launch_abi(arch: Architecture) -> LaunchAbi:

@@ -19,7 +19,8 @@ _BYTES = (("i32", "iu8", "iu8"), *((result, a, b) for result in ("f32", "f16") f
 @functools.cache
 def shapes(arch: Architecture) -> tuple[MatrixShape, ...]:
     """Return a processor's matrix instructions."""
-    found = *_dense(), *_sparse(), *_block_scaled()
+    found = [shape for shape in (*_dense(), *_block_scaled()) if shape.a.type == "f32" or arch.has("wmma-n16-insts")]
+    found += _sparse() if arch.has("swmmac-gfx1250-insts") else ()
     return tuple(replace(shape, saturable=shape.a.type != "f32") for shape in found)
 
 

@@ -118,6 +118,12 @@ _RDNA3 = replace(
     buffer_descriptor=deferred("roc_arch_rdna.semantics.buffers:Rdna3Descriptor"),
     buffer_formats={**BUFFER_FORMATS, "10_11_11": "FLOAT", "11_11_10": "FLOAT", "10_10_10_2": "UNORM SNORM UINT SINT"},
 )
+_GFX1170 = replace(
+    _RDNA3,
+    generic_target="gfx11-7-generic",
+    quirks=_RDNA3.quirks - {Quirk.LEGACY_FLOAT_MODE} | {Quirk.DUAL_MOVES_IGNORE_BANKS},
+    descriptor_fields=tuple(each for each in _RDNA3.descriptor_fields if each.name not in ("dx10_clamp", "ieee_mode")),
+)
 RDNA4 = replace(
     _RDNA3,
     table=_TABLES / "gfx12.txt",
@@ -144,6 +150,8 @@ RDNA4 = replace(
 
 def generation(arch: Architecture) -> Generation:
     """Return a processor's generation."""
+    if arch.has("gfx11-7-insts"):
+        return _GFX1170
     return {"rdna1": _RDNA1, "rdna2": _RDNA2, "rdna3": _RDNA3, "rdna3_5": _RDNA3, "rdna4": RDNA4}[arch.family]
 
 

@@ -24,7 +24,7 @@ def shapes(arch: Architecture) -> tuple[MatrixShape, ...]:
     """Return a processor's matrix instructions, in each wave size."""
     if not arch.has("gfx11-insts"):
         return ()
-    generation = rdna4_shapes if arch.has("gfx12-insts") else _rdna3
+    generation = rdna4_shapes if arch.has("gfx12-insts") or arch.has("gfx11-7-insts") else _rdna3
     found = (shape for wave_size in arch.wave_sizes for shape in generation(wave_size // 32))
     return tuple(replace(shape, saturable=shape.d.type == "f16") for shape in found)
 
@@ -53,7 +53,7 @@ def _rdna3(upper_bits: int) -> Iterator[MatrixShape]:
 
 
 def rdna4_shapes(upper_bits: int) -> Iterator[MatrixShape]:
-    """Yield RDNA 4's shapes, for a wave with so many lane bits above the first four."""
+    """Yield the shapes of RDNA 4 and gfx117x, for a wave with so many lane bits above the first four."""
     rows = [(result, type, type, 16) for result, type in _TYPES]
     rows += [("i32", "iu4", "iu4", 32), *(("f32", a, b, 16) for a, b in FP8_PAIRS)]
     for result, a_type, b_type, k in rows:

@@ -43,11 +43,11 @@ _RDNA3 = _COMMON | _features(
 )
 _RDNA3_5 = _COMMON | _features(
     "architected-flat-scratch atomic-fadd-no-rtn-insts atomic-fadd-rtn-insts d16-write-vgpr32 "
-    "default-component-zero dot10-insts dot12-insts dot5-insts dot7-insts dot8-insts dot9-insts "
-    "dpp-src1-sgpr flat-atomic-fadd-f32-inst gds gfx10-3-insts gfx10_a-encoding gfx10_b-encoding gfx11 "
-    "gfx11-insts gws max-hard-clause-length-32 memory-atomic-fadd-f32-denormal-support packed-tid "
-    "partial-nsa-encoding real-true16 required-export-priority salu-float shader-cycles-register true16 "
-    "vcmpx-permlane-hazard vmem-write-vgpr-in-order vopd"
+    "default-component-zero dot10-insts dot12-insts dot7-insts dot8-insts dot9-insts dpp-src1-sgpr "
+    "flat-atomic-fadd-f32-inst gds gfx10-3-insts gfx10_a-encoding gfx10_b-encoding gfx11 gfx11-insts gws "
+    "max-hard-clause-length-32 memory-atomic-fadd-f32-denormal-support packed-tid partial-nsa-encoding "
+    "real-true16 salu-float shader-cycles-register true16 vcmpx-permlane-hazard vmem-write-vgpr-in-order "
+    "vopd"
 )
 _RDNA4 = _COMMON | _features(
     "agent-scope-fine-grained-remote-memory-atomics allocate1_5xvgprs architected-flat-scratch "
@@ -124,7 +124,14 @@ PROCESSORS = (
         _RDNA3 | _features("required-export-priority requires-cov6 user-sgpr-init16-bug"),
     ),
     Architecture(
-        "gfx1150", "rdna3_5", 7, "amdgpu", 0x43, (11, 5, 0), (32, 64), _RDNA3_5 | _features("point-sample-accel")
+        "gfx1150",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x43,
+        (11, 5, 0),
+        (32, 64),
+        _RDNA3_5 | _features("dot5-insts point-sample-accel required-export-priority"),
     ),
     Architecture(
         "gfx1151",
@@ -134,12 +141,94 @@ PROCESSORS = (
         0x4A,
         (11, 5, 1),
         (32, 64),
-        _RDNA3_5 | _features("allocate1_5xvgprs point-sample-accel"),
+        _RDNA3_5 | _features("allocate1_5xvgprs dot5-insts point-sample-accel required-export-priority"),
     ),
     Architecture(
-        "gfx1152", "rdna3_5", 7, "amdgpu", 0x55, (11, 5, 2), (32, 64), _RDNA3_5 | _features("point-sample-accel")
+        "gfx1152",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x55,
+        (11, 5, 2),
+        (32, 64),
+        _RDNA3_5 | _features("dot5-insts point-sample-accel required-export-priority"),
     ),
-    Architecture("gfx1153", "rdna3_5", 7, "amdgpu", 0x58, (11, 5, 3), (32, 64), _RDNA3_5),
+    Architecture(
+        "gfx1153",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x58,
+        (11, 5, 3),
+        (32, 64),
+        _RDNA3_5 | _features("dot5-insts required-export-priority"),
+    ),
+    Architecture(
+        "gfx1154",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x57,
+        (11, 5, 4),
+        (32, 64),
+        _RDNA3_5 | _features("dot5-insts required-export-priority"),
+    ),
+    Architecture(
+        "gfx1170",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x5D,
+        (11, 7, 0),
+        (32, 64),
+        _RDNA3_5
+        | _features(
+            "dot11-insts fp8-conversion-insts gfx11-7-insts ieee-minimum-maximum-insts minimum3-maximum3-f16 "
+            "minimum3-maximum3-f32"
+        ),
+    ),
+    Architecture(
+        "gfx1171",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x5E,
+        (11, 7, 1),
+        (32, 64),
+        _RDNA3_5
+        | _features(
+            "dot11-insts fp8-conversion-insts gfx11-7-insts ieee-minimum-maximum-insts minimum3-maximum3-f16 "
+            "minimum3-maximum3-f32"
+        ),
+    ),
+    Architecture(
+        "gfx1172",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x5C,
+        (11, 7, 2),
+        (32, 64),
+        _RDNA3_5
+        | _features(
+            "dot11-insts fp8-conversion-insts gfx11-7-insts ieee-minimum-maximum-insts minimum3-maximum3-f16 "
+            "minimum3-maximum3-f32"
+        ),
+    ),
+    Architecture(
+        "gfx11-7-generic",
+        "rdna3_5",
+        7,
+        "amdgpu",
+        0x62,
+        (11, 7, 0),
+        (32, 64),
+        _RDNA3_5
+        | _features(
+            "dot11-insts fp8-conversion-insts gfx11-7-insts ieee-minimum-maximum-insts minimum3-maximum3-f16 "
+            "minimum3-maximum3-f32 requires-cov6"
+        ),
+    ),
     Architecture("gfx1200", "rdna4", 8, "amdgpu", 0x48, (12, 0, 0), (32, 64), _RDNA4),
     Architecture("gfx1201", "rdna4", 8, "amdgpu", 0x4E, (12, 0, 1), (32, 64), _RDNA4),
     Architecture(

@@ -2,6 +2,7 @@
 
 import roc_arch_rdna.semantics
 from roc_arch_gfx1250.semantics import alu, clusters, control, conversions, lanes, movers, tensor, transposes
+from roc_arch_gfx1250.semantics.alignment import aligned_pairs
 from roc_arch_gfx1250.semantics.wmma import wmma_definitions
 from roc_isa.extending import Architecture, Definitions
 
@@ -9,4 +10,5 @@ from roc_isa.extending import Architecture, Definitions
 def definitions(arch: Architecture) -> list[Definitions]:
     """Return a processor's tables. They may define opcodes that it doesn't decode."""
     own = [module.DEFINITIONS for module in (alu, clusters, control, conversions, lanes, movers, tensor, transposes)]
-    return [*roc_arch_rdna.semantics.definitions(arch), *own, wmma_definitions(arch)]
+    tables = [*roc_arch_rdna.semantics.definitions(arch), *own, wmma_definitions(arch)]
+    return [*tables, aligned_pairs(tables)] if arch.has("needs-aligned-2addr-lds") else tables
