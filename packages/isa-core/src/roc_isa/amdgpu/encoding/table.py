@@ -1,16 +1,6 @@
 """Reads a plugin's table, and expands its rows into forms when they are first needed.
 
-A table is paragraphs of three kinds. Each has a heading, and then indented lines:
-
-    format NAME MASK VALUE OPCODE-FIELD FLAG...
-      LABEL KIND ROLE SETTING...                          a slot
-
-    profile NAME                                          the forms that similar opcodes share
-      FORMAT SUFFIX SIZE MASK VALUE FLAG,... LABEL...
-
-    for PROCESSOR[/WAVE-SIZE]...
-      op MNEMONIC OPCODE PROFILE FORMAT:NUMBER,... FLAG...    the opcode is `=` where it is the mnemonic
-      alias OLD NEW
+docs/table-format.md specifies the text.
 """
 
 from __future__ import annotations
