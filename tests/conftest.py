@@ -1,9 +1,44 @@
-"""The fixtures that any test may use."""
+"""The fixtures that any test may use, the `--quick` selection, and the refusal of skips in CI."""
 
 import os
 
 import numpy as np
 import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run one case of each test, and none that is marked slow")
+
+
+@pytest.hookimpl(trylast=True)  # After -k and -m have chosen.
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--quick"):
+        return
+    first_cases = {}
+    for item in items:
+        if not item.get_closest_marker("slow"):
+            first_cases.setdefault(item.nodeid.partition("[")[0], item)
+    chosen = set(first_cases.values())
+    config.hook.pytest_deselected(items=[item for item in items if item not in chosen])
+    items[:] = first_cases.values()
+
+
+def refuse_skip(report):
+    """CI installs all that the tests need, so a test that skips there would never run."""
+    if os.environ.get("ROC_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
+        _, _, reason = report.longrepr
+        report.outcome, report.longrepr = "failed", f"ROC_NO_SKIPS is set. {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return refuse_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return refuse_skip((yield))
 
 
 @pytest.fixture(autouse=True, scope="session")

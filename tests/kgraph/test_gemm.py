@@ -190,6 +190,7 @@ def test_vectors_and_axes_of_one(shapes):
 
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1200"])
+@pytest.mark.slow
 def test_the_swizzle_removes_bank_conflicts_and_the_checker_is_silent(arch):
     def launch(disable=(), **tool):
         kernel = kg.gemm(arch, tile=(64, 64), disable=disable)

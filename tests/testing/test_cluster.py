@@ -57,6 +57,7 @@ def start_cluster(tmp_path, start):
     return start_cluster
 
 
+@pytest.mark.slow
 def test_nothing_runs_on_after_a_stop_and_a_hung_worker_is_timed_out(tmp_path, start, start_cluster, monkeypatch):
     (tmp_path / "a.launch.toml").write_text(ENDLESS)
     address, _, [worker] = start_cluster(1)
@@ -74,6 +75,7 @@ def test_nothing_runs_on_after_a_stop_and_a_hung_worker_is_timed_out(tmp_path, s
     assert (outcome.status, "its worker hasn't answered" in outcome.out) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_no_result_and_a_killed_scheduler_stops_the_run(tmp_path, start, start_cluster):
     (tmp_path / "suite").mkdir()
     shutil.copy(KERNELS / "mandelbrot.gfx942.hsaco", tmp_path / "suite")

@@ -36,6 +36,7 @@ def entries(folder):
     return sorted(path for path in folder.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_life_of_a_cache(tmp_path):
     folder = tmp_path / "cache"
     assert "compiled" in [finish(process) for process in [start(folder) for _ in range(3)]]

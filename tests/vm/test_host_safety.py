@@ -207,6 +207,7 @@ def executable_bytes():
 
 @linux_only
 @pytest.mark.parametrize("closes", [False, True])
+@pytest.mark.slow
 def test_unloading_frees_the_code_and_the_linker(closes):
     def sessions():
         gc.collect()

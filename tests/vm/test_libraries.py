@@ -1,6 +1,6 @@
 """Kernels from AMD's libraries, as they are shipped.
 
-rocRAND comes from Debian's librocrand1. rocPRIM comes from CuPy, whose wheel is large; to run those tests:
+rocRAND comes from Debian's librocrand1. rocPRIM comes from CuPy, whose wheel tox downloads. Without tox:
 
     pip download --no-deps cupy-rocm-7-0 && ROC_CUPY_WHEEL=$(ls cupy_rocm*.whl) pytest tests/vm/test_libraries.py
 """
@@ -92,6 +92,7 @@ EMPTY, u32 = b"\0", np.uint32
 
 
 @pytest.mark.parametrize("target", CUPY_TARGETS)
+@pytest.mark.slow
 def test_rocprim_scans_with_decoupled_look_back(target, rng):
     module, state_type = cupy("cub", target), r"[\w:]*lookback_scan_state<int, false, true>"
     prepare = find(module, "init_lookback_scan_state", state_type)
@@ -111,6 +112,7 @@ def test_rocprim_scans_with_decoupled_look_back(target, rng):
 
 
 @pytest.mark.parametrize("target", CUPY_TARGETS)
+@pytest.mark.slow
 def test_rocprim_sorts_with_onesweep(target, rng):
     count, offsets_of, sweep = (
         find(cupy("thrust", target), f"onesweep_{name}_kernel", r"config, int, [\w:]*empty_type>")

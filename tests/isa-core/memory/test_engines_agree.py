@@ -72,5 +72,6 @@ def compare(arch, skipped, rng):
 
 
 @pytest.mark.parametrize("arch", TEN)
+@pytest.mark.slow
 def test_the_memory_instructions_that_an_architecture_adds(arch, rng):
     compare(arch, frozenset().union(*(Decoder(earlier).opcodes for earlier in TEN[: TEN.index(arch)])), rng)
