@@ -45,7 +45,7 @@ def test_the_members_of_generic_targets(generic):
     assert [each.name for each in roc_isa.target(generic).members] == MEMBERS[generic].split()
 
 
-@pytest.mark.parametrize("arch", DISTINCT)
+@pytest.mark.parametrize("arch", [*DISTINCT, "gfx1251"])
 def test_every_opcode_is_defined_or_excluded(arch):
     assert coverage(arch).missing == set()
 

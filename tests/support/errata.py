@@ -61,7 +61,14 @@ _UNREADABLE = (
 
 Errata = dict[str, Callable[[Difference], bool]]
 
+_LACKS_WIDE_PAIRS: Errata = {
+    "LLVM 22 lacks gfx1251's arithmetic on pairs of 64-bit numbers": lambda case: (
+        case.theirs is None and case.says(r"^v_pk_\w+64 ")
+    )
+}
+
 DECODING: Errata = {
+    **_LACKS_WIDE_PAIRS,
     "roc ignores unused fields, which LLVM wants to have one value": lambda case: (
         (case.theirs is None or case.says(r"\.[lh]\b|op_sel")) and _has_unused_bits_set(case)
     ),
@@ -108,6 +115,7 @@ DECODING: Errata = {
 }
 
 ENCODING: Errata = {
+    **_LACKS_WIDE_PAIRS,
     "LLVM takes an operand that the hardware forbids": lambda case: (
         case.ours is None
         and (

@@ -69,6 +69,16 @@ def test_vector_add(name, rng):
     assert_array_equal(total, x + y)
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.int64])
+def test_gfx1251_adds_pairs_of_64_bit_numbers(dtype, rng):
+    roc_triton.activate("gfx1251", check=True, timeout=60)
+    (x, y), total = rng.uniform(-1e15, 1e15, (2, 1024)).astype(dtype), np.zeros(1024, dtype)
+    compiled = kernels.add[(1,)](tensor(total), tensor(x), tensor(y), 1024, BLOCK=1024)
+    assert_array_equal(total, x + y)
+    assert "v_pk_add_" in compiled.asm["amdgcn"]
+    assert_roc_reads(compiled)
+
+
 def test_softmax(arch, rng):
     scores, result = rng.standard_normal((9, 181), np.float32), np.zeros((9, 181), np.float32)
     assert_roc_reads(kernels.softmax[(4,)](tensor(result), tensor(scores), 9, 181, 181, WIDTH=256))

@@ -72,6 +72,16 @@ def test_every_form_with_random_operands(processor, wave_size, capfd):
     assert agreed > 0.7 * len(forms)
 
 
+def test_pairs_of_64_bit_numbers_byte_for_byte(capfd):
+    decoder, rng = roc_isa.Decoder("gfx1251"), random.Random(0)
+    forms = [form for form in all_forms(decoder, rng) if form.format == "VOP3P.wide"]
+    texts = [try_disassemble(decoder, random_instance(form, rng)) for form in forms * 40]
+    lines = [text for text in texts if text and not re.search(r"src_|lit\(|exec|vcc|m0", text)]
+    ours = [each if isinstance(each, bytes) else None for each in (try_assemble(decoder, line) for line in lines)]
+    assert dict(zip(lines, ours, strict=True)) == dict(zip(lines, assemble_each(lines, decoder, capfd), strict=True))
+    assert len({line.split()[0] for line, data in zip(lines, ours, strict=True) if data}) == 8
+
+
 @pytest.mark.parametrize("processor", ["gfx1154", "gfx1170", "gfx1250-strict"])
 def test_which_banks_a_pair_may_share(processor, capfd):
     decoder = roc_isa.Decoder(processor)

@@ -9,9 +9,12 @@ from roc_arch_rdna.generation import RDNA4
 from roc_isa.amdgpu.extending import RSRC2, RSRC3, DescriptorField, Generation, LaunchAbi, Quirk, numbered
 from roc_isa.extending import Architecture, deferred
 
+_TABLES = Path(__file__).with_name("tables")
+
 _GFX1250 = replace(
     RDNA4,
-    table=Path(__file__).with_name("tables") / "gfx12.txt",
+    table=_TABLES / "gfx12.txt",
+    more_tables=(_TABLES / "gfx1251.txt",),
     generic_target="gfx12-5-generic",
     quirks=RDNA4.quirks - {Quirk.NARROW_BUS_FOR_WIDE_SHIFTS}
     | {Quirk.SIGNED_OFFSETS, Quirk.SCALED_OFFSETS, Quirk.NON_VOLATILE},
