@@ -50,7 +50,7 @@ def compile_triton(target: str, tile: tuple[int, int, int]) -> Any:
     facts = {(number,): [["tt.divisibility", 16], *[["tt.pointer_range", 32]] * (number < 3)] for number in range(9)}
     constants = dict(zip(gemm.arg_names[9:], tile, strict=True))
     source = triton.compiler.ASTSource(gemm, dict(zip(gemm.arg_names, types, strict=True)), constants, facts)
-    lanes = roc_kgraph.Target(target).wave_size
+    lanes = roc_kgraph.CompileTarget(target).wave_size
     return triton.compile(source, target=GPUTarget("hip", target, lanes), options={"num_warps": 256 // lanes})
 
 

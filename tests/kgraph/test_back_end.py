@@ -39,8 +39,8 @@ def test_occupancy_is_clangs(arch, wave_size):
     counts = (20, 70, 100, 130, 250)
     source = "".join(f'kernel void k{count}() {{ __asm volatile("" ::: "v{count - 1}"); }}' for count in counts)
     text = toolchain.compile_opencl(source, arch, "-S", *["-mwavefrontsize64"] * (wave_size == 64)).decode()
-    target = kg.Target(arch, wave_size)
-    ours = [target.machine.occupancy(target.abi, wave_size, count, 0, 0, 256) for count in counts]
+    target = kg.CompileTarget(arch, wave_size)
+    ours = [target.conventions.occupancy(target.abi, wave_size, count, 0, 0, 256) for count in counts]
     assert ours == list(map(int, re.findall(r"; Occupancy: (\d+)", text)))
 
 

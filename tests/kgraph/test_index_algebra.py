@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from roc_kgraph.datatypes import index
-from roc_kgraph.expression import as_index, number
-from roc_kgraph.simplify import Simplifier
+from roc_kgraph.expressions.datatypes import index
+from roc_kgraph.expressions.expression import as_index, number
+from roc_kgraph.expressions.simplify import Simplifier
 
 HIGHS = (3, 7, 63, 255, 1000)
 CONSTANTS = (1, 2, 3, 4, 8, 16, 24, 32, 64)

@@ -7,7 +7,7 @@ import roc_kgraph
 from roc_kgraph import GraphError, KernelGraph, Parameters, RegisterType, Role, data_flow_tag, generate, literal
 from roc_kgraph import control as ops
 from roc_kgraph import coordinates as dims
-from roc_kgraph.datatypes import f32
+from roc_kgraph.expressions.datatypes import f32
 from tests.support.kgraph import ARCHS, assert_llvm_agrees, run
 
 VECTOR, SCALAR = RegisterType.VECTOR, RegisterType.SCALAR

@@ -1,11 +1,16 @@
 """The kernel graph compiler: from tensor expressions or per-lane code to AMD GPU code objects."""
 
-from roc_kgraph.compiled import CompiledKernel, assembly, code_object
+from roc_kgraph.backend.compiled import CompiledKernel, assembly, code_object
 from roc_kgraph.errors import BindError, GraphError, ResourceError
-from roc_kgraph.expression import RegisterType, argument, data_flow_tag, literal, workgroup_index, workitem_index
-from roc_kgraph.frontend.command import Command
-from roc_kgraph.frontend.tensors import matmul
-from roc_kgraph.functions import (
+from roc_kgraph.expressions.expression import (
+    RegisterType,
+    argument,
+    data_flow_tag,
+    literal,
+    workgroup_index,
+    workitem_index,
+)
+from roc_kgraph.expressions.functions import (
     ceil,
     exp,
     floor,
@@ -21,7 +26,8 @@ from roc_kgraph.functions import (
     tanh,
     where,
 )
-from roc_kgraph.gemm import gemm
+from roc_kgraph.frontend.command import Command
+from roc_kgraph.frontend.tensors import matmul
 from roc_kgraph.graph import (
     ControlFlowRWTracer,
     KernelGraph,
@@ -34,15 +40,17 @@ from roc_kgraph.graph import (
 )
 from roc_kgraph.graph.control import ConditionalMode
 from roc_kgraph.graph.dot import to_dot
-from roc_kgraph.parameters import Parameters
+from roc_kgraph.library.gemm import gemm
 from roc_kgraph.pipeline import OPTIMISATIONS, PASSES, generate, lower
-from roc_kgraph.target import Target
+from roc_kgraph.target import CompileTarget
+from roc_kgraph.tiling.parameters import Parameters
 
 __all__ = [
     "OPTIMISATIONS",
     "PASSES",
     "BindError",
     "Command",
+    "CompileTarget",
     "CompiledKernel",
     "ConditionalMode",
     "ControlFlowRWTracer",
@@ -54,7 +62,6 @@ __all__ = [
     "RegisterType",
     "ResourceError",
     "Role",
-    "Target",
     "Transform",
     "argument",
     "assembly",

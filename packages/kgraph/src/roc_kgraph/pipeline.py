@@ -8,14 +8,14 @@ from roc_isa import Architecture
 from roc_isa.collector import without_cycle_collection
 from roc_kgraph import transforms as passes
 from roc_kgraph.backend.allocate import allocate
+from roc_kgraph.backend.compiled import CompiledKernel
 from roc_kgraph.backend.emit import list_kernel
 from roc_kgraph.backend.generator import Generator
-from roc_kgraph.compiled import CompiledKernel
 from roc_kgraph.errors import GraphError, ResourceError
 from roc_kgraph.graph.control import Kernel
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.parameters import Parameters
-from roc_kgraph.target import Target, as_target
+from roc_kgraph.target import CompileTarget, as_target
+from roc_kgraph.tiling.parameters import Parameters
 
 TRANSLATE = "Translate"
 """The name that stands for the graph before any transform."""
@@ -42,7 +42,10 @@ OPTIMISATIONS = tuple(each.__name__ for each in _AFTER_PARAMETERS if each.option
 
 
 def lower(
-    graph: KernelGraph, arch: str | Architecture | Target, parameters: Parameters | None = None, until: str = PASSES[-1]
+    graph: KernelGraph,
+    arch: str | Architecture | CompileTarget,
+    parameters: Parameters | None = None,
+    until: str = PASSES[-1],
 ) -> KernelGraph:
     """Return a graph after the standard transforms, up to and including one of them."""
     parameters = parameters or graph.parameters
@@ -54,7 +57,7 @@ def lower(
 
 @without_cycle_collection()
 def generate(
-    graph: KernelGraph, arch: str | Architecture | Target | None = None, wave_size: int | None = None
+    graph: KernelGraph, arch: str | Architecture | CompileTarget | None = None, wave_size: int | None = None
 ) -> CompiledKernel:
     """Compile a graph. One that no transform has run on gets the standard ones first, for a processor."""
     if not re.fullmatch(r"[A-Za-z_]\w*", str(graph.name), re.ASCII):
@@ -78,7 +81,7 @@ def generate(
 
 def _generate(source: KernelGraph, graph: KernelGraph, frugal: bool) -> CompiledKernel:
     generator = Generator(graph, frugal)
-    allocation = allocate(generator.run(), graph.target.machine)
+    allocation = allocate(generator.run(), graph.target.conventions)
     return CompiledKernel(
         source,
         graph,
@@ -86,7 +89,9 @@ def _generate(source: KernelGraph, graph: KernelGraph, frugal: bool) -> Compiled
     )
 
 
-def _completed(graph: KernelGraph, arch: str | Architecture | Target | None, wave_size: int | None) -> KernelGraph:
+def _completed(
+    graph: KernelGraph, arch: str | Architecture | CompileTarget | None, wave_size: int | None
+) -> KernelGraph:
     for name in ("UpdateParameters", "AssignIndexExpressions", "UpdateWavefrontParameters"):
         if name not in graph.established:
             raise GraphError(f"transforms out of order: generate needs {name} to run first")

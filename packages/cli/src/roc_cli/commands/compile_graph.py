@@ -37,7 +37,7 @@ def compile_graph(
     import roc_kgraph
 
     with sparing_inputs([output]):
-        target, graphs = roc_kgraph.Target(arch, wave_size), _graphs(file, kernel)
+        target, graphs = roc_kgraph.CompileTarget(arch, wave_size), _graphs(file, kernel)
     for graph in graphs:
         graph.parameters = dataclasses.replace(graph.parameters, disable=(*graph.parameters.disable, *disable))
     if show_graph is not None:

@@ -6,7 +6,7 @@ import bisect
 from dataclasses import dataclass
 
 from roc_isa.selection import Conventions
-from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register
+from roc_kgraph.backend.program import File, Kind, Line, Register
 from roc_kgraph.errors import ResourceError
 
 
@@ -14,16 +14,16 @@ from roc_kgraph.errors import ResourceError
 class Allocation:
     lines: list[Line]
     """Their operands are text."""
-    used: dict[str, int]
+    used: dict[File, int]
     """The number of registers, by file."""
 
 
-def allocate(lines: list[Line], machine: Conventions) -> Allocation:
+def allocate(lines: list[Line], conventions: Conventions) -> Allocation:
     """Allocate by a linear scan. The code is structured, so a life is a range of lines, stretched over loops."""
     lines = _live_lines(lines)
     lives = _Lives(lines)
     lives.remove_copies()
-    places = _Scan(lives, machine)
+    places = _Scan(lives, conventions)
     names: dict[Register, str] = {}
     placed = []
     for position, line in enumerate(lines):
@@ -126,16 +126,16 @@ class _Lives:
 class _Scan:
     """Puts each range, in the order of their starts, in the lowest free place that is aligned."""
 
-    def __init__(self, lives: _Lives, machine: Conventions) -> None:
+    def __init__(self, lives: _Lives, conventions: Conventions) -> None:
         self._first: dict[Register, int] = {}
-        self.used = {VGPR: 0, SGPR: 0, AGPR: 0}
-        limits = {VGPR: machine.vgprs, SGPR: machine.sgprs, AGPR: machine.agprs}
+        self.used = {File.VGPR: 0, File.SGPR: 0, File.AGPR: 0}
+        limits = {File.VGPR: conventions.vgprs, File.SGPR: conventions.sgprs, File.AGPR: conventions.agprs}
         busy_until = {file: [-2] * limit for file, limit in limits.items()}
         for register in sorted(lives.start, key=lives.start.__getitem__):
             busy, size, start = busy_until[register.file], register.size, lives.start[register]
             first = register.fixed
             if first is None:
-                step = 1 if size == 1 else min(size, 4) if register.file is SGPR else machine.tuple_alignment
+                step = 1 if size == 1 else min(size, 4) if register.file is File.SGPR else conventions.tuple_alignment
                 for first in range(0, len(busy) - size + 1, step):
                     if busy[first] < start and (size == 1 or max(busy[first : first + size]) < start):
                         break

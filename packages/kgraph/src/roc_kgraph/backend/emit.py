@@ -13,10 +13,10 @@ from roc_isa.assembly.expressions import Scope
 from roc_isa.assembly.lexer import Tokens
 from roc_kgraph.backend.branches import within_reach
 from roc_kgraph.backend.entry import Entry, argument_offsets
-from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line
+from roc_kgraph.backend.program import File, Kind, Line
 from roc_kgraph.errors import GraphError
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.target import Target
+from roc_kgraph.target import CompileTarget
 
 _TYPE_NAMES = {"f32": "float", "i32": "int"}
 
@@ -44,11 +44,13 @@ class Listing:
     resources: Resources
 
 
-def list_kernel(graph: KernelGraph, lines: list[Line], used: dict[str, int], entry: Entry, lds_bytes: int) -> Listing:
+def list_kernel(graph: KernelGraph, lines: list[Line], used: dict[File, int], entry: Entry, lds_bytes: int) -> Listing:
     target, name = graph.target, graph.name
-    vgprs, sgprs = max(used[VGPR], entry.vgprs), max(used[SGPR], entry.sgprs)
-    occupancy = target.machine.occupancy(target.abi, target.wave_size, vgprs, used[AGPR], lds_bytes, graph.workitems)
-    resources = Resources(vgprs, used[AGPR], sgprs, lds_bytes, occupancy)
+    vgprs, sgprs = max(used[File.VGPR], entry.vgprs), max(used[File.SGPR], entry.sgprs)
+    occupancy = target.conventions.occupancy(
+        target.abi, target.wave_size, vgprs, used[File.AGPR], lds_bytes, graph.workitems
+    )
+    resources = Resources(vgprs, used[File.AGPR], sgprs, lds_bytes, occupancy)
     code, encoded = _with_waits(within_reach(lines), target)
     text = ["\t.text", f"\t.globl {name}", "\t.p2align 8", f"\t.type {name},@function", f"{name}:", *code]
     text += [f".L{name}.end:", f"\t.size {name}, .L{name}.end-{name}", "", "\t.rodata", "\t.p2align 6"]
@@ -59,9 +61,9 @@ def list_kernel(graph: KernelGraph, lines: list[Line], used: dict[str, int], ent
     return Listing("\n".join([*text, "\t.end_amdhsa_kernel", ""]), _metadata(graph, resources), encoded, resources)
 
 
-def assembly_file(target: Target, listings: Sequence[Listing]) -> tuple[str, dict[str, Any]]:
+def assembly_file(target: CompileTarget, listings: Sequence[Listing]) -> tuple[str, dict[str, Any]]:
     """Return the text of a file that holds some kernels, and its metadata."""
-    version, triple = target.machine.code_object_version, f"amdgcn-amd-amdhsa--{target.arch.name}"
+    version, triple = target.conventions.code_object_version, f"amdgcn-amd-amdhsa--{target.arch.name}"
     metadata = {
         "amdhsa.version": [1, 2],
         "amdhsa.target": triple,
@@ -75,7 +77,7 @@ def assembly_file(target: Target, listings: Sequence[Listing]) -> tuple[str, dic
         f"\t.amdhsa_code_object_version {version}",
         *(each.text for each in listings),
     ]
-    text += ["\t.text", *target.machine.padding, "", "\t.amdgpu_metadata", "---", "amdhsa.version: [1, 2]"]
+    text += ["\t.text", *target.conventions.padding, "", "\t.amdgpu_metadata", "---", "amdhsa.version: [1, 2]"]
     text += [f"amdhsa.target: {triple}", "amdhsa.kernels:"]
     for kernel in listings:
         fields = _yaml_fields(kernel.metadata)
@@ -95,7 +97,7 @@ def _yaml_fields(fields: dict[str, Any]) -> list[str]:
     ]
 
 
-def _with_waits(lines: list[Line], target: Target) -> tuple[list[str], dict[str, bytes]]:
+def _with_waits(lines: list[Line], target: CompileTarget) -> tuple[list[str], dict[str, bytes]]:
     texts: list[str] = []
     labels: dict[int, list[str]] = {}
     places, branches, fences = {}, {}, []
@@ -130,10 +132,10 @@ def _with_waits(lines: list[Line], target: Target) -> tuple[list[str], dict[str,
     return code, encoded
 
 
-def _vector_registers(target: Target, resources: Resources) -> tuple[int, int]:
+def _vector_registers(target: CompileTarget, resources: Resources) -> tuple[int, int]:
     """Return where the AGPRs start in a file that holds both kinds, and how much of the file the kernel takes."""
     start = resources.vgprs + -resources.vgprs % 4
-    together = resources.agprs and target.machine.register_file.holds_agprs
+    together = resources.agprs and target.conventions.register_file.holds_agprs
     return start, start + resources.agprs if together else max(resources.vgprs, resources.agprs)
 
 
@@ -149,10 +151,10 @@ def _descriptor(graph: KernelGraph, entry: Entry, resources: Resources) -> dict[
         "system_vgpr_workitem_id": entry.workitem_axes - 1,
         "next_free_vgpr": vgprs,
         "next_free_sgpr": resources.sgprs,
-        **({"accum_offset": agpr_start} if target.machine.register_file.holds_agprs else {}),
+        **({"accum_offset": agpr_start} if target.conventions.register_file.holds_agprs else {}),
         **({"wavefront_size32": int(target.wave_size == 32)} if 32 in target.arch.wave_sizes else {}),
         "float_denorm_mode_32": 3,
-        **target.machine.directives,
+        **target.conventions.directives,
     }
 
 
@@ -174,7 +176,7 @@ def _metadata(graph: KernelGraph, resources: Resources) -> dict[str, Any]:
         ".wavefront_size": graph.target.wave_size,
         ".sgpr_count": resources.sgprs,
         ".vgpr_count": _vector_registers(graph.target, resources)[1],
-        **({".agpr_count": resources.agprs} if graph.target.machine.agprs else {}),
+        **({".agpr_count": resources.agprs} if graph.target.conventions.agprs else {}),
         ".max_flat_workgroup_size": graph.workitems,
         ".reqd_workgroup_size": list(graph.workgroup_size or ()),
         ".args": arguments,

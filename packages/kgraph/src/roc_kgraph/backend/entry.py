@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from roc_kgraph.backend.program import SGPR, VGPR, Line, Register
+from roc_kgraph.backend.program import File, Line, Register
 from roc_kgraph.backend.selector import Selector
-from roc_kgraph.datatypes import index, u32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, post_order
+from roc_kgraph.expressions.datatypes import index, u32
+from roc_kgraph.expressions.expression import Expr, post_order
+from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph.control import Operation
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.tracer import expressions_of
-from roc_kgraph.values import Value
 
 _KERNARG_SGPRS = 2
 _LOADS = {16: "s_load_dwordx16", 8: "s_load_dwordx8", 4: "s_load_dwordx4", 2: "s_load_dwordx2", 1: "s_load_dword"}
@@ -29,15 +27,19 @@ def argument_offsets(graph: KernelGraph) -> tuple[dict[str, int], int]:
 
 
 class Entry:
-    """Loads arguments at the start of the kernel, so that one wait covers them. A frugal selector's load each use."""
+    """Provides the arguments, and the ids of the work-item and the workgroup.
+
+    Arguments are loaded at the start of the kernel, so that one wait covers them all. When registers are short
+    (`Selector.frugal`), each is loaded where it is used instead.
+    """
 
     def __init__(self, graph: KernelGraph, selector: Selector) -> None:
         self._graph = graph
         self._selector = selector
-        self._machine = machine = selector.target.machine
+        self._conventions = conventions = selector.target.conventions
         self._offsets, size = argument_offsets(graph)
         self._words = size // 4
-        self._kernarg = Register(SGPR, 2, fixed=0)
+        self._kernarg = Register(File.SGPR, 2, fixed=0)
         self._values: dict[tuple[str, object], Value] = {}
         self._descriptors: dict[str, Register] = {}
         self._registers: dict[str, Register] = {}
@@ -47,11 +49,11 @@ class Entry:
         self._size = graph.workgroup_size
         self.workitem_axes = max((axis + 1 for axis in range(3) if self._size[axis] > 1), default=1)
         self.workgroup_axes = workgroup_axes = _workgroup_axes(graph)
-        id_sgprs = 0 if machine.workgroup_ids else workgroup_axes
-        self.user_sgprs = max(_KERNARG_SGPRS, machine.initial_sgprs.get(selector.target.wave_size, 0) - id_sgprs)
+        id_sgprs = 0 if conventions.workgroup_ids else workgroup_axes
+        self.user_sgprs = max(_KERNARG_SGPRS, conventions.initial_sgprs.get(selector.target.wave_size, 0) - id_sgprs)
         self.sgprs = self.user_sgprs + id_sgprs
-        self.vgprs = 1 if machine.packed_workitem_ids else self.workitem_axes
-        self._workitems = [Register(VGPR, fixed=number) for number in range(self.vgprs)]
+        self.vgprs = 1 if conventions.packed_workitem_ids else self.workitem_axes
+        self._workitems = [Register(File.VGPR, fixed=number) for number in range(self.vgprs)]
 
     def lines(self) -> list[Line]:
         """The instructions that go before all others. Call this last."""
@@ -61,7 +63,7 @@ class Entry:
         """Return the SGPRs that hold an argument."""
         if name in self._registers:
             return self._registers[name]
-        register = Register(SGPR, 2 if self._graph.arguments[name].pointer else 1)
+        register = Register(File.SGPR, 2 if self._graph.arguments[name].pointer else 1)
         if self._selector.frugal:
             self._selector.emit(self._load(register, self._offsets[name]))
         else:
@@ -86,7 +88,7 @@ class Entry:
                     first % each.size == start % each.size for first, each in waiting[:size] if first < start + size
                 )
             )
-            block = Register(SGPR, size)
+            block = Register(File.SGPR, size)
             while waiting and waiting[0][0] < start + size:
                 first, register = waiting.pop(0)
                 register.parent, register.offset = block, first - start
@@ -105,18 +107,19 @@ class Entry:
         elif leaf.detail not in (0, 1, 2):
             raise GraphError(f"a {leaf.op} has no axis {leaf.detail}")
         if key not in self._values:
-            read = {"argument": self._argument, "workitem": self._workitem, "workgroup": self._workgroup}[leaf.op]
-            self._values[key] = read(leaf.detail)
+            ids = self._workitem if leaf.op == "workitem" else self._workgroup
+            self._values[key] = self._argument(leaf.detail) if leaf.op == "argument" else ids(leaf.detail)
         return self._values[key]
 
     def descriptor(self, name: str) -> Register:
         """Return the buffer resource of a pointer."""
         if name not in self._descriptors:
             selector = self._selector
-            register = self._descriptors[name] = Register(SGPR, 4)
+            register = self._descriptors[name] = Register(File.SGPR, 4)
             load = self._load(register.part(0, 2), self._offsets[name])
             moves = [
-                selector.move(register.part(2 + word), _hex(bits)) for word, bits in enumerate(self._machine.descriptor)
+                selector.move(register.part(2 + word), _hex(bits))
+                for word, bits in enumerate(self._conventions.descriptor)
             ]
             if selector.frugal:
                 selector.emit(load, *moves)
@@ -135,13 +138,13 @@ class Entry:
         fields = f"{{0}}, {{1}}, {offset:#x}"
         return self._selector.instruction(_LOADS[register.size], fields, (register, self._kernarg), 1, apart=True)
 
-    def _argument(self, name: Any) -> Value:
+    def _argument(self, name: str) -> Value:
         selector = self._selector
         return selector.input(
-            self.register(name), self._graph.arguments[name].dtype, True, depth=-1 if selector.frugal else 0
+            self.register(name), self._graph.arguments[name].dtype, True, depth=None if selector.frugal else 0
         )
 
-    def _workitem(self, axis: Any) -> Value:
+    def _workitem(self, axis: int) -> Value:
         selector, high = self._selector, self._size[axis] - 1
         if not high:
             return selector.values.constant(0)
@@ -153,12 +156,12 @@ class Entry:
             "opaque", index, (selector.values.node("field", u32, (packed, *field)),), None, high
         )
 
-    def _workgroup(self, axis: Any) -> Value:
-        sources = self._machine.workgroup_ids
+    def _workgroup(self, axis: int) -> Value:
+        sources = self._conventions.workgroup_ids
         if not sources:
-            register = Register(SGPR, fixed=self.user_sgprs + axis)
+            register = Register(File.SGPR, fixed=self.user_sgprs + axis)
         elif "{d}" in sources[axis]:
-            register = Register(SGPR)
+            register = Register(File.SGPR)
             self._others.append(Line(sources[axis].format(d="{0}"), (register,), 1))
         else:
             register = Register.special(sources[axis])

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from roc_kgraph.datatypes import DataType, bf16, boolean, f32, i8, i32, index, u8, u32
-from roc_kgraph.expression import COMPARISONS, Expr, apply, literal, number
-from roc_kgraph.functions import fma, rint, where
-from roc_kgraph.simplify import Simplifier
-from roc_kgraph.values import Value, linear
+from roc_kgraph.expressions.datatypes import DataType, bf16, boolean, f32, i8, i32, index, u8, u32
+from roc_kgraph.expressions.expression import COMPARISONS, Expr, apply, literal, number
+from roc_kgraph.expressions.functions import fma, rint, where
+from roc_kgraph.expressions.simplify import Simplifier
+from roc_kgraph.expressions.values import Value, linear
 
 
 def expand(values: Simplifier, value: Value) -> Value | None:

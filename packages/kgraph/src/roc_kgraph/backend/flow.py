@@ -6,13 +6,13 @@ import contextlib
 import re
 from collections.abc import Callable, Iterator
 
-from roc_kgraph.backend.program import SGPR, Kind, Line, Register, Source, branch, label
+from roc_kgraph.backend.program import File, Kind, Line, Register, Source, branch, label
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.backend.state import State
-from roc_kgraph.expression import Expr, RegisterType, as_condition
+from roc_kgraph.expressions.expression import Expr, RegisterType, as_condition
+from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.values import Value
 
 _MAX_FACTS = 32
 
@@ -58,7 +58,7 @@ class Flow:
             lines += [branch("s_branch", end), label(otherwise), *false, label(end)] if false else [label(otherwise)]
             self._selector.emit(*lines)
             return
-        saved = Register(SGPR, self._selector.mask_size, variable=True)
+        saved = Register(File.SGPR, self._selector.mask_size, variable=True)
         lines = [self._mask("s_and_saveexec", saved, mask)]
         flip = [self._restore(saved), self._mask("s_andn1_saveexec", saved, mask)]
         if op.mode is ops.ConditionalMode.BRANCH_AND_EXEC:
@@ -80,7 +80,7 @@ class Flow:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
             self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
-        saved = Register(SGPR, selector.mask_size)
+        saved = Register(File.SGPR, selector.mask_size)
         if masked:
             selector.emit(Line(f"s_mov_b{self._wave} {{0}}, {selector.exec}", (saved,), 1))
         if first is not None:

@@ -8,20 +8,20 @@ from typing import Any
 
 from roc_kgraph.backend.entry import Entry
 from roc_kgraph.backend.flow import Flow
-from roc_kgraph.backend.memory import Memory, Place, Runs
+from roc_kgraph.backend.memory import Memory, Place
 from roc_kgraph.backend.multiply import multiply
 from roc_kgraph.backend.program import Kind, Line
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.backend.state import State
-from roc_kgraph.datatypes import DataType, boolean, index, u32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, RegisterType, apply
-from roc_kgraph.functions import scramble
+from roc_kgraph.expressions.datatypes import DataType, boolean, index, u32
+from roc_kgraph.expressions.expression import Expr, RegisterType, apply
+from roc_kgraph.expressions.functions import scramble
+from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Access, MacroTile, Unroll, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.values import Value
 
 
 class Generator:
@@ -57,7 +57,7 @@ class Generator:
     def run(self) -> list[Line]:
         self._generate(self._graph.control.roots())
         del self._handlers, self._flow  # They refer back to this, and a cycle would leave everything to the collector.
-        prologue = [Line(text, kind=Kind.EFFECT) for text in self._graph.target.machine.prologue]
+        prologue = [Line(text, kind=Kind.EFFECT) for text in self._graph.target.conventions.prologue]
         body = self._selector.scopes[0].lines
         while body and body[-1].kind is Kind.RESTORE:
             body.pop()
@@ -128,22 +128,20 @@ class Generator:
         )
 
     def _data(self, tag: int, op: ops.MemoryOperation) -> list[Value]:
-        assert op.access
         return self._state.elements(
-            self._graph.connected(tag, MacroTile, VGPR), op.access.count, self._graph.element_type(tag)
+            self._graph.connected(tag, MacroTile, VGPR), op.count, self._graph.element_type(tag)
         )
 
     def _write(self, tag: int, op: ops.MemoryOperation, loaded: dict[int, Value]) -> None:
-        assert op.access
         destination = self._graph.connected(tag, MacroTile, VGPR)
         if destination in self._state.lifetimes.scalars:
             self._state.write(destination, [loaded[0]], scalar=loaded[0].uniform)
         else:
-            self._state.write_some(destination, loaded, op.access.count)
+            self._state.write_some(destination, loaded, op.count)
 
     def _load(self, tag: int, op: ops.MemoryOperation) -> None:
         pointer, place = self._global(tag, op)
-        loaded = self.memory.load(pointer, place, _runs(op))
+        loaded = self.memory.load(pointer, place, op.instructions)
         if isinstance(op, ops.LoadSGPR):
             self._check_uniform(place.offset, *place.bounds)
             value = self._selector.input(self._selector.sgpr(loaded[0]), place.dtype, True)
@@ -155,20 +153,24 @@ class Generator:
         (pointer, place), data = self._global(tag, op), self._data(tag, op)
         if isinstance(op, ops.StoreSGPR):
             self._check_uniform(place.offset, *data)
-        self.memory.store(pointer, place, _runs(op), data)
+        self.memory.store(pointer, place, op.instructions, data)
 
     def _check_uniform(self, *values: Value) -> None:
         if not all(value.uniform for value in values):
             raise GraphError("it is a scalar access, but its index or its value differs between lanes")
 
     def _load_lds(self, tag: int, op: ops.LoadLDSTile) -> None:
-        self._write(tag, op, self.memory.load_lds(self._local(tag, op, op.access), _runs(op)))
+        self._write(tag, op, self.memory.load_lds(self._local(tag, op, op.access), op.instructions))
 
     def _store_lds(self, tag: int, op: ops.StoreLDSTile) -> None:
-        self.memory.store_lds(self._local(tag, op, op.access), _runs(op), self._data(tag, op))
+        self.memory.store_lds(self._local(tag, op, op.access), op.instructions, self._data(tag, op))
 
     def _load_direct(self, tag: int, op: ops.LoadTileDirect2LDS) -> None:
-        (pointer, source), destination, runs = self._global(tag, op), self._local(tag, op, op.destination), _runs(op)
+        (pointer, source), destination, runs = (
+            self._global(tag, op),
+            self._local(tag, op, op.destination),
+            op.instructions,
+        )
         if self._flow.divergent or not self.memory.copy_to_lds(pointer, source, destination, runs, self._workitem()):
             loaded = self.memory.load(pointer, source, runs)
             self.memory.store_lds(destination, runs, [loaded[number] for number in range(len(loaded))])
@@ -228,8 +230,3 @@ class Generator:
             workgroup = self.entry.value(Expr("workgroup", index, (), 0))
             state = scramble(state + (workgroup * self._graph.workitems + self._workitem()).astype(u32))
         self._state.write(self._graph.connected(tag, Role.DEST), [self._values.of(state)])
-
-
-def _runs(op: ops.MemoryOperation) -> Runs:
-    assert op.access
-    return [(number,) for number in range(op.access.count)] if op.runs is None else op.runs

@@ -8,18 +8,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from roc_kgraph.backend.entry import Entry
-from roc_kgraph.backend.program import SGPR, VGPR, Kind, Line, Register, Source
+from roc_kgraph.backend.program import File, Kind, Line, Register, Source
 from roc_kgraph.backend.selector import Selector
-from roc_kgraph.datatypes import DataType, boolean, index, u32
 from roc_kgraph.errors import ResourceError
-from roc_kgraph.signature import MAX_TENSOR_BYTES
-from roc_kgraph.values import Value, linear
+from roc_kgraph.expressions.datatypes import DataType, boolean, index, u32
+from roc_kgraph.expressions.values import Value, linear
+from roc_kgraph.graph.control import Runs
+from roc_kgraph.graph.signature import MAX_TENSOR_BYTES
 
 _LOADS = {1: "ubyte", 2: "ushort", 4: "dword", 8: "dwordx2", 16: "dwordx4"}
 _STORES = {**_LOADS, 1: "byte", 2: "short"}
 _LDS_OFFSET_LIMIT = 0xFFFF
-
-Runs = Sequence[tuple[int, ...]]
 
 
 @dataclass
@@ -38,6 +37,8 @@ class Place:
 
 
 class _BufferAddress(NamedTuple):
+    """Where a run of elements is in a buffer: the sum of a VGPR, an SGPR and the instruction's own offset."""
+
     run: tuple[int, ...]
     lane: Value
     wave: Value
@@ -54,7 +55,7 @@ class Memory:
         self._selector = selector
         self._entry = entry
         self._values = selector.values
-        self._machine = selector.target.machine
+        self._conventions = selector.target.conventions
         self._allocations: dict[object, int] = {}
         self.lds_bytes = 0
         self.facts: list[Value] = []
@@ -75,7 +76,7 @@ class Memory:
     def load(self, pointer: str, place: Place, runs: Runs) -> dict[int, Value]:
         """Return the elements of some runs, by number."""
         if self._is_plain(place, runs):
-            register = self._selector.new(VGPR)
+            register = self._selector.new(File.VGPR)
             self._global(f"global_load_{_LOADS[place.dtype.bytes]}", register, 1, pointer, place)
             return {0: self._selector.input(register, place.dtype, place.uniform)}
         loaded: dict[int, Value] = {}
@@ -84,7 +85,7 @@ class Memory:
             size = len(address.run) * place.dtype.bytes
             key = address.lane, address.wave, address.constant, size
             if key not in seen:
-                register = self._selector.new(VGPR, -(-size // 4))
+                register = self._selector.new(File.VGPR, -(-size // 4))
                 self._buffer(f"buffer_load_{_LOADS[size]}", [register], 1, pointer, address)
                 seen[key] = self._unpack(register, place, len(address.run))
             loaded.update(zip(address.run, seen[key], strict=True))
@@ -106,7 +107,7 @@ class Memory:
         loaded: dict[int, Value] = {}
         for run, base, constant, inside in self._lds_addresses(place, runs):
             bits = len(run) * place.dtype.bits
-            register = selector.new(VGPR, -(-bits // 32))
+            register = selector.new(File.VGPR, -(-bits // 32))
             address = selector.vgpr(values.make("where", index, inside, base, values.constant(0)))
             opcode = f"ds_read_{'b' if bits >= 32 else 'u'}{bits}"
             selector.emit(selector.instruction(opcode, "{0}, {1}" + _offset(constant), (register, address), 1))
@@ -132,7 +133,7 @@ class Memory:
         starts = dict(zip(runs, values.offsets(destination.offset, [run[0] for run in runs]), strict=True))
         in_line = all(values.combine([(base, 1), (workitem, -size)]).uniform for base, _ in starts.values())
         same = all(len(run) == len(runs[0]) for run in runs)
-        if not (in_line and same and size in self._machine.direct_to_lds_bytes) or destination.bounds:
+        if not (in_line and same and size in self._conventions.direct_to_lds_bytes) or destination.bounds:
             return False
         for address in self._buffer_addresses(source, runs, limit=0):
             base, constant = starts[address.run]
@@ -143,13 +144,13 @@ class Memory:
     def exchange(self, value: Value, partner: Value) -> Value:
         """Return the value that another lane of the wave has."""
         selector = self._selector
-        register = selector.new(VGPR)
+        register = selector.new(File.VGPR)
         operands = register, selector.vgpr(self._values.combine([(partner, 4)])), selector.vgpr(value)
         selector.emit(selector.instruction("ds_bpermute_b32", "{0}, {1}, {2}", operands, 1))
         return selector.input(register, value.dtype, False)
 
     def barrier(self, fence: bool = False) -> None:
-        self._selector.emit(Line(self._machine.barrier, kind=Kind.FENCE if fence else Kind.EFFECT))
+        self._selector.emit(Line(self._conventions.barrier, kind=Kind.FENCE if fence else Kind.EFFECT))
 
     def pack(self, elements: Sequence[Value]) -> Register:
         """Return consecutive VGPRs that hold some elements."""
@@ -174,7 +175,7 @@ class Memory:
 
     def _global(self, opcode: str, data: Register, results: int, pointer: str, place: Place) -> None:
         selector, offset = self._selector, place.offset
-        scaled = self._machine.scales_offsets and place.dtype.bytes > 1
+        scaled = self._conventions.scales_offsets and place.dtype.bytes > 1
         if scaled:
             terms, constant = linear(offset)
             offset = self._values.combine(
@@ -203,7 +204,7 @@ class Memory:
         )
         wave = values.combine(scalar or [])
         lanes = values.offsets(values.combine([(place.offset, 1), (wave, -1)]), firsts)
-        limit = self._machine.buffer_offset_limit if limit is None else limit
+        limit = self._conventions.buffer_offset_limit if limit is None else limit
         nowhere = values.constant(MAX_TENSOR_BYTES, u32)
         groups: dict[Value, list[_BufferAddress]] = {}
         for number, (shared, (lane, constant)) in enumerate(zip(values.for_elements(wave, firsts), lanes, strict=True)):
@@ -241,7 +242,9 @@ class Memory:
     ) -> None:
         selector = self._selector
         wave = (
-            self._machine.no_buffer_offset if address.wave is self._values.constant(0) else selector.sgpr(address.wave)
+            self._conventions.no_buffer_offset
+            if address.wave is self._values.constant(0)
+            else selector.sgpr(address.wave)
         )
         operands = [*data, selector.vgpr(address.lane), self._entry.descriptor(pointer), wave]
         fields = ", ".join(f"{{{number}}}" for number in range(len(operands))) + " offen" + _offset(address.constant)
@@ -266,7 +269,7 @@ class Memory:
         if condition is self._values.constant(1, boolean):
             yield
             return
-        saved, wave = Register(SGPR, selector.mask_size), selector.target.wave_size
+        saved, wave = Register(File.SGPR, selector.mask_size), selector.target.wave_size
         selector.emit(Line(f"s_and_saveexec_b{wave} {{0}}, {{1}}", (saved, selector.source(condition)), 1, Kind.EFFECT))
         yield
         selector.emit(Line(f"s_mov_b{wave} {selector.exec}, {{0}}", (saved,), kind=Kind.EFFECT))

@@ -7,11 +7,11 @@ import itertools
 from roc_kgraph.backend.memory import Memory
 from roc_kgraph.backend.selector import Selector
 from roc_kgraph.backend.state import State
-from roc_kgraph.datatypes import f32
 from roc_kgraph.errors import GraphError
+from roc_kgraph.expressions.datatypes import f32
+from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
-from roc_kgraph.values import Value
 
 
 def multiply(graph: KernelGraph, tag: int, selector: Selector, state: State, memory: Memory) -> None:

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from roc_kgraph.backend.program import AGPR, VGPR, Register, Source
-from roc_kgraph.datatypes import boolean
-from roc_kgraph.patterns import Rule
-from roc_kgraph.values import Value
-
-if TYPE_CHECKING:
-    from roc_kgraph.backend.selector import Selector
+from roc_kgraph.backend.patterns import Rule
+from roc_kgraph.backend.program import File, Register, Source
+from roc_kgraph.expressions.datatypes import boolean
+from roc_kgraph.expressions.values import Value
+from roc_kgraph.target import CompileTarget
 
 
-def scalar_sources(selector: Selector, operands: Sequence[Value]) -> list[Source]:
+class Placer(Protocol):
+    """The part of the Selector that puts values in registers."""
+
+    target: CompileTarget
+
+    def source(self, value: Value) -> Source: ...
+    def vgpr(self, value: Value) -> Register: ...
+    def sgpr(self, value: Value) -> Register: ...
+
+
+def scalar_sources(selector: Placer, operands: Sequence[Value]) -> list[Source]:
     """Return the sources of a scalar instruction, which has room for one literal."""
     sources = [selector.source(operand) for operand in operands]
     literals = [number for number, source in enumerate(sources) if _is_literal(source)]
@@ -23,9 +31,9 @@ def scalar_sources(selector: Selector, operands: Sequence[Value]) -> list[Source
     return sources
 
 
-def vector_sources(selector: Selector, rule: Rule, operands: Sequence[Value]) -> list[Source]:
+def vector_sources(selector: Placer, rule: Rule, operands: Sequence[Value]) -> list[Source]:
     """Return the sources of a vector instruction. Lane masks, other SGPRs and one literal share the constant bus."""
-    machine = selector.target.machine
+    conventions = selector.target.conventions
     sources = [selector.source(operand) for operand in operands]
     bus: list[Source] = []
     for number, operand in enumerate(operands):
@@ -43,14 +51,14 @@ def vector_sources(selector: Selector, rule: Rule, operands: Sequence[Value]) ->
         literal = _is_literal(source)
         if allowed and isinstance(source, str) and not literal:
             continue
-        if literal and allowed and len(bus) < machine.constant_bus:
+        if literal and allowed and len(bus) < conventions.constant_bus:
             short = allowed == "first" and all(map(_is_vgpr, sources[:number] + sources[number + 1 :]))
-            if not (short or (machine.long_literals and not any(map(_is_literal, bus)))):
+            if not (short or (conventions.long_literals and not any(map(_is_literal, bus)))):
                 source = selector.sgpr(operand)
-        if not allowed or (isinstance(source, Register) and source.file is AGPR):
+        if not allowed or (isinstance(source, Register) and source.file is File.AGPR):
             source = selector.vgpr(operand)
         elif source not in bus:
-            if len(bus) < machine.constant_bus:
+            if len(bus) < conventions.constant_bus:
                 bus.append(source)
             else:
                 source = selector.vgpr(operand)
@@ -59,7 +67,7 @@ def vector_sources(selector: Selector, rule: Rule, operands: Sequence[Value]) ->
 
 
 def _is_vgpr(source: Source) -> bool:
-    return isinstance(source, Register) and source.file is VGPR
+    return isinstance(source, Register) and source.file is File.VGPR
 
 
 def _is_literal(source: Source) -> bool:

@@ -3,9 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from enum import Enum
+from enum import Enum, StrEnum
 
-VGPR, SGPR, AGPR = "v", "s", "a"
+
+class File(StrEnum):
+    """A register file, as the letter that starts its registers' names."""
+
+    VGPR = "v"
+    SGPR = "s"
+    AGPR = "a"
 
 
 class Register:
@@ -13,7 +19,7 @@ class Register:
 
     __slots__ = ("file", "fixed", "name", "offset", "parent", "size", "variable")
 
-    def __init__(self, file: str, size: int = 1, *, variable: bool = False, fixed: int | None = None) -> None:
+    def __init__(self, file: File, size: int = 1, *, variable: bool = False, fixed: int | None = None) -> None:
         self.file = file
         self.size = size
         self.variable = variable
@@ -27,7 +33,7 @@ class Register:
 
     @classmethod
     def special(cls, name: str) -> Register:
-        register = cls(SGPR)
+        register = cls(File.SGPR)
         register.name = name
         return register
 
@@ -44,6 +50,8 @@ Source = Register | str
 
 
 class Kind(Enum):
+    """What a line is to the register allocator, and to the code that adds waits."""
+
     PURE = "pure"
     """It may be dropped if nothing reads its results."""
     EFFECT = "effect"

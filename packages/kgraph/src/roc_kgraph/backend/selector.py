@@ -1,4 +1,9 @@
-"""Turns values into instructions, each once, in the outermost scope that pays."""
+"""Instruction selection: turns values into instructions over virtual registers.
+
+Code is made on demand. Asking where a value is (`source`, `vgpr`, `sgpr`) emits the instructions for it and for its
+operands, unless it is in a register already. `plans.py` chooses those instructions; this file decides where they go,
+which is before a loop if the loop doesn't change the value, and for how long their results are remembered.
+"""
 
 from __future__ import annotations
 
@@ -8,23 +13,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from roc_kgraph.backend.expand import expand
 from roc_kgraph.backend.operands import scalar_sources, vector_sources
-from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register, Source
-from roc_kgraph.datatypes import DataType, boolean, f32, float_bits, index
-from roc_kgraph.errors import GraphError
-from roc_kgraph.patterns import Rule
-from roc_kgraph.simplify import Simplifier
-from roc_kgraph.target import Target
-from roc_kgraph.values import INDEX_LIMIT, Value
+from roc_kgraph.backend.patterns import Rule
+from roc_kgraph.backend.plans import Plan, Planner, Way
+from roc_kgraph.backend.program import File, Kind, Line, Register, Source
+from roc_kgraph.expressions.datatypes import DataType, boolean, f32, float_bits, index
+from roc_kgraph.expressions.simplify import Simplifier
+from roc_kgraph.expressions.values import INDEX_LIMIT, Value
+from roc_kgraph.target import CompileTarget
 
 _INLINE = {each % (1 << 32): str(each) for each in range(-16, 65)}
 _INLINE |= {float_bits(sign * each, f32): str(sign * each) for each in (0.5, 1.0, 2.0, 4.0) for sign in (1, -1)}
+"""The text of each constant that an instruction can hold without a literal word, by its bits."""
 _KEPT_MASKS = 8
-_VECTOR, _SCALAR, _SCALAR_MASK, _SCALAR_CHOICE, _SAME = range(5)
-
-Plan = tuple[int, Any, Sequence[Value]]
-"""A way to compute a value, its rule, and the values that it needs."""
+"""How many lane masks stay in SGPRs for reuse. Older ones are computed again."""
 
 
 @dataclass(eq=False)
@@ -32,33 +34,42 @@ class Scope:
     """The body of the kernel, of a loop or of a conditional. What is computed in it is forgotten at its end."""
 
     hoist: bool = False
-    """Whether what it doesn't change is computed before it."""
+    """Whether it is a loop whose invariant values are computed before it."""
     lines: list[Line] = field(default_factory=list)
     known: list[tuple[dict[Value, Any], Value]] = field(default_factory=list)
+    """The entries of the Selector's tables to delete at its end, each as the table and the key."""
 
 
 class Selector:
     """Emits the instructions of one kernel.
 
-    A frugal one hoists nothing, and computes again what it could have kept, to save registers.
+    `frugal` is for a second try, after the kernel ran out of registers: nothing is hoisted out of loops, and a value
+    is computed again where it could have been kept.
     """
 
-    def __init__(self, target: Target, frugal: bool) -> None:
+    def __init__(self, target: CompileTarget, frugal: bool) -> None:
         self.target = target
         self.frugal = frugal
         self.values = Simplifier()
         self.scopes = [Scope()]
         self.mask_size = target.wave_size // 32
+        """The SGPRs that a lane mask takes."""
         self._registers: dict[Value, Source] = {}
-        self._copies: dict[str, dict[Value, Register]] = {VGPR: {}, SGPR: {}}
-        self._pinned: dict[Value, bool] = {}
-        self._recent: deque[Value] = deque()
-        self._fresh: dict[Register, Scope] = {}
+        """Where each computed value is."""
+        self._copies: dict[File, dict[Value, Register]] = {File.VGPR: {}, File.SGPR: {}}
+        """For each register file, the copies there of values that were computed in another."""
+        self._kept: dict[Value, bool] = {}
+        """The values that `release` must not forget."""
+        self._releasable: deque[Value] = deque()
+        """The values that `release` may forget, the oldest first."""
+        self._movable: dict[Register, Scope] = {}
+        """The VGPRs that `gather` may still make part of a range, and the scope that writes each."""
         self._inputs = 0
+        self._planner = Planner(target, self.values, self._registers)
 
     @contextlib.contextmanager
     def scope(self, *, hoist: bool = False) -> Iterator[list[Line]]:
-        """Collect lines apart. The caller emits them, after what was hoisted out of them."""
+        """Collect the lines of a loop's or conditional's body. The caller emits them, so hoisted lines come first."""
         scope = Scope(hoist)
         self.scopes.append(scope)
         yield scope.lines
@@ -70,25 +81,28 @@ class Selector:
         self.scopes[-1].lines += lines
 
     def instruction(
-        self, opcode: str, fields: str, operands: Sequence[Source], results: int = 0, **options: Any
+        self, opcode: str, fields: str, operands: Sequence[Source], results: int = 0, *, apart: bool = False
     ) -> Line:
         """Return a line that has an opcode in this processor's spelling."""
-        kind = options.pop("kind", Kind.PURE if results else Kind.EFFECT)
-        return Line(f"{self.target.decoder.mnemonic(opcode)} {fields}", operands, results, kind, **options)
+        kind = Kind.PURE if results else Kind.EFFECT
+        return Line(f"{self.target.decoder.mnemonic(opcode)} {fields}", operands, results, kind, apart=apart)
 
-    def new(self, file: str, size: int = 1, scope: Scope | None = None) -> Register:
+    def new(self, file: File, size: int = 1, scope: Scope | None = None) -> Register:
         """Return a register that is written once."""
         register = Register(file, size)
-        if file is VGPR:
-            self._fresh[register] = scope or self.scopes[-1]
+        if file is File.VGPR:
+            self._movable[register] = scope or self.scopes[-1]
         return register
 
     def input(
-        self, register: Register, dtype: DataType, uniform: bool, high: int = INDEX_LIMIT, depth: int = -1
+        self, register: Register, dtype: DataType, uniform: bool, high: int = INDEX_LIMIT, depth: int | None = None
     ) -> Value:
-        """Return a new value that stands for what is in a register."""
+        """Return a new value that stands for what is in a register.
+
+        `high` bounds an index. `depth` is the nesting of the scope that sets the register, by default the current one.
+        """
         self._inputs += 1
-        depth %= len(self.scopes)
+        depth = len(self.scopes) - 1 if depth is None else depth
         value = self.values.leaf("input", dtype, self._inputs, uniform, depth, high)
         if value.op == "input":
             self._registers[value] = register
@@ -98,88 +112,91 @@ class Selector:
         """Compute a value here, and hold it for as long as it is used."""
         if value.op != "constant":
             self.source(value)
-            self._remember(self._pinned, value, True, self.scopes[-1])
+            self._remember(self._kept, value, True, self.scopes[-1])
 
     def release(self) -> None:
-        """Forget values that are cheap to compute again. Lane masks would soon fill the SGPRs."""
-        while len(self._recent) > (0 if self.frugal else _KEPT_MASKS):
-            value = self._recent.popleft()
-            if value not in self._pinned and value.op != "input":
+        """Forget all but the latest lane masks, which would soon fill the SGPRs. If frugal, forget all not kept."""
+        while len(self._releasable) > (0 if self.frugal else _KEPT_MASKS):
+            value = self._releasable.popleft()
+            if value not in self._kept and value.op != "input":
                 self._registers.pop(value, None)
             for copies in self._copies.values():
                 copies.pop(value, None)
 
     def source(self, value: Value, into: Register | None = None) -> Source:
-        """Return where a value is, after computing it if need be, if possible in the variable `into`."""
+        """Return where a value is, after computing it if need be.
+
+        `into` is a variable that the caller will put it in. If the last instruction can, it writes there directly.
+        """
         registers = self._registers
         if value in registers:
             return registers[value]
+        # Expressions are too deep for recursion. A value is visited once to plan it, and again after its operands.
         stack: list[tuple[Value, Plan | None, Register | None]] = [(value, None, into)]
         while stack:
-            top, plan, into = stack.pop()
-            if top in registers:
+            wanted, plan, into = stack.pop()
+            if wanted in registers:
                 continue
-            if top.op == "constant":
-                registers[top] = str(-top.detail) if top.dtype is boolean else _INLINE.get(top.detail, hex(top.detail))
+            if wanted.op == "constant":
+                registers[wanted] = _constant_text(wanted)
             elif plan is None:
-                plan = self._plan(top, top.uniform and (into is None or into.file is SGPR))
-                stack.append((top, plan, into))
-                stack += [
-                    (each, None, into if plan[0] == _SAME else None)
-                    for each in reversed(plan[2])
-                    if each not in registers
-                ]
-            elif plan[0] not in (_VECTOR, _SAME) and not all(map(self.is_scalar, plan[2])):
-                plan = self._plan(top, False)
-                stack += [(top, plan, into), *((each, None, None) for each in plan[2])]
-            elif into is not None:
-                # A variable will change, so it is no place to find the value later.
-                if plan[0] == _SAME:
-                    return registers[plan[2][0]]
-                return self._emit(top, plan, into, self.scopes[-1])
+                plan = self._planner.plan(wanted, scalar=wanted.uniform and (into is None or into.file is File.SGPR))
+                stack.append((wanted, plan, into))
+                passed_on = into if plan.way is Way.ALIAS else None
+                stack += [(each, None, passed_on) for each in reversed(plan.operands) if each not in registers]
+            elif plan.way in (Way.SCALAR, Way.SELECT) and not all(map(self.is_scalar, plan.operands)):
+                # An operand ended up in a VGPR, which scalar instructions can't read.
+                plan = self._planner.plan(wanted, scalar=False)
+                stack += [(wanted, plan, into), *((each, None, None) for each in plan.operands)]
             else:
-                scope = self._scope_for(top)
-                found = registers[plan[2][0]] if plan[0] == _SAME else self._emit(top, plan, None, scope)
-                self._remember(registers, top, found, scope)
+                scope = self._scope_for(wanted) if into is None else self.scopes[-1]
+                found = registers[plan.operands[0]] if plan.way is Way.ALIAS else self._emit(wanted, plan, into, scope)
+                if into is not None:
+                    return found  # It isn't remembered, as the variable may be written again.
+                self._remember(registers, wanted, found, scope)
         return registers[value]
 
     def vgpr(self, value: Value) -> Register:
-        return self._in_file(value, VGPR)
+        """Return a VGPR that holds a value."""
+        return self._in_file(value, File.VGPR)
 
     def sgpr(self, value: Value) -> Register:
         """Return an SGPR that holds a uniform value, or the first active lane's."""
-        return self._in_file(value, SGPR)
+        return self._in_file(value, File.SGPR)
 
     def assign(self, register: Register, value: Value) -> None:
         """Put a value in a variable."""
-        direct = register.file is not AGPR and (self.frugal or self._scope_for(value) is self.scopes[-1])
+        direct = register.file is not File.AGPR and (self.frugal or self._scope_for(value) is self.scopes[-1])
         source = self.source(value, register if direct else None)
         if source is not register:
-            if register.file is AGPR and source not in _INLINE.values():
+            if register.file is File.AGPR and source not in _INLINE.values():
                 source = self.vgpr(value)
             self.emit(self.move(register, source))
 
     def gather(self, words: Sequence[Value]) -> Register:
-        """Return a range of VGPRs that holds some values. Where it can, it makes their registers parts of it."""
+        """Return consecutive VGPRs that hold some values, as wide loads, stores and matrix instructions need.
+
+        A register that was written in this scope and is in no other range becomes part of this one, with no move.
+        """
         if len(words) == 1:
             return self.vgpr(words[0])
-        sources, alignment = [self.source(word) for word in words], self.target.machine.tuple_alignment
-        if (there := _range_of(sources)) and there.file is VGPR and there.offset % alignment == 0:
+        sources, alignment = [self.source(word) for word in words], self.target.conventions.tuple_alignment
+        if (there := _range_of(sources)) and there.file is File.VGPR and there.offset % alignment == 0:
             if there.parent:
-                self._fresh.pop(there.parent, None)
+                self._movable.pop(there.parent, None)
             return there
-        whole, number = Register(VGPR, len(words)), 0
+        whole, number = Register(File.VGPR, len(words)), 0
         while number < len(words):
             source = sources[number]
             root = (source.parent or source) if isinstance(source, Register) else None
             parts = sources[number : number + root.size] if root else []
             if (
                 root
-                and self._fresh.get(root) is self.scopes[-1]
+                and self._movable.get(root) is self.scopes[-1]
                 and _range_of(parts) is root
                 and number % min(root.size, alignment) == 0
             ):
-                del self._fresh[root]
+                del self._movable[root]
                 for part in dict.fromkeys([root, *parts]):
                     assert isinstance(part, Register)
                     part.parent, part.offset = whole, number + part.offset
@@ -190,19 +207,20 @@ class Selector:
         return whole
 
     def move(self, register: Register, source: Source, kind: Kind = Kind.PURE) -> Line:
-        source_file = source.file if isinstance(source, Register) else SGPR
-        if register.file is SGPR:
-            opcode = f"s_mov_b{32 * register.size}" if source_file is SGPR else "v_readfirstlane_b32"
-        elif register.file is AGPR:
+        """Return the instruction that copies a register or a constant, between any two register files."""
+        source_file = source.file if isinstance(source, Register) else File.SGPR
+        if register.file is File.SGPR:
+            opcode = f"s_mov_b{32 * register.size}" if source_file is File.SGPR else "v_readfirstlane_b32"
+        elif register.file is File.AGPR:
             opcode = "v_accvgpr_write_b32"
         else:
-            opcode = "v_accvgpr_read_b32" if source_file is AGPR else "v_mov_b32"
-        return self.instruction(opcode, "{0}, {1}", (register, source), 1, kind=kind)
+            opcode = "v_accvgpr_read_b32" if source_file is File.AGPR else "v_mov_b32"
+        return Line(f"{self.target.decoder.mnemonic(opcode)} {{0}}, {{1}}", (register, source), 1, kind)
 
     def test(self, condition: Value) -> Register:
         """Set SCC to whether a condition holds in any active lane."""
         scc = Register.special("scc")
-        found = self.target.conditions.match(condition) if condition.uniform else None
+        found = self._planner.patterns.conditions.match(condition) if condition.uniform else None
         rule, operands = found if found and all(map(self.is_scalar, found[1])) else (None, [condition])
         self.emit(self._compare(rule, operands, scc))
         return scc
@@ -214,7 +232,7 @@ class Selector:
     def is_scalar(self, value: Value) -> bool:
         """Compute a value, and tell whether it is a constant or in an SGPR. A uniform one may be in a VGPR too."""
         source = self.source(value)
-        return isinstance(source, str) or source.file is SGPR
+        return isinstance(source, str) or source.file is File.SGPR
 
     def _scope_for(self, value: Value) -> Scope:
         """Return the scope around the outermost loop that doesn't change a value, or else the current one."""
@@ -229,9 +247,10 @@ class Selector:
         table[value] = found
         scope.known.append((table, value))
         if self.frugal or value.dtype is boolean:
-            self._recent.append(value)
+            self._releasable.append(value)
 
-    def _in_file(self, value: Value, file: str) -> Register:
+    def _in_file(self, value: Value, file: File) -> Register:
+        """Return a value's own register if that is in the wanted file, and else a copy that is."""
         source = self.source(value)
         if isinstance(source, Register) and source.file is file:
             return source
@@ -243,52 +262,30 @@ class Selector:
             self._remember(copies, value, copy, scope)
         return copies[value]
 
-    def _plan(self, value: Value, scalar: bool) -> Plan:
-        target = self.target
-        if value.op in ("bitcast", "opaque"):
-            return _SAME, None, value.args
-        if scalar:
-            if value.op == "where" and value.dtype is not boolean:
-                rule, operands = target.conditions.match(value.args[0]) or (None, [value.args[0]])
-                return _SCALAR_CHOICE, rule, (*operands, *value.args[1:])
-            if found := (target.conditions if value.dtype is boolean else target.scalar).match(value, self._registers):
-                return _SCALAR_MASK if value.dtype is boolean else _SCALAR, *found
-        if found := target.vector.match(value, self._registers):
-            return _VECTOR, *found
-        simpler = expand(self.values, value)
-        if simpler is None:
-            what = (
-                f"convert {value.args[0].dtype} to {value.dtype}"
-                if value.op == "convert"
-                else f"do `{value.op}` on {value.dtype}"
-            )
-            raise GraphError(f"the compiler can't {what} on {target.arch.name}")
-        return _SAME, None, (simpler,)
-
     def _emit(self, value: Value, plan: Plan, into: Register | None, scope: Scope) -> Register:
+        """Add a plan's instructions to a scope, and return the register of the result."""
         way, rule, operands = plan
-        mask = value.dtype is boolean
-        file = VGPR if way == _VECTOR and not mask else SGPR
-        result = into if into and into.file is file else self.new(file, self.mask_size if mask else 1, scope)
-        if way == _VECTOR:
-            scratch = [Register(VGPR) for _ in range(rule.scratch)]
-            sources = vector_sources(self, rule, operands)
-            scope.lines.append(Line(rule.text, [result, *scratch, *sources], 1 + len(scratch), apart="\n" in rule.text))
-        elif way == _SCALAR:
-            scope.lines.append(Line(rule.text, [result, *scalar_sources(self, operands)], 1))
+        is_mask = value.dtype is boolean
+        file = File.VGPR if way is Way.VECTOR and not is_mask else File.SGPR
+        result = into if into and into.file is file else self.new(file, self.mask_size if is_mask else 1, scope)
+        if way is Way.SELECT or rule is None:
+            scc, compared = Register.special("scc"), len(rule.operands) if rule else 1
+            choices = scalar_sources(self, operands[compared:]) or ["-1", "0"]
+            scope.lines.append(self._compare(rule, operands[:compared], scc))
+            line = self.instruction(f"s_cselect_b{32 * result.size}", "{0}, {1}, {2}", [result, *choices, scc], 1)
+        elif way is Way.SCALAR:
+            line = Line(rule.text, [result, *scalar_sources(self, operands)], 1)
         else:
-            scc, count = Register.special("scc"), len(rule.operands) if rule else 1
-            choices = scalar_sources(self, operands[count:]) or ["-1", "0"]
-            scope.lines.append(self._compare(rule, operands[:count], scc))
-            scope.lines.append(
-                self.instruction(f"s_cselect_b{32 * result.size}", "{0}, {1}, {2}", [result, *choices, scc], 1)
-            )
+            results = [result, *(Register(File.VGPR) for _ in range(rule.scratch))]
+            sources = vector_sources(self, rule, operands)
+            line = Line(rule.text, [*results, *sources], len(results), apart="\n" in rule.text)
+        scope.lines.append(line)
         return result
 
     def _compare(self, rule: Rule | None, operands: Sequence[Value], scc: Register) -> Line:
-        """Set SCC by a scalar comparison, or without one by whether a mask has an active lane."""
+        """Return the line that sets SCC: the rule's comparison, or with no rule a test for an active lane in a mask."""
         if rule is None:
-            registers = (Register(SGPR, self.mask_size), scc, self.source(operands[0]))
+            registers = (Register(File.SGPR, self.mask_size), scc, self.source(operands[0]))
             return self.instruction(f"s_and_b{self.target.wave_size}", f"{{0}}, {self.exec}, {{2}}", registers, 2)
         fields = [f"{{{number + 1}}}" for number in range(len(operands))]
         return Line(rule.text.format(*fields), [scc, *scalar_sources(self, operands)], 1)
@@ -298,6 +295,12 @@ class Selector:
         if value.op != "sum":
             return value
         return self.values.node("opaque", index, (value,), None, value.high)
+
+
+def _constant_text(constant: Value) -> str:
+    """Return a constant as an operand. True is -1, the mask of all lanes."""
+    bits = constant.detail
+    return str(-bits) if constant.dtype is boolean else _INLINE.get(bits, hex(bits))
 
 
 def _range_of(sources: Sequence[Source]) -> Register | None:

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 
 from roc_kgraph.backend.entry import Entry
 from roc_kgraph.backend.lifetimes import Lifetimes
-from roc_kgraph.backend.program import AGPR, SGPR, VGPR, Kind, Line, Register
+from roc_kgraph.backend.program import File, Kind, Line, Register
 from roc_kgraph.backend.selector import Selector
-from roc_kgraph.datatypes import DataType, boolean, u32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, as_index
+from roc_kgraph.expressions.datatypes import DataType, boolean, u32
+from roc_kgraph.expressions.expression import Expr, as_index
+from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph.control import Multiply
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.values import Value
 
 
 @dataclass
-class Variable:
+class Storage:
+    """The registers of a variable: a coordinate whose value crosses the end of a loop or a conditional."""
+
     registers: list[Register]
     """One for each element."""
     dtype: DataType
@@ -37,10 +39,13 @@ class State:
         self.lifetimes = Lifetimes(graph)
         self.operation = 0
         """The tag of the operation that is being generated."""
-        self.variables: dict[int, Variable] = {}
+        self.variables: dict[int, Storage] = {}
         self._values: dict[int, list[Value]] = {}
+        """What was last written to each coordinate that is no variable."""
         self._current: dict[int, list[Value]] = {}
+        """What was read from each variable, for as long as that is still its value."""
         self._fixed: dict[int, Value] = {}
+        """The coordinates that an enclosing SetCoordinate holds at a value."""
         self._lasting = ("workitem", "workgroup", "element", *["argument"] * (not selector.frugal))
         self._plans = {graph.connected(tag, Role.DEST): each.plan for tag, each in graph.control.find(Multiply).items()}
 
@@ -143,18 +148,22 @@ class State:
         return [self._entry.value(leaf)]
 
     def _declare(self, coordinate: int, first: Value, count: int, scalar: bool) -> None:
-        machine, plan = self._selector.target.machine, self._plans.get(coordinate)
+        conventions, plan = self._selector.target.conventions, self._plans.get(coordinate)
         # Where registers are short, a uniform value that starts in a VGPR stays in one: there are more of those.
         in_sgpr = scalar and (not self._selector.frugal or self._selector.is_scalar(first))
-        file, size = SGPR if in_sgpr else VGPR, 1
+        file, size = File.SGPR if in_sgpr else File.VGPR, 1
         if plan and plan.opcode:
             size = count // (plan.repeats[0] * plan.repeats[1])
-            file = AGPR if machine.agprs and (not machine.accumulates_in_vgprs or count > machine.vgprs // 2) else VGPR
+            file = (
+                File.AGPR
+                if conventions.agprs and (not conventions.accumulates_in_vgprs or count > conventions.vgprs // 2)
+                else File.VGPR
+            )
         ranges = [Register(file, size, variable=True) for _ in range(count // size)]
         if coordinate in self.lifetimes.escaping:
             self._selector.scopes[0].lines += [Line("", (each,), 1, Kind.DECLARE) for each in ranges]
         registers = [each.part(word) for each in ranges for word in range(size)]
-        self.variables[coordinate] = Variable(registers, first.dtype, scalar)
+        self.variables[coordinate] = Storage(registers, first.dtype, scalar)
 
     def _read_variable(self, coordinate: int) -> list[Value]:
         """Copy a variable, so that the value stays when it is written. Allocation drops most of these copies."""
@@ -162,8 +171,8 @@ class State:
         found = []
         for register in variable.registers:
             if (self.operation, coordinate) not in self.lifetimes.settled:
-                source, register = register, Register(SGPR if register.file is SGPR else VGPR)
-                selector.emit(selector.move(register, source, Kind.PURE if source.file is AGPR else Kind.COPY))
+                source, register = register, Register(File.SGPR if register.file is File.SGPR else File.VGPR)
+                selector.emit(selector.move(register, source, Kind.PURE if source.file is File.AGPR else Kind.COPY))
             value = selector.input(register, u32 if variable.dtype is boolean else variable.dtype, variable.uniform)
             found.append(selector.values.of(value != 0) if variable.dtype is boolean else value)
         return found

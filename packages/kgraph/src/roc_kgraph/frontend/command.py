@@ -9,18 +9,18 @@ from fractions import Fraction
 from typing import Any
 
 from roc_isa import Architecture
-from roc_kgraph.compiled import CompiledKernel
-from roc_kgraph.datatypes import boolean, data_type, index, u32
+from roc_kgraph.backend.compiled import CompiledKernel
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, Operand, literal
+from roc_kgraph.expressions.datatypes import boolean, data_type, index, u32
+from roc_kgraph.expressions.expression import Expr, Operand, literal
 from roc_kgraph.frontend.lanes import LaneCode
 from roc_kgraph.frontend.tensors import Shape, Tensor, as_tensor, broadcast
 from roc_kgraph.frontend.translate import ResultTiles, plan_tiles, reshapes_work
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.parameters import Parameters, parameters_from
+from roc_kgraph.graph.signature import Size, TensorSpec
 from roc_kgraph.pipeline import generate
-from roc_kgraph.signature import Size, TensorSpec
+from roc_kgraph.tiling.parameters import Parameters, parameters_from
 
 _AXIS = re.compile(r"(\d+)|([A-Za-z_]\w*)(?:\*([1-9]\d*))?(?:/([1-9]\d*))?(\?)?", re.ASCII)
 

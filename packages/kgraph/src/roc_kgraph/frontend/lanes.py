@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
-from roc_kgraph.datatypes import boolean, data_type, i32, index, u32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, RegisterType, as_condition, as_index, ceil_div, data_flow_tag, literal
+from roc_kgraph.expressions.datatypes import boolean, data_type, i32, index, u32
+from roc_kgraph.expressions.expression import (
+    Expr,
+    RegisterType,
+    as_condition,
+    as_index,
+    ceil_div,
+    data_flow_tag,
+    literal,
+)
+from roc_kgraph.expressions.functions import maximum
+from roc_kgraph.frontend.lane_values import LaneValue, Random, SharedArray, Variable, WithBlock
 from roc_kgraph.frontend.tensors import Tensor, TensorExpr
 from roc_kgraph.frontend.translate import strides
-from roc_kgraph.frontend.values import LaneValue, Random, SharedArray, Variable
-from roc_kgraph.functions import maximum
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.kernel_graph import KernelGraph
@@ -24,21 +31,13 @@ _WORKITEM = Expr("workitem", index, (), 0, uniform=False)
 _WORKGROUP = Expr("workgroup", index, (), 0)
 
 
-@dataclasses.dataclass(eq=False)
-class Block:
-    """The operations of the kernel's body, or of one `with` block."""
-
-    operations: list[int] = dataclasses.field(default_factory=list)
-    open: bool = True
-
-
 class LaneCode:
     """The part of a Command that records per-lane code."""
 
     def __init__(self, name: str, workgroup_size: int) -> None:
         self.workgroup_size = workgroup_size
         self._graph = KernelGraph(name)
-        self._blocks = [Block()]
+        self._blocks = [WithBlock()]
         self._style = ""
         self._distribution: object = None
         self._last_if: int | None = None
@@ -247,7 +246,7 @@ class LaneCode:
     @contextlib.contextmanager
     def _block(self) -> Iterator[list[int]]:
         self._use("lane")
-        self._blocks.append(Block())
+        self._blocks.append(WithBlock())
         try:
             yield self._blocks[-1].operations
         finally:

@@ -5,16 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from roc_kgraph.datatypes import DataType, e8m0, f32, i32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, Operand, literal, updates_in_place
-from roc_kgraph.matrix import accumulator_type
-from roc_kgraph.signature import Size, TensorSpec
-
-if TYPE_CHECKING:
-    from roc_kgraph.frontend.command import Command
+from roc_kgraph.expressions.datatypes import DataType, e8m0, f32, i32
+from roc_kgraph.expressions.expression import Expr, Operand, literal, updates_in_place
+from roc_kgraph.graph.signature import Size, TensorSpec
+from roc_kgraph.tiling.matrix import accumulator_type
 
 ONE = Size(None)
 Shape = tuple[Size, ...]
@@ -133,11 +130,21 @@ class TensorExpr(Operand):
         return f"<{self.dtype} tensor of shape {self.sizes}>"
 
 
+class TensorOwner(Protocol):
+    """The part of a Command that records what is done to its tensors."""
+
+    stores: int
+
+    def assign(self, tensor: Tensor, value: object) -> None: ...
+    def load(self, array: Tensor, position: Sequence[object]) -> Operand: ...
+    def store(self, array: Tensor, position: Sequence[object], value: object) -> None: ...
+
+
 @updates_in_place
 class Tensor(TensorExpr):
     """A kernel's array argument. `t[...] = x` stores all of it; `t[i, j]` is one element for each lane."""
 
-    def __init__(self, command: Command, spec: TensorSpec) -> None:
+    def __init__(self, command: TensorOwner, spec: TensorSpec) -> None:
         super().__init__("tensor", spec.dtype, spec.shape)
         self.command = command
         self.spec = spec

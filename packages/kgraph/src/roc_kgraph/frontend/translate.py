@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from roc_kgraph.datatypes import DataType, i32, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import (
+from roc_kgraph.expressions.datatypes import DataType, i32, index
+from roc_kgraph.expressions.expression import (
     Expr,
     RegisterType,
     apply,
@@ -20,14 +20,14 @@ from roc_kgraph.expression import (
     post_order,
     size_of,
 )
+from roc_kgraph.expressions.functions import where
 from roc_kgraph.frontend.tensors import ONE, Read, Shape, TensorExpr
-from roc_kgraph.functions import where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import Axis, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
-from roc_kgraph.signature import Size, TensorSpec
+from roc_kgraph.graph.signature import Size, TensorSpec
 
 _FUSED_NODES = 64
 """Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
@@ -63,12 +63,12 @@ class _Level:
 
 
 @dataclass(eq=False)
-class _Use:
+class _Term:
     """A tensor expression, along given axes."""
 
     node: TensorExpr
     axes: Axes
-    args: list[_Use] = field(default_factory=list)
+    args: list[_Term] = field(default_factory=list)
 
 
 class TilePlan(NamedTuple):
@@ -194,7 +194,7 @@ class ResultTiles:
             self._add(dims.ConstructMacroTile(), parts, [tile])
         return user
 
-    def _load(self, use: _Use, frame: _Frame) -> Expr:
+    def _load(self, use: _Term, frame: _Frame) -> Expr:
         read: Read = use.node.detail
         spec = read.spec
         if self._graph.tensors.get(spec.name) is not spec:
@@ -239,7 +239,7 @@ class ResultTiles:
         user = self._user(read.spec, axes, tile, read.condition)
         return self._graph.operation(ops.LoadTiled(read.spec.dtype), {dims.User: user, MacroTile: tile})
 
-    def _nested(self, use: _Use, frame: _Frame) -> Expr:
+    def _nested(self, use: _Term, frame: _Frame) -> Expr:
         if frame.use is not None:
             raise GraphError("an operand of a product can't hold a product or a reduction: give that its own kernel")
         directions = tuple(number if number in use.axes else None for number in frame.numbers)
@@ -258,7 +258,7 @@ class ResultTiles:
         inside = Expr("position", index, (), axis, uniform=False) < extent
         return self._assign(self._tile(frame), where(inside, value, otherwise), {dims.SubDimension: axis})
 
-    def _reduce(self, use: _Use, frame: _Frame) -> Expr:
+    def _reduce(self, use: _Term, frame: _Frame) -> Expr:
         """Loop over the axis with a partial result in each element, and then combine those along the tile."""
         (op, axis), (source,), dtype = use.node.detail, use.node.args, use.node.dtype
         free = [direction for direction in (1, 0) if frame.numbers[direction] is None]
@@ -277,7 +277,7 @@ class ResultTiles:
         self._emit(ops.Reduce(op, free[0], dtype), {MacroTile: partial, Role.DEST: result})
         return _read(result, dtype)
 
-    def _product(self, use: _Use, frame: _Frame) -> Expr:
+    def _product(self, use: _Term, frame: _Frame) -> Expr:
         node, (*batch, row, column) = use.node, use.axes
         swapped = (row is not None and row == frame.numbers[1]) or (column is not None and column == frame.numbers[0])
         if {column if swapped else row, row if swapped else column} - {None} != set(frame.numbers) - {None}:
@@ -326,12 +326,12 @@ def _close(graph: KernelGraph, level: _Level) -> int:
     return graph.counted_loop(counter, literal(0, index), tiles, level.operations)
 
 
-def _uses(root: TensorExpr, axes: Axes) -> list[_Use]:
+def _uses(root: TensorExpr, axes: Axes) -> list[_Term]:
     """Return the elementwise operations under a node, down to its loads, products and reductions."""
-    uses: dict[tuple[TensorExpr, Axes], _Use] = {}
-    work: list[_Use] = []
+    uses: dict[tuple[TensorExpr, Axes], _Term] = {}
+    work: list[_Term] = []
 
-    def use(node: TensorExpr, axes: Axes) -> _Use:
+    def use(node: TensorExpr, axes: Axes) -> _Term:
         while True:
             axes = tuple(
                 None if size == ONE else axis
@@ -342,7 +342,7 @@ def _uses(root: TensorExpr, axes: Axes) -> list[_Use]:
             order, node = node.detail, node.args[0]
             axes = tuple(axes[order.index(axis)] if axis in order else None for axis in range(len(node.sizes)))
         if (node, axes) not in uses:
-            uses[node, axes] = _Use(node, axes)
+            uses[node, axes] = _Term(node, axes)
             work.append(uses[node, axes])
         return uses[node, axes]
 
@@ -354,7 +354,7 @@ def _uses(root: TensorExpr, axes: Axes) -> list[_Use]:
     return list(post_order([top]))
 
 
-def _products(uses: list[_Use]) -> list[Axes]:
+def _products(uses: list[_Term]) -> list[Axes]:
     """Return the axes of the matrix products among some uses and inside their reductions, less the reduced ones."""
     found, work, seen = [], list(uses), set()
     while work:
@@ -367,7 +367,7 @@ def _products(uses: list[_Use]) -> list[Axes]:
     return found
 
 
-def _axis_kinds(axes: Axes, uses: list[_Use]) -> list[Axis]:
+def _axis_kinds(axes: Axes, uses: list[_Term]) -> list[Axis]:
     """Say how tiles cover each axis of a result that is longer than 1. A product's batches are never tiled."""
     products = _products(uses)
     tiled = [axis for axis in axes if axis is not None and not any(axis in each[:-2] for each in products)][-2:]

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import heapq
+from collections import abc
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from roc_kgraph.datatypes import DataType, f32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, RegisterType
+from roc_kgraph.expressions.datatypes import DataType, f32
+from roc_kgraph.expressions.expression import Expr, RegisterType
 from roc_kgraph.graph.coordinates import Access
 from roc_kgraph.graph.hypergraph import Hypergraph
-from roc_kgraph.layout import MatrixPlan
+from roc_kgraph.tiling.layout import MatrixPlan
 
 MAX_NESTING = 64
+
+Runs = abc.Sequence[tuple[int, ...]]
+"""Groups of a work-item's elements, by number. The elements of a run are adjacent, so one instruction moves them."""
 
 
 class ControlEdge:
@@ -152,10 +156,22 @@ class MemoryOperation(Operation):
     dtype: DataType | None = None
     """The unit that it moves. By default, the type of the argument's or the LDS's elements."""
     access: Access | None = None
-    runs: tuple[tuple[int, ...], ...] | None = None
+    runs: Runs | None = None
     """The elements that each instruction moves. By default one each."""
     stage: Expr | None = None
     """Which of the LDS's buffers it uses."""
+
+    @property
+    def count(self) -> int:
+        """The elements that each work-item has."""
+        if self.access is None:
+            raise GraphError("it has no index: AssignIndexExpressions must run first")
+        return self.access.count
+
+    @property
+    def instructions(self) -> Runs:
+        """`runs`, with its default filled in."""
+        return [(number,) for number in range(self.count)] if self.runs is None else self.runs
 
 
 class LoadTiled(MemoryOperation):

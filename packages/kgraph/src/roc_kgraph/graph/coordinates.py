@@ -6,12 +6,12 @@ from dataclasses import KW_ONLY, dataclass
 from enum import Enum
 from typing import Any
 
-from roc_kgraph.datatypes import DataType, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, RegisterType, as_index, data_flow_tag
+from roc_kgraph.expressions.datatypes import DataType, index
+from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, data_flow_tag
 from roc_kgraph.graph.hypergraph import Hypergraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.layout import Layout
+from roc_kgraph.tiling.layout import Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,16 +172,16 @@ class Computed(Dimension):
 class CoordinateEdge:
     """An edge of the coordinate graph. It relates indices, and may be walked either way."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule | None:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule | None:
         """Return the rule that gives the targets' indices from the sources', if there is one."""
         return None
 
-    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule | None:
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule | None:
         """Return the rule that gives the sources' indices from the targets'."""
         return None
 
 
-Rule = Any
+IndexRule = Any
 """A function from the indices on one side of an edge to those on the other."""
 
 
@@ -196,17 +196,17 @@ class ConstructMacroTile(CoordinateEdge):
 class PassThrough(CoordinateEdge):
     """The source and the target have the same index."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         return lambda indices: indices[:1] * len(targets)
 
-    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         return self.forward(targets, sources)
 
 
 class Tile(CoordinateEdge):
     """The targets are the digits of the source, the most significant first."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         def digits(indices: list[Expr]) -> list[Expr]:
             rest, low = indices[0], []
             for size in reversed(_fields(targets[1:], "size")):
@@ -216,7 +216,7 @@ class Tile(CoordinateEdge):
 
         return digits
 
-    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         def whole(indices: list[Expr]) -> list[Expr]:
             total = indices[0]
             for digit, size in zip(indices[1:], _fields(targets[1:], "size"), strict=True):
@@ -229,17 +229,17 @@ class Tile(CoordinateEdge):
 class Flatten(CoordinateEdge):
     """The sources are the digits of the target."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         return Tile().backward(targets, sources)
 
-    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         return Tile().forward(targets, sources)
 
 
 class Join(CoordinateEdge):
     """The target's index is the sum of each source's index times its stride."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         def total(indices: list[Expr]) -> list[Expr]:
             first, *rest = (each * stride for each, stride in zip(indices, _fields(sources, "stride"), strict=True))
             return [sum(rest, first)]
@@ -250,7 +250,7 @@ class Join(CoordinateEdge):
 class Split(CoordinateEdge):
     """The source's index is the sum of each target's index times its stride."""
 
-    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def backward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         return Join().forward(targets, sources)
 
 
@@ -269,7 +269,7 @@ class Swizzle(CoordinateEdge):
     period: int
     """Lines after which the pattern repeats."""
 
-    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> Rule:
+    def forward(self, sources: list[Dimension], targets: list[Dimension]) -> IndexRule:
         def permute(indices: list[Expr]) -> list[Expr]:
             slot, line = indices[0] // self.slot, indices[0] // (self.slot * self.slots)
             key, lines, rest = slot % self.slots, self.period, line % self.period

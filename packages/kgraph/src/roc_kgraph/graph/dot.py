@@ -4,7 +4,7 @@ import dataclasses
 from enum import Enum
 from typing import Any
 
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph.coordinates import Access
 from roc_kgraph.graph.hypergraph import Hypergraph
 from roc_kgraph.graph.kernel_graph import KernelGraph

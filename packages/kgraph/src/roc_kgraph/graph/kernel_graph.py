@@ -8,9 +8,9 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from roc_kgraph.datatypes import DataType, data_type, i32, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr, apply, data_flow_tag, literal, number
+from roc_kgraph.expressions.datatypes import DataType, data_type, i32, index
+from roc_kgraph.expressions.expression import Expr, apply, data_flow_tag, literal, number
 from roc_kgraph.graph.control import (
     REGIONS,
     Assign,
@@ -23,9 +23,9 @@ from roc_kgraph.graph.control import (
 )
 from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, ForLoop, User
 from roc_kgraph.graph.mapper import Key, Mapper, Role
-from roc_kgraph.parameters import Parameters
-from roc_kgraph.signature import Argument, TensorSpec
-from roc_kgraph.target import Target
+from roc_kgraph.graph.signature import Argument, TensorSpec
+from roc_kgraph.target import CompileTarget
+from roc_kgraph.tiling.parameters import Parameters
 
 
 class Transform:
@@ -65,7 +65,7 @@ class KernelGraph:
         """For each shape of result, the MacroTileNumbers that LowerTile deals to workgroups. They decide the grid."""
         self.tensors: dict[str, TensorSpec] = {}
         """The pointer arguments that have a shape."""
-        self.target: Target
+        self.target: CompileTarget
         self.parameters = Parameters()
         """UpdateParameters sets these two."""
         self.established: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Linear, MacroTile, User
 from roc_kgraph.graph.kernel_graph import KernelGraph

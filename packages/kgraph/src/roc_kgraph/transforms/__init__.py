@@ -4,8 +4,8 @@ from roc_kgraph.transforms.barriers import AddBarriers
 from roc_kgraph.transforms.indices import AssignIndexExpressions, LoadPacked, MaskEdges
 from roc_kgraph.transforms.lds import AddLDS, DirectToLDS, PadLDS, SwizzleLDS
 from roc_kgraph.transforms.loops import Prefetch, ScheduleLoads, UnrollLoops, WidenLoads
-from roc_kgraph.transforms.lower import LowerLinear, LowerTile
-from roc_kgraph.transforms.parameters import UpdateParameters, UpdateWavefrontParameters
+from roc_kgraph.transforms.lowering import LowerLinear, LowerTile
+from roc_kgraph.transforms.sizes import UpdateParameters, UpdateWavefrontParameters
 
 __all__ = [
     "AddBarriers",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import NamedTuple
 
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, Unroll
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
@@ -16,15 +16,15 @@ from roc_kgraph.transforms.footprints import Footprint, Footprints, overlap
 from roc_kgraph.transforms.queries import Prover
 
 
-class _Use(NamedTuple):
+class _LDSUse(NamedTuple):
     lds: int
     writes: bool
     stage: Expr | None
 
 
-_Pending = frozenset[_Use]
+_Pending = frozenset[_LDSUse]
 """The accesses since the last barrier."""
-_Touched = dict[_Use, Footprint]
+_Touched = dict[_LDSUse, Footprint]
 """The same, with the elements that each wave may have touched."""
 
 
@@ -45,7 +45,7 @@ class AddBarriers(Transform):
         if not (allocations or far or barriers):
             return
         self._graph, self._prover, self._divergent = graph, Prover(graph), find_divergent(graph)
-        self._own: dict[int, set[_Use]] = {}
+        self._own: dict[int, set[_LDSUse]] = {}
         self._before: dict[int, bool] = {}
         self._entries: dict[int, _Pending] = {}
         self._regions: set[int] = set()
@@ -68,7 +68,7 @@ class AddBarriers(Transform):
         for lds in graph.coordinates.find(LDS):
             for tag, _, rw in tracer.coordinates_read_write(lds):
                 if isinstance(op := graph.control[tag], ops.MemoryOperation):
-                    self._own.setdefault(tag, set()).add(_Use(lds, rw is not READ, op.stage))
+                    self._own.setdefault(tag, set()).add(_LDSUse(lds, rw is not READ, op.stage))
         self._run(graph.control.roots(), frozenset())
         if self._regions:
             self._footprints = Footprints(graph, tracer).of
@@ -129,7 +129,7 @@ class AddBarriers(Transform):
     def _touched(self, tags: list[int]) -> _Touched:
         return _merged(*({use: self._footprints[tag]} for tag in tags for use in self._own.get(tag, ())))
 
-    def _conflict(self, old: _Use, new: _Use) -> bool:
+    def _conflict(self, old: _LDSUse, new: _LDSUse) -> bool:
         if old.lds != new.lds or not (old.writes or new.writes):
             return False
         if old.stage is None or new.stage is None or not old.stage.op == new.stage.op == "mod":

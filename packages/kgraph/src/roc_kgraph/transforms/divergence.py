@@ -8,8 +8,8 @@ import operator
 
 import networkx as nx
 
-from roc_kgraph.datatypes import boolean, index, u32
-from roc_kgraph.expression import Expr, RegisterType, ceil_div, data_flow_tag, literal, post_order
+from roc_kgraph.expressions.datatypes import boolean, index, u32
+from roc_kgraph.expressions.expression import Expr, RegisterType, ceil_div, data_flow_tag, literal, post_order
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Access, Linear, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph

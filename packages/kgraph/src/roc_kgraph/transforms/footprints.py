@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from roc_kgraph.datatypes import index
-from roc_kgraph.expression import Expr, number, post_order
+from roc_kgraph.expressions.datatypes import index
+from roc_kgraph.expressions.expression import Expr, number, post_order
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS
 from roc_kgraph.graph.kernel_graph import KernelGraph

@@ -7,14 +7,14 @@ import math
 import operator
 from typing import Any, NamedTuple
 
-from roc_kgraph.datatypes import index
-from roc_kgraph.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal, size_of
-from roc_kgraph.functions import minimum, where
+from roc_kgraph.expressions.datatypes import index
+from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal, size_of
+from roc_kgraph.expressions.functions import minimum, where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.signature import MAX_TENSOR_BYTES
+from roc_kgraph.graph.signature import MAX_TENSOR_BYTES
 
 _MAX_WORKITEMS = (1 << 32) - 1
 """Along one axis of a launch."""

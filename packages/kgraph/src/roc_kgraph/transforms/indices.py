@@ -6,15 +6,13 @@ import functools
 import math
 import operator
 
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.expression import Expr
+from roc_kgraph.expressions.values import Value, linear
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, Access, IndexWalker, LDSPosition, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.tiling.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import Prover
-from roc_kgraph.values import Value, linear
-
-Runs = tuple[tuple[int, ...], ...]
 
 
 class AssignIndexExpressions(Transform):
@@ -50,7 +48,7 @@ class LoadPacked(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         prover = Prover(graph)
-        proved: dict[Access, Runs] = {}
+        proved: dict[Access, ops.Runs] = {}
         for tag, op in graph.control.find(ops.MemoryOperation).items():
             if op.access is None or op.access.count == 1:
                 continue
@@ -88,7 +86,7 @@ class MaskEdges(Transform):
                 control.chain(kernel, [*graph.detach(prologue), inside])
 
 
-def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> Runs:
+def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> ops.Runs:
     """Cut the elements into runs that are adjacent in each of some accesses. Those that are flagged must be aligned."""
     values, elements = prover.values, range(accesses[0][0].count)
     offsets = [values.offsets(prover.simplify(access.offset), elements) for access, _ in accesses]

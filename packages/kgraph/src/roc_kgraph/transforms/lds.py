@@ -5,13 +5,13 @@ from __future__ import annotations
 import dataclasses
 import math
 
-from roc_kgraph import layout
 from roc_kgraph.errors import GraphError
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, DataFlow, MacroTile, Swizzle, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.tiling import layout
+from roc_kgraph.tiling.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import contiguous_direction, main_loops
 
 
@@ -74,7 +74,7 @@ class SwizzleLDS(Transform):
     optional = True
 
     def apply(self, graph: KernelGraph) -> None:
-        line_bytes, writers = graph.target.machine.lds_line_bytes, _tiles(graph, ops.StoreLDSTile)
+        line_bytes, writers = graph.target.conventions.lds_line_bytes, _tiles(graph, ops.StoreLDSTile)
         for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
             lds = graph.coordinates[tag]
             if tile.use is None or lds.size * lds.dtype.bytes % line_bytes:
@@ -123,7 +123,7 @@ class DirectToLDS(Transform):
     optional = True
 
     def apply(self, graph: KernelGraph) -> None:
-        widths, wanted = graph.target.machine.direct_to_lds_bytes, graph.parameters.direct_to_lds
+        widths, wanted = graph.target.conventions.direct_to_lds_bytes, graph.parameters.direct_to_lds
         if wanted and not widths:
             raise GraphError(f"direct_to_lds: {graph.target.arch.name} has no buffer load that writes to LDS")
         if not (WIDEST_ACCESS in widths if wanted is None else wanted) or "WidenLoads" not in graph.established:

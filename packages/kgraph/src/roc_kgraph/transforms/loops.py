@@ -6,15 +6,15 @@ import dataclasses
 import functools
 import math
 
-from roc_kgraph.datatypes import index
 from roc_kgraph.errors import ResourceError
-from roc_kgraph.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal
-from roc_kgraph.functions import minimum, where
+from roc_kgraph.expressions.datatypes import index
+from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal
+from roc_kgraph.expressions.functions import minimum, where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Axis, ForLoop, MacroTile, Split, SubDimension, Unroll, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.layout import WIDEST_ACCESS
+from roc_kgraph.tiling.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import axes_of, main_loops
 
 _ZERO = literal(0, index)
@@ -203,7 +203,7 @@ def _has_room(graph: KernelGraph, product: int, reads: list[int]) -> bool:
     """Tell whether the operands of two steps leave registers enough for addresses and for the tiles on their way."""
     plan = graph.control[product].plan
     operands = sum(graph.control[tag].access.count * graph.element_type(tag).bytes for tag in reads) // 4
-    return bool(plan.accumulator.count + 2 * operands // plan.steps < graph.target.machine.vgprs * 5 // 8)
+    return bool(plan.accumulator.count + 2 * operands // plan.steps < graph.target.conventions.vgprs * 5 // 8)
 
 
 class UnrollLoops(Transform):

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.expression import Expr
+from roc_kgraph.expressions.simplify import Simplifier
+from roc_kgraph.expressions.values import INDEX_LIMIT, Value
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import MacroTile, Split, SubDimension, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.simplify import Simplifier
-from roc_kgraph.values import INDEX_LIMIT, Value
 
 
 def axes_of(graph: KernelGraph, tag: int) -> dict[int, SubDimension]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from typing import Any, cast
 
-from roc_kgraph.datatypes import DataType, float_bits, float_value, index
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import COMPARISONS, Expr, number
-from roc_kgraph.index_algebra import IndexAlgebra
-from roc_kgraph.values import FOLD, Value
+from roc_kgraph.expressions.datatypes import DataType, float_bits, float_value, index
+from roc_kgraph.expressions.expression import COMPARISONS, Expr, number
+from roc_kgraph.expressions.index_algebra import IndexAlgebra
+from roc_kgraph.expressions.values import FOLD, Value
 
 COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "min", "max", "eq", "ne", "mulhi"))
 

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from roc_kgraph.datatypes import f32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import Operand, apply, literal
+from roc_kgraph.expressions.datatypes import f32
+from roc_kgraph.expressions.expression import Operand, apply, literal
 
 
 def where(condition: Any, true: Any, false: Any) -> Any:

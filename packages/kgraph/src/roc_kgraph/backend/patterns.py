@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 from roc_isa import Decoder, PluginError
 from roc_isa.selection import Pattern, Selection
-from roc_kgraph.datatypes import DataType, boolean, data_type, float_value, index, u32
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import number
-from roc_kgraph.simplify import COMMUTATIVE
-from roc_kgraph.values import Value
+from roc_kgraph.expressions.datatypes import DataType, boolean, data_type, float_value, index, u32
+from roc_kgraph.expressions.expression import number
+from roc_kgraph.expressions.simplify import COMMUTATIVE
+from roc_kgraph.expressions.values import Value
+from roc_kgraph.target import CompileTarget
 
 _OPERATORS = {
     "Add": "add",
@@ -72,7 +73,7 @@ class PatternTable:
         for rule in sorted(rules, key=lambda rule: rule.tree.size()):
             self._rules.setdefault(rule.tree.op, []).insert(0, rule)
 
-    def match(self, value: Value, computed: Any = ()) -> tuple[Rule, list[Value]] | None:
+    def match(self, value: Value, computed: Container[Value] = ()) -> tuple[Rule, list[Value]] | None:
         """Return the best rule for a value, and its operands.
 
         A rule doesn't look into a value that is in `computed`, as that would do its work again, unless no other fits.
@@ -85,7 +86,9 @@ class PatternTable:
         return None
 
 
-def _match(tree: Tree, value: Value, types: Any, found: dict[str, Value], opaque: Any) -> dict[str, Value] | None:
+def _match(
+    tree: Tree, value: Value, types: Container[DataType], found: dict[str, Value], opaque: Container[Value]
+) -> dict[str, Value] | None:
     op, children, detail = tree
     if op == "operand":
         return {**found, detail: value} if value.dtype in types and found.get(detail, value) is value else None
@@ -152,17 +155,28 @@ def _parse(node: ast.expr) -> Tree:
     raise SyntaxError(f"`{ast.unparse(node)}` is not an operation")
 
 
-_tables: dict[tuple[str, int], tuple[Selection, tuple[PatternTable, PatternTable, PatternTable]]] = {}
+class PatternTables(NamedTuple):
+    """All the rules of one processor and wave size."""
+
+    vector: PatternTable
+    scalar: PatternTable
+    conditions: PatternTable
+    """Scalar comparisons, which set SCC and no register."""
 
 
-def pattern_tables(selection: Selection, decoder: Decoder) -> tuple[PatternTable, PatternTable, PatternTable]:
-    """Return the vector, scalar and condition tables. They are built again only if the plugins change."""
+_tables: dict[tuple[str, int], tuple[Selection, PatternTables]] = {}
+
+
+def pattern_tables(target: CompileTarget) -> PatternTables:
+    """Return a target's rules. They are built again only if the plugins change."""
+    selection, decoder = target.processor.selection, target.decoder
     key = decoder.arch.name, decoder.wave_size
-    if key not in _tables or _tables[key][0] is not selection:
-        tables = (
+    built_from, tables = _tables.get(key, (None, None))
+    if tables is None or built_from is not selection:
+        tables = PatternTables(
             PatternTable(selection.patterns, decoder),
             PatternTable(selection.scalar_patterns, decoder),
             PatternTable(selection.conditions, decoder, results=0),
         )
         _tables[key] = selection, tables
-    return _tables[key][1]
+    return tables

@@ -8,8 +8,8 @@ from typing import Any, NoReturn, TypeVar
 
 import numpy as np
 
-from roc_kgraph.datatypes import DataType, boolean, data_type, f32, float_bits, float_value, i32, index, u32
 from roc_kgraph.errors import GraphError
+from roc_kgraph.expressions.datatypes import DataType, boolean, data_type, f32, float_bits, float_value, i32, index, u32
 
 
 class RegisterType(Enum):

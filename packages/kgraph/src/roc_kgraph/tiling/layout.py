@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from roc_kgraph.datatypes import DataType
 from roc_kgraph.errors import GraphError
+from roc_kgraph.expressions.datatypes import DataType
 
 WIDEST_ACCESS = 16
 """The most bytes that one instruction moves for a lane."""

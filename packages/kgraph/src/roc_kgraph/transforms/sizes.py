@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 
 from roc_isa import Architecture
-from roc_kgraph import layout
-from roc_kgraph.datatypes import DataType
 from roc_kgraph.errors import GraphError, ResourceError
-from roc_kgraph.expression import as_index, ceil_div
+from roc_kgraph.expressions.datatypes import DataType
+from roc_kgraph.expressions.expression import as_index, ceil_div
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, Wavefront, Workitem
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
-from roc_kgraph.layout import Layout, MatrixPlan
-from roc_kgraph.matrix import plan_product
-from roc_kgraph.parameters import Parameters
-from roc_kgraph.target import Target, as_target
+from roc_kgraph.target import CompileTarget, as_target
+from roc_kgraph.tiling import layout
+from roc_kgraph.tiling.layout import Layout, MatrixPlan
+from roc_kgraph.tiling.matrix import plan_product
+from roc_kgraph.tiling.parameters import Parameters
 
 DEFAULT_WORKITEMS = 256
 
@@ -24,7 +24,7 @@ DEFAULT_WORKITEMS = 256
 class UpdateParameters(Transform):
     """Gives every tile its sizes and layout, and every Multiply its instruction."""
 
-    def __init__(self, arch: str | Architecture | Target, parameters: Parameters | None = None) -> None:
+    def __init__(self, arch: str | Architecture | CompileTarget, parameters: Parameters | None = None) -> None:
         self._target = as_target(arch)
         self._parameters = parameters
 
@@ -48,10 +48,10 @@ class UpdateParameters(Transform):
                 length = math.prod(digit.size for digit in own.workitem + own.element if digit.direction == 1 - side)
                 tile_sizes = (length, sizes[1]) if side else (sizes[0], length)
             graph.coordinates.update(tag, sizes=tile_sizes, layout=own)
-            machine = graph.target.machine
-            if own.count > (machine.vgprs + machine.agprs) * (1 if own is shared else 4):
+            conventions = graph.target.conventions
+            if own.count > (conventions.vgprs + conventions.agprs) * (1 if own is shared else 4):
                 raise ResourceError(
-                    f"the tile {sizes} gives a work-item {own.count} elements, and it has {machine.vgprs} VGPRs"
+                    f"the tile {sizes} gives a work-item {own.count} elements, and it has {conventions.vgprs} VGPRs"
                 )
 
 

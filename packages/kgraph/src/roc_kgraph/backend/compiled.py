@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from roc_isa.amdgpu.assembler import assemble_code_object
+from roc_kgraph.backend.binding import bind_arguments
 from roc_kgraph.backend.emit import Listing, assembly_file
+from roc_kgraph.backend.geometry import GridFormula
 from roc_kgraph.errors import GraphError
-from roc_kgraph.geometry import GridFormula
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.signature import bind_arguments
 
 
 class CompiledKernel:

@@ -6,8 +6,8 @@ import math
 import operator
 from collections.abc import Sequence
 
-from roc_kgraph.datatypes import DataType, boolean, i32, index
-from roc_kgraph.values import ELEMENT_ONLY, FOLD, MIXED, Value, ValueTable, linear
+from roc_kgraph.expressions.datatypes import DataType, boolean, i32, index
+from roc_kgraph.expressions.values import ELEMENT_ONLY, FOLD, MIXED, Value, ValueTable, linear
 
 _serial = operator.attrgetter("serial")
 

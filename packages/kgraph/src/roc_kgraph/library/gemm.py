@@ -5,15 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from roc_isa import Architecture
-from roc_kgraph import datatypes as types
-from roc_kgraph.compiled import CompiledKernel
-from roc_kgraph.datatypes import DataType, data_type
-from roc_kgraph.expression import literal
+from roc_kgraph.backend.compiled import CompiledKernel
+from roc_kgraph.expressions import datatypes as types
+from roc_kgraph.expressions.datatypes import DataType, data_type
+from roc_kgraph.expressions.expression import literal
 from roc_kgraph.frontend.command import Command
 from roc_kgraph.frontend.tensors import matmul
-from roc_kgraph.matrix import accumulator_type, shapes_for
-from roc_kgraph.signature import Size
-from roc_kgraph.target import Target
+from roc_kgraph.graph.signature import Size
+from roc_kgraph.target import CompileTarget
+from roc_kgraph.tiling.matrix import accumulator_type, shapes_for
 
 _FNUZ = {types.fp8: types.fp8fnuz, types.bf8: types.bf8fnuz}
 
@@ -38,7 +38,7 @@ def gemm(
     other keywords are those of `Parameters`.
     """
     scaled = isinstance(dtype, str) and dtype.strip().lower().startswith("mx")
-    element = _native(Target(arch, wave_size), dtype.strip()[2:] if scaled else dtype, scaled)
+    element = _native(CompileTarget(arch, wave_size), dtype.strip()[2:] if scaled else dtype, scaled)
     k, wide = Command(name, **parameters), accumulator_type(element)
     scale: Any = k.scalar("alpha", wide) if alpha is True else alpha
     reads_operands = scale != 0 if alpha is True else None if alpha is False or alpha else literal(False)
@@ -66,7 +66,7 @@ def gemm(
     return k.compile(arch, wave_size)
 
 
-def _native(target: Target, dtype: Any, scaled: bool) -> DataType:
+def _native(target: CompileTarget, dtype: Any, scaled: bool) -> DataType:
     """Take the names `fp8` and `bf8` for whichever encoding the processor multiplies."""
     element = data_type(dtype)
     loose = isinstance(dtype, str) and dtype.strip().lower() == element.name and element in _FNUZ

@@ -6,11 +6,12 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from roc_kgraph.datatypes import DataType, index
-from roc_kgraph.expression import Expr
+from roc_kgraph.expressions.datatypes import DataType, index
+from roc_kgraph.expressions.expression import Expr
 
 INDEX_LIMIT = (1 << 31) - 1
 FIXED, ELEMENT_ONLY, MIXED = range(3)
+"""How a value differs between a tile's elements: not at all, with the element's number alone, or with more than it."""
 
 FOLD: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor", "lt", "le", "eq", "ne")},
@@ -41,7 +42,7 @@ class Value(Expr):
     high: int
     """For an index, an upper bound."""
     per_element: int
-    """Whether it depends on the `element` leaf: FIXED if not, ELEMENT_ONLY if on nothing else, or MIXED."""
+    """FIXED, ELEMENT_ONLY or MIXED."""
 
 
 class ValueTable:

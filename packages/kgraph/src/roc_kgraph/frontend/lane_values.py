@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from roc_kgraph.datatypes import DataType, f32
-from roc_kgraph.expression import Expr, Operand, updates_in_place
-from roc_kgraph.functions import scramble
+from roc_kgraph.expressions.datatypes import DataType, f32
+from roc_kgraph.expressions.expression import Expr, Operand, updates_in_place
+from roc_kgraph.expressions.functions import scramble
 
-if TYPE_CHECKING:
-    from roc_kgraph.frontend.lanes import Block, LaneCode
+
+@dataclasses.dataclass(eq=False)
+class WithBlock:
+    """The operations of the kernel's body, or of one `with` block."""
+
+    operations: list[int] = dataclasses.field(default_factory=list)
+    open: bool = True
+
+
+class Recorder(Protocol):
+    """The part of a Command that records what is done to per-lane values."""
+
+    def expression(self, value: object) -> Expr: ...
+    def compute(self, expression: Expr) -> LaneValue: ...
+    def update(self, variable: Variable, value: object) -> None: ...
+    def load(self, array: SharedArray, position: Sequence[object]) -> LaneValue: ...
+    def store(self, array: SharedArray, position: Sequence[object], value: object) -> None: ...
 
 
 class LaneValue(Operand):
@@ -18,7 +34,7 @@ class LaneValue(Operand):
 
     priority = 1
 
-    def __init__(self, command: LaneCode, expression: Expr, block: Block) -> None:
+    def __init__(self, command: Recorder, expression: Expr, block: WithBlock) -> None:
         self.command, self.expression, self.block = command, expression, block
         self.dtype = expression.dtype
 
@@ -48,7 +64,7 @@ class Variable(LaneValue):
 class SharedArray:
     """An array in LDS, which the work-items of a workgroup share. It starts with arbitrary contents."""
 
-    def __init__(self, command: LaneCode, tag: int, dtype: DataType, length: int) -> None:
+    def __init__(self, command: Recorder, tag: int, dtype: DataType, length: int) -> None:
         self.command, self.tag, self.dtype, self.length = command, tag, dtype, length
 
     def __getitem__(self, position: Any) -> LaneValue:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from roc_kgraph.datatypes import boolean, i32, index
 from roc_kgraph.errors import BindError, GraphError
-from roc_kgraph.expression import Expr, as_index, number, post_order
+from roc_kgraph.expressions.datatypes import boolean, i32, index
+from roc_kgraph.expressions.expression import Expr, as_index, number, post_order
+from roc_kgraph.expressions.values import FOLD, INDEX_LIMIT
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.values import FOLD, INDEX_LIMIT
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **FOLD,

@@ -6,11 +6,11 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from roc_kgraph.datatypes import DataType, bf16, f16, f32, i8, i32, u8
 from roc_kgraph.errors import GraphError
-from roc_kgraph.layout import WIDEST_ACCESS, Digit, Layout, MatrixPlan, digits
-from roc_kgraph.parameters import Parameters
-from roc_kgraph.target import Target
+from roc_kgraph.expressions.datatypes import DataType, bf16, f16, f32, i8, i32, u8
+from roc_kgraph.target import CompileTarget
+from roc_kgraph.tiling.layout import WIDEST_ACCESS, Digit, Layout, MatrixPlan, digits
+from roc_kgraph.tiling.parameters import Parameters
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu import matrix
@@ -24,7 +24,7 @@ def accumulator_type(operand: DataType) -> DataType:
     return i32 if operand in _NAMES else f32
 
 
-def shapes_for(target: Target, lhs: DataType, rhs: DataType, scaled: bool) -> list[matrix.MatrixShape]:
+def shapes_for(target: CompileTarget, lhs: DataType, rhs: DataType, scaled: bool) -> list[matrix.MatrixShape]:
     """Return the square instructions that multiply two types, the largest first."""
     found = [
         shape
@@ -38,7 +38,9 @@ def shapes_for(target: Target, lhs: DataType, rhs: DataType, scaled: bool) -> li
     return sorted(found, key=lambda shape: (-shape.m, -shape.k))
 
 
-def plan_product(target: Target, parameters: Parameters, lhs: DataType, rhs: DataType, scaled: bool) -> MatrixPlan:
+def plan_product(
+    target: CompileTarget, parameters: Parameters, lhs: DataType, rhs: DataType, scaled: bool
+) -> MatrixPlan:
     """Plan a product on matrix instructions, or on multiply-adds if the processor has none for its types."""
     if parameters.sub_tile:
         raise GraphError("a matrix product takes `waves`, not `sub_tile`")
@@ -49,11 +51,11 @@ def plan_product(target: Target, parameters: Parameters, lhs: DataType, rhs: Dat
             raise GraphError(f"{target.arch.name} has no instruction for a {kind}product of {lhs} and {rhs}")
         m, n, k = given + (64, 64, 32 // max(lhs.bytes, 2))[len(given) :]
         return _multiply_add_plan(target, (m, n, k), parameters, lhs)
-    rows, columns, k_bytes = target.machine.gemm_tile
+    rows, columns, k_bytes = target.conventions.gemm_tile
     m, n = given[:2] or (rows, columns)
     down, across = parameters.waves or (
         math.gcd(waves, max(size // shapes[-1].m, 1))
-        for waves, size in zip(target.machine.gemm_waves, (m, n), strict=True)
+        for waves, size in zip(target.conventions.gemm_waves, (m, n), strict=True)
     )
     for shape in shapes:
         k = given[2] if len(given) > 2 else max(k_bytes // lhs.bytes, shape.k)
@@ -129,7 +131,9 @@ def _in_stored_elements(k_direction: int, values: float) -> Callable[[Digit], Di
     return convert
 
 
-def _multiply_add_plan(target: Target, tile: tuple[int, int, int], parameters: Parameters, lhs: DataType) -> MatrixPlan:
+def _multiply_add_plan(
+    target: CompileTarget, tile: tuple[int, int, int], parameters: Parameters, lhs: DataType
+) -> MatrixPlan:
     m, n, k = tile
     down, across = math.gcd(m, 16), math.gcd(n, 16)
     if parameters.waves:

@@ -6,13 +6,13 @@ import dataclasses
 import math
 
 from roc_kgraph.errors import GraphError
-from roc_kgraph.expression import RegisterType, apply, data_flow_tag
+from roc_kgraph.expressions.expression import RegisterType, apply, data_flow_tag
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import LDS, VGPR, Linear, MacroTile, SubDimension, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.mapper import Role
-from roc_kgraph.layout import Digit, Layout
+from roc_kgraph.tiling.layout import Digit, Layout
 from roc_kgraph.transforms.grid import distribute
 from roc_kgraph.transforms.queries import axes_of
 
@@ -151,7 +151,7 @@ class LowerTile(Transform):
         lds, size = graph.coordinates[graph.connected(tag, LDS)], math.prod(tile.sizes)
         if size % graph.workitems or lds.padding:
             raise GraphError(f"its tile must be an unpadded multiple of the {graph.workitems} work-items")
-        widest = max(graph.target.machine.direct_to_lds_bytes, default=4) // graph.element_type(tag).bytes
+        widest = max(graph.target.conventions.direct_to_lds_bytes, default=4) // graph.element_type(tag).bytes
         count = size // graph.workitems
         width = math.gcd(widest, count)
         rounds, within, position = (

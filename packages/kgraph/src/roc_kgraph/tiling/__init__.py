@@ -1,0 +1,1 @@
+"""How tiles are cut and dealt to work-items: the parameters, layouts, and plans of matrix products."""
