@@ -13,6 +13,7 @@ from roc_kgraph.expressions.expression import Expr, RegisterType, as_condition
 from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.tags import OpTag
 
 _MAX_FACTS = 32
 
@@ -26,7 +27,7 @@ class Flow:
         selector: Selector,
         state: State,
         facts: list[Value],
-        generate: Callable[[list[int]], None],
+        generate: Callable[[list[OpTag]], None],
     ) -> None:
         self._control = graph.control
         self._name = graph.name
@@ -39,7 +40,7 @@ class Flow:
         self.divergent = 0
         """How many of the enclosing conditionals and loops may have turned lanes off."""
 
-    def conditional(self, tag: int, op: ops.ConditionalOp) -> None:
+    def conditional(self, tag: OpTag, op: ops.ConditionalOp) -> None:
         condition = self._condition(op.condition)
         sides = self._control.body(tag), self._control.body(tag, ops.Else)
         masked = not op.condition.uniform
@@ -69,14 +70,16 @@ class Flow:
             lines += [*flip, *self._skipped_if_idle(false, sides[1], end)] if sides[1] else []
         self._selector.emit(*lines, self._restore(saved))
 
-    def loop(self, tag: int, op: ops.ForLoopOp | ops.DoWhileOp) -> None:
+    def loop(self, tag: OpTag, op: ops.ForLoopOp | ops.DoWhileOp) -> None:
         """Test at the bottom, and for a for-loop once before the top as well."""
         selector, masked = self._selector, not op.condition.uniform
         top, end = self._label("LOOP", op.name), self._label("LOOP_EXIT", op.name)
         self._generate(self._control.body(tag, ops.Initialize))
         self._state.operation = tag
         first = self._condition(op.condition) if isinstance(op, ops.ForLoopOp) else None
-        with self._scope(masked and not op.convergent, hoist=not getattr(op, "remainder", False)) as body:
+        with self._scope(
+            masked and not op.convergent, hoist=not (isinstance(op, ops.ForLoopOp) and op.remainder)
+        ) as body:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
             self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
@@ -114,7 +117,7 @@ class Flow:
         self.divergent -= divergent
         self._state.forget_variables()
 
-    def _region(self, tags: list[int], divergent: bool) -> list[Line]:
+    def _region(self, tags: list[OpTag], divergent: bool) -> list[Line]:
         with self._scope(divergent) as lines:
             self._generate(tags)
         return lines
@@ -129,7 +132,7 @@ class Flow:
         yield
         del self._facts[known:]
 
-    def _skipped_if_idle(self, lines: list[Line], tags: list[int], end: str) -> list[Line]:
+    def _skipped_if_idle(self, lines: list[Line], tags: list[OpTag], end: str) -> list[Line]:
         """Branch around a side that no lane takes, unless it is short and has no effect without lanes."""
         inert = all(
             isinstance(op := self._control[tag], ops.Assign) and op.register_type is RegisterType.VECTOR for tag in tags

@@ -19,9 +19,10 @@ from roc_kgraph.expressions.expression import Expr, RegisterType, apply
 from roc_kgraph.expressions.functions import scramble
 from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, VGPR, Access, MacroTile, Unroll, User
+from roc_kgraph.graph.coordinates import LDS, VGPR, Access, ForLoop, MacroTile, Unroll, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import OpTag
 
 
 class Generator:
@@ -35,7 +36,7 @@ class Generator:
         self.memory = Memory(selector, self.entry)
         self._state = State(graph, selector, self.entry)
         self._flow = flow = Flow(graph, selector, self._state, self.memory.facts, self._generate)
-        self._handlers: dict[type, Callable[[int, Any], None]] = {
+        self._handlers: dict[type[ops.Operation], Callable[[OpTag, Any], None]] = {
             **dict.fromkeys((ops.Kernel, ops.Block, ops.NOP), self._block),
             **dict.fromkeys((ops.ForLoopOp, ops.DoWhileOp), flow.loop),
             **dict.fromkeys((ops.LoadTiled, ops.LoadVGPR, ops.LoadSGPR), self._load),
@@ -63,7 +64,7 @@ class Generator:
             body.pop()
         return [*prologue, *self.entry.lines(), *body, Line("s_endpgm", kind=Kind.EFFECT)]
 
-    def _generate(self, tags: list[int]) -> None:
+    def _generate(self, tags: list[OpTag]) -> None:
         control = self._graph.control
         for tag in tags:
             op = control[tag]
@@ -75,10 +76,10 @@ class Generator:
             self._selector.release()
             self.entry.release()
 
-    def _block(self, tag: int, op: ops.Operation) -> None:
+    def _block(self, tag: OpTag, op: ops.Operation) -> None:
         self._generate(self._graph.control.body(tag))
 
-    def _assign(self, tag: int, op: ops.Assign) -> None:
+    def _assign(self, tag: OpTag, op: ops.Assign) -> None:
         state, destination = self._state, self._graph.connected(tag, Role.DEST)
         values, scalar = state.evaluate(op.expression), op.register_type is RegisterType.SCALAR
         if scalar and not all(value.uniform for value in values):
@@ -91,15 +92,15 @@ class Generator:
                 self._selector.release()
         state.write(destination, values, scalar)
 
-    def _set_coordinate(self, tag: int, op: ops.SetCoordinate) -> None:
+    def _set_coordinate(self, tag: OpTag, op: ops.SetCoordinate) -> None:
         coordinate, value = self._graph.connected(tag, Role.DEST), self._state.single(op.value)
         dimension = self._graph.coordinates[coordinate]
-        wanted = getattr(dimension, "dtype", None) or value.dtype
+        wanted = dimension.dtype if isinstance(dimension, ForLoop) else value.dtype
         value = self._values.make("convert", wanted, value)
         with self._state.fixed(coordinate, value if isinstance(dimension, Unroll) else self._selector.opaque(value)):
             self._block(tag, op)
 
-    def _barrier(self, tag: int, op: ops.Barrier) -> None:
+    def _barrier(self, tag: OpTag, op: ops.Barrier) -> None:
         if self._flow.divergent:
             raise GraphError(
                 "every work-item must reach a barrier, but this one is under a condition that differs between them"
@@ -112,13 +113,13 @@ class Generator:
         parts = [(self._state.single(access.offset), dtype.bytes), *([] if start is None else [(start, 1)])]
         return Place(self._values.combine(parts), [self._state.single(bound) for bound in access.bounds], dtype)
 
-    def _global(self, tag: int, op: ops.MemoryOperation) -> tuple[str, Place]:
-        name = self._graph.coordinates[self._graph.connected(tag, User)].argument
+    def _global(self, tag: OpTag, op: ops.MemoryOperation) -> tuple[str, Place]:
+        name = self._graph.dimension(tag, User).argument
         return name, self._place(op.access, self._graph.element_type(tag))
 
-    def _local(self, tag: int, op: ops.MemoryOperation, access: Access | None) -> Place:
+    def _local(self, tag: OpTag, op: ops.MemoryOperation, access: Access | None) -> Place:
         coordinate, dtype = self._graph.connected(tag, LDS), self._graph.element_type(tag)
-        lds = self._graph.coordinates[coordinate]
+        lds = self._graph.coordinates.get(coordinate, LDS)
         if not isinstance(lds.size, int):
             raise GraphError(f"{self._graph.coordinates.label(coordinate)} has no constant size")
         size = lds.size * dtype.bytes + -lds.size * dtype.bytes % 16
@@ -127,19 +128,19 @@ class Generator:
             access, dtype, self._values.combine(stage, self.memory.allocate(coordinate, size * lds.buffers))
         )
 
-    def _data(self, tag: int, op: ops.MemoryOperation) -> list[Value]:
+    def _data(self, tag: OpTag, op: ops.MemoryOperation) -> list[Value]:
         return self._state.elements(
             self._graph.connected(tag, MacroTile, VGPR), op.count, self._graph.element_type(tag)
         )
 
-    def _write(self, tag: int, op: ops.MemoryOperation, loaded: dict[int, Value]) -> None:
+    def _write(self, tag: OpTag, op: ops.MemoryOperation, loaded: dict[int, Value]) -> None:
         destination = self._graph.connected(tag, MacroTile, VGPR)
         if destination in self._state.lifetimes.scalars:
             self._state.write(destination, [loaded[0]], scalar=loaded[0].uniform)
         else:
             self._state.write_some(destination, loaded, op.count)
 
-    def _load(self, tag: int, op: ops.MemoryOperation) -> None:
+    def _load(self, tag: OpTag, op: ops.MemoryOperation) -> None:
         pointer, place = self._global(tag, op)
         loaded = self.memory.load(pointer, place, op.instructions)
         if isinstance(op, ops.LoadSGPR):
@@ -149,7 +150,7 @@ class Generator:
         else:
             self._write(tag, op, loaded)
 
-    def _store(self, tag: int, op: ops.MemoryOperation) -> None:
+    def _store(self, tag: OpTag, op: ops.MemoryOperation) -> None:
         (pointer, place), data = self._global(tag, op), self._data(tag, op)
         if isinstance(op, ops.StoreSGPR):
             self._check_uniform(place.offset, *data)
@@ -159,13 +160,13 @@ class Generator:
         if not all(value.uniform for value in values):
             raise GraphError("it is a scalar access, but its index or its value differs between lanes")
 
-    def _load_lds(self, tag: int, op: ops.LoadLDSTile) -> None:
+    def _load_lds(self, tag: OpTag, op: ops.LoadLDSTile) -> None:
         self._write(tag, op, self.memory.load_lds(self._local(tag, op, op.access), op.instructions))
 
-    def _store_lds(self, tag: int, op: ops.StoreLDSTile) -> None:
+    def _store_lds(self, tag: OpTag, op: ops.StoreLDSTile) -> None:
         self.memory.store_lds(self._local(tag, op, op.access), op.instructions, self._data(tag, op))
 
-    def _load_direct(self, tag: int, op: ops.LoadTileDirect2LDS) -> None:
+    def _load_direct(self, tag: OpTag, op: ops.LoadTileDirect2LDS) -> None:
         (pointer, source), destination, runs = (
             self._global(tag, op),
             self._local(tag, op, op.destination),
@@ -182,7 +183,7 @@ class Generator:
         axes = [self.entry.value(Expr("workitem", index, (), axis)) for axis in range(3)]
         return self._values.combine(list(zip(axes, (1, x, x * y), strict=True)))
 
-    def _exchange(self, tag: int, op: ops.Exchange) -> None:
+    def _exchange(self, tag: OpTag, op: ops.Exchange) -> None:
         values, size = self._values, self._graph.workitems
         if not isinstance(op.mask, int) or op.mask < 1 or size % (1 << op.mask.bit_length()):
             raise GraphError(f"the mask {op.mask!r} leaves some of the {size} work-items without a partner")
@@ -196,7 +197,7 @@ class Generator:
         results = {each: values.make("convert", each.dtype, new) for each, new in zip(words, moved, strict=True)}
         self._state.write(self._graph.connected(tag, Role.DEST), [results[each] for each in given])
 
-    def _exchange_through_lds(self, tag: int, words: Sequence[Value], partner: Value) -> list[Value]:
+    def _exchange_through_lds(self, tag: OpTag, words: Sequence[Value], partner: Value) -> list[Value]:
         values, row, dtype = self._values, 4 * self._graph.workitems, words[0].dtype
         start = self.memory.allocate(("exchange", len(words)), len(words) * row)
         element = values.leaf("element", index, len(words), True, 0, len(words) - 1)
@@ -209,7 +210,7 @@ class Generator:
         self._barrier(tag, ops.Barrier())
         return list(self.memory.load_lds(other, runs).values())
 
-    def _reduce(self, tag: int, op: ops.Reduce) -> None:
+    def _reduce(self, tag: OpTag, op: ops.Reduce) -> None:
         if op.groups is None:
             raise GraphError("its tile has no layout: LowerTile must run first")
         count = sum(map(len, op.groups))
@@ -223,7 +224,7 @@ class Generator:
             results |= dict.fromkeys(group, total)
         self._state.write_some(self._graph.connected(tag, Role.DEST), results, count)
 
-    def _seed(self, tag: int, op: ops.SeedPRNG) -> None:
+    def _seed(self, tag: OpTag, op: ops.SeedPRNG) -> None:
         (seed,) = self._state.elements(self._graph.connected(tag, Role.RHS), 1, u32)
         state = scramble(seed)
         if op.add_workitem:

@@ -10,6 +10,7 @@ from roc_kgraph.expressions.datatypes import boolean, i32, index
 from roc_kgraph.expressions.expression import Expr, as_index, number, post_order
 from roc_kgraph.expressions.values import FOLD, INDEX_LIMIT
 from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.tags import DimTag
 
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     **FOLD,
@@ -23,7 +24,7 @@ class GridFormula:
     """A graph's grid, as a list of integer operations."""
 
     def __init__(self, graph: KernelGraph) -> None:
-        sizes: dict[int, Expr] = {}
+        sizes: dict[DimTag, Expr] = {}
 
         def resolve(leaf: Expr) -> Expr:
             if leaf.op == "size" and leaf.detail not in sizes:

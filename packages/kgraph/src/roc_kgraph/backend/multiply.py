@@ -10,16 +10,16 @@ from roc_kgraph.backend.state import State
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import f32
 from roc_kgraph.expressions.values import Value
+from roc_kgraph.graph.control import Multiply
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
+from roc_kgraph.graph.roles import OPERAND_ROLES, Role
+from roc_kgraph.tags import OpTag
 
 
-def multiply(graph: KernelGraph, tag: int, selector: Selector, state: State, memory: Memory) -> None:
+def multiply(graph: KernelGraph, tag: OpTag, selector: Selector, state: State, memory: Memory) -> None:
     """Generate a Multiply. It updates the accumulator's registers in place."""
-    op, destination = graph.control[tag], graph.connected(tag, Role.DEST)
-    plan = op.plan
-    if plan is None:
-        raise GraphError("it has no instruction: UpdateParameters must run first")
+    op, destination = graph.control.get(tag, Multiply), graph.connected(tag, Role.DEST)
+    plan = op.planned
     if destination not in state.variables or state.variables[destination].dtype is not plan.accumulator_type:
         raise GraphError(f"its accumulator must first be assigned a value of type {plan.accumulator_type}")
     registers = state.variables[destination].registers

@@ -15,8 +15,10 @@ from roc_kgraph.expressions.datatypes import DataType, boolean, u32
 from roc_kgraph.expressions.expression import Expr, as_index
 from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph.control import Multiply
+from roc_kgraph.graph.coordinates import MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 
 
 @dataclass
@@ -37,14 +39,14 @@ class State:
         self._selector = selector
         self._entry = entry
         self.lifetimes = Lifetimes(graph)
-        self.operation = 0
+        self.operation = OpTag(0)
         """The tag of the operation that is being generated."""
-        self.variables: dict[int, Storage] = {}
-        self._values: dict[int, list[Value]] = {}
+        self.variables: dict[DimTag, Storage] = {}
+        self._values: dict[DimTag, list[Value]] = {}
         """What was last written to each coordinate that is no variable."""
-        self._current: dict[int, list[Value]] = {}
+        self._current: dict[DimTag, list[Value]] = {}
         """What was read from each variable, for as long as that is still its value."""
-        self._fixed: dict[int, Value] = {}
+        self._fixed: dict[DimTag, Value] = {}
         """The coordinates that an enclosing SetCoordinate holds at a value."""
         self._lasting = ("workitem", "workgroup", "element", *["argument"] * (not selector.frugal))
         self._plans = {graph.connected(tag, Role.DEST): each.plan for tag, each in graph.control.find(Multiply).items()}
@@ -60,11 +62,11 @@ class State:
             raise GraphError("it needs one value for each lane, not a tile")
         return found[0]
 
-    def count(self, coordinate: int, default: int = 1) -> int:
-        layout = getattr(self._graph.coordinates[coordinate], "layout", None)
-        return layout.count if layout else default
+    def count(self, coordinate: DimTag, default: int = 1) -> int:
+        tile = self._graph.coordinates[coordinate]
+        return tile.layout.count if isinstance(tile, MacroTile) and tile.layout else default
 
-    def read(self, coordinate: int, dtype: DataType | None = None) -> list[Value]:
+    def read(self, coordinate: DimTag, dtype: DataType | None = None) -> list[Value]:
         if coordinate in self._fixed:
             found = [self._fixed[coordinate]]
         elif coordinate in self._values:
@@ -78,7 +80,7 @@ class State:
             raise GraphError(f"type mismatch: it reads {label} as {dtype}, but that holds {found[0].dtype}")
         return found
 
-    def elements(self, coordinate: int, count: int, dtype: DataType | None = None) -> list[Value]:
+    def elements(self, coordinate: DimTag, count: int, dtype: DataType | None = None) -> list[Value]:
         """Return so many elements of a coordinate. A single value stands for all of them."""
         found = self.read(coordinate, dtype)
         if len(found) not in (1, count):
@@ -87,7 +89,7 @@ class State:
             )
         return found * (count // len(found))
 
-    def write(self, coordinate: int, values: Sequence[Value], scalar: bool = False) -> None:
+    def write(self, coordinate: DimTag, values: Sequence[Value], scalar: bool = False) -> None:
         if coordinate not in self.lifetimes.variables:
             self._values[coordinate] = list(values)
             return
@@ -113,7 +115,7 @@ class State:
         if dtype is boolean:  # A loop's condition is then tested as it is computed, and the variable may be dead.
             self._current[coordinate] = list(values)
 
-    def write_some(self, coordinate: int, values: dict[int, Value], count: int) -> None:
+    def write_some(self, coordinate: DimTag, values: dict[int, Value], count: int) -> None:
         """Write some of a tile's elements."""
         known = self._values.get(coordinate, []) if len(values) < count else []
         known = known if len(known) == count else [next(iter(values.values()))] * count
@@ -124,7 +126,7 @@ class State:
         self._current.clear()
 
     @contextlib.contextmanager
-    def fixed(self, coordinate: int, value: Value) -> Iterator[None]:
+    def fixed(self, coordinate: DimTag, value: Value) -> Iterator[None]:
         outer = self._fixed
         self._fixed = {**outer, coordinate: value}
         yield
@@ -147,7 +149,7 @@ class State:
             return self.evaluate(as_index(self._graph.coordinates[leaf.detail].size))
         return [self._entry.value(leaf)]
 
-    def _declare(self, coordinate: int, first: Value, count: int, scalar: bool) -> None:
+    def _declare(self, coordinate: DimTag, first: Value, count: int, scalar: bool) -> None:
         conventions, plan = self._selector.target.conventions, self._plans.get(coordinate)
         # Where registers are short, a uniform value that starts in a VGPR stays in one: there are more of those.
         in_sgpr = scalar and (not self._selector.frugal or self._selector.is_scalar(first))
@@ -165,7 +167,7 @@ class State:
         registers = [each.part(word) for each in ranges for word in range(size)]
         self.variables[coordinate] = Storage(registers, first.dtype, scalar)
 
-    def _read_variable(self, coordinate: int) -> list[Value]:
+    def _read_variable(self, coordinate: DimTag) -> list[Value]:
         """Copy a variable, so that the value stays when it is written. Allocation drops most of these copies."""
         selector, variable = self._selector, self.variables[coordinate]
         found = []

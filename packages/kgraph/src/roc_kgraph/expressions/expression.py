@@ -10,6 +10,7 @@ import numpy as np
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import DataType, boolean, data_type, f32, float_bits, float_value, i32, index, u32
+from roc_kgraph.tags import DimTag
 
 
 class RegisterType(Enum):
@@ -279,7 +280,7 @@ def argument(name: str, dtype: Any) -> Expr:
     return Expr("argument", data_type(dtype), (), name)
 
 
-def data_flow_tag(tag: int, register_type: RegisterType, dtype: Any) -> Expr:
+def data_flow_tag(tag: DimTag, register_type: RegisterType, dtype: Any) -> Expr:
     """Return the data that a coordinate holds when the expression is evaluated."""
     return Expr("data", data_type(dtype), (), tag, uniform=register_type is RegisterType.SCALAR)
 
@@ -294,7 +295,7 @@ def workgroup_index(axis: int = 0) -> Expr:
     return Expr("convert", u32, (Expr("workgroup", index, (), axis),))
 
 
-def size_of(tag: int) -> Expr:
+def size_of(tag: DimTag) -> Expr:
     """Return the size of a dimension, which a later transform may set."""
     return Expr("size", index, (), tag)
 

@@ -9,13 +9,14 @@ from typing import Any, Protocol
 from roc_kgraph.expressions.datatypes import DataType, f32
 from roc_kgraph.expressions.expression import Expr, Operand, updates_in_place
 from roc_kgraph.expressions.functions import scramble
+from roc_kgraph.tags import DimTag, OpTag
 
 
 @dataclasses.dataclass(eq=False)
 class WithBlock:
     """The operations of the kernel's body, or of one `with` block."""
 
-    operations: list[int] = dataclasses.field(default_factory=list)
+    operations: list[OpTag] = dataclasses.field(default_factory=list)
     open: bool = True
 
 
@@ -64,7 +65,7 @@ class Variable(LaneValue):
 class SharedArray:
     """An array in LDS, which the work-items of a workgroup share. It starts with arbitrary contents."""
 
-    def __init__(self, command: Recorder, tag: int, dtype: DataType, length: int) -> None:
+    def __init__(self, command: Recorder, tag: DimTag, dtype: DataType, length: int) -> None:
         self.command, self.tag, self.dtype, self.length = command, tag, dtype, length
 
     def __getitem__(self, position: Any) -> LaneValue:

@@ -25,7 +25,9 @@ from roc_kgraph.frontend.translate import strides
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.mapper import Key
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 
 _WORKITEM = Expr("workitem", index, (), 0, uniform=False)
 _WORKGROUP = Expr("workgroup", index, (), 0)
@@ -40,7 +42,7 @@ class LaneCode:
         self._blocks = [WithBlock()]
         self._style = ""
         self._distribution: object = None
-        self._last_if: int | None = None
+        self._last_if: OpTag | None = None
 
     @property
     def workitem(self) -> Any:
@@ -208,7 +210,7 @@ class LaneCode:
     def _position(self, position: Expr) -> LaneValue:
         return LaneValue(self, position.astype(i32), self._blocks[0])
 
-    def _element(self, array: Tensor | SharedArray, position: Sequence[Any]) -> dict[Any, int]:
+    def _element(self, array: Tensor | SharedArray, position: Sequence[Any]) -> dict[Key, DimTag]:
         self._use("lane")
         if any(isinstance(each, slice) or (isinstance(each, int) and each < 0) for each in position):
             raise GraphError("an index must be one position, counted from the start: not a slice, and not negative")
@@ -232,19 +234,19 @@ class LaneCode:
         add(dims.Split(), [user], axes or [add(dims.Computed(0, stride=0))])
         return {dims.User: user}
 
-    def _assign(self, tag: int, expression: Expr, register_type: RegisterType) -> Expr:
+    def _assign(self, tag: DimTag, expression: Expr, register_type: RegisterType) -> Expr:
         self._use("lane")
         self._emit(ops.Assign(register_type, expression), {Role.DEST: tag})
         return data_flow_tag(tag, register_type, expression.dtype)
 
-    def _emit(self, operation: ops.Operation, connections: dict[Any, int] | None = None) -> None:
+    def _emit(self, operation: ops.Operation, connections: dict[Key, DimTag] | None = None) -> None:
         self._append(self._graph.operation(operation, connections))
 
-    def _append(self, tag: int) -> None:
+    def _append(self, tag: OpTag) -> None:
         self._blocks[-1].operations.append(tag)
 
     @contextlib.contextmanager
-    def _block(self) -> Iterator[list[int]]:
+    def _block(self) -> Iterator[list[OpTag]]:
         self._use("lane")
         self._blocks.append(WithBlock())
         try:

@@ -26,13 +26,15 @@ from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import Axis, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
+from roc_kgraph.graph.mapper import Key
+from roc_kgraph.graph.roles import OPERAND_ROLES, Role
 from roc_kgraph.graph.signature import Size, TensorSpec
+from roc_kgraph.tags import DimTag, OpTag
 
 _FUSED_NODES = 64
 """Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
 
-Axes = tuple[int | None, ...]
+Axes = tuple[DimTag | None, ...]
 """For each axis of a tensor, the MacroTileNumber that runs along it, or None if its length is 1."""
 
 
@@ -49,7 +51,7 @@ def strides(spec: TensorSpec) -> list[Expr]:
 class _Frame:
     """The tile that an expression is being evaluated for."""
 
-    numbers: tuple[int | None, int | None]
+    numbers: tuple[DimTag | None, DimTag | None]
     use: Role | None = None
 
 
@@ -57,8 +59,8 @@ class _Frame:
 class _Level:
     """The kernel's body, or that of a loop over one axis."""
 
-    number: int | None = None
-    operations: list[int] = field(default_factory=list)
+    number: DimTag | None = None
+    operations: list[OpTag] = field(default_factory=list)
     known: dict[Any, Expr] = field(default_factory=dict)
 
 
@@ -89,7 +91,7 @@ class _Store(NamedTuple):
     serial: int
     """How many stores of the kernel come before it."""
     spec: TensorSpec
-    tag: int
+    tag: OpTag
 
 
 class ResultTiles:
@@ -124,15 +126,15 @@ class ResultTiles:
         self._stores.append(_Store(serial, output, self._body.operations[-1]))
         output.written = output.tiled = True
 
-    def operations(self, graph: KernelGraph) -> list[int]:
+    def operations(self, graph: KernelGraph) -> list[OpTag]:
         """Return the operations of the stores so far, completed in a copy of the graph."""
         return self._levels[0].operations + [_close(graph, level) for level in self._levels[1:]]
 
-    def _number(self, kind: Axis, size: Size) -> int:
+    def _number(self, kind: Axis, size: Size) -> DimTag:
         return self._add(dims.MacroTileNumber(kind, size.expression()))
 
     @contextlib.contextmanager
-    def _loop(self, number: int) -> Iterator[None]:
+    def _loop(self, number: DimTag) -> Iterator[None]:
         self._levels.append(_Level(number))
         yield
         loop = _close(self._graph, self._levels.pop())
@@ -146,19 +148,19 @@ class ResultTiles:
         yield
         self._levels += inner
 
-    def _emit(self, operation: ops.Operation, connections: dict[Any, int]) -> None:
+    def _emit(self, operation: ops.Operation, connections: dict[Key, DimTag]) -> None:
         self._levels[-1].operations.append(self._graph.operation(operation, connections))
 
-    def _tile(self, frame: _Frame, through_lds: bool = False) -> int:
+    def _tile(self, frame: _Frame, through_lds: bool = False) -> DimTag:
         return self._add(MacroTile(frame.numbers, frame.use, through_lds=through_lds))
 
-    def _assign(self, tile: int, value: Expr, connections: dict[Any, int] | None = None) -> Expr:
+    def _assign(self, tile: DimTag, value: Expr, connections: dict[Key, DimTag] | None = None) -> Expr:
         self._emit(ops.Assign(RegisterType.VECTOR, value), {Role.DEST: tile, **(connections or {})})
         return _read(tile, value.dtype)
 
-    def _as_tile(self, value: Expr, frame: _Frame) -> int:
-        known = value.op == "data" and self._graph.coordinates[value.detail].numbers == frame.numbers
-        tile: int = (value if known else self._assign(self._tile(frame), value)).detail
+    def _as_tile(self, value: Expr, frame: _Frame) -> DimTag:
+        known = value.op == "data" and self._graph.coordinates.get(value.detail, MacroTile).numbers == frame.numbers
+        tile: DimTag = (value if known else self._assign(self._tile(frame), value)).detail
         return tile
 
     def _evaluate(self, root: TensorExpr, axes: Axes, frame: _Frame) -> Expr:
@@ -177,7 +179,7 @@ class ResultTiles:
                     results[use] = self._assign(self._tile(frame), results[use])
         return results[uses[-1]]
 
-    def _user(self, spec: TensorSpec, axes: Axes, tile: int, condition: Expr | None = None) -> int:
+    def _user(self, spec: TensorSpec, axes: Axes, tile: DimTag, condition: Expr | None = None) -> DimTag:
         user = self._add(dims.User(spec.name))
         used = [axis for axis, number in enumerate(axes) if number is not None]
         fastest = used[-1:] if spec.order == "C" else [axis for axis in used if axis >= len(axes) - 2][:1]
@@ -235,7 +237,7 @@ class ResultTiles:
             operations[at:at] = added + ([self._graph.operation(ops.Barrier(fence=True))] if shared else [])
         return self._loaded[key]
 
-    def _load_tile(self, read: Read, axes: Axes, tile: int) -> int:
+    def _load_tile(self, read: Read, axes: Axes, tile: DimTag) -> OpTag:
         user = self._user(read.spec, axes, tile, read.condition)
         return self._graph.operation(ops.LoadTiled(read.spec.dtype), {dims.User: user, MacroTile: tile})
 
@@ -252,7 +254,7 @@ class ResultTiles:
                 )
             return known[key]
 
-    def _within(self, number: int, value: Expr, otherwise: Any, frame: _Frame, extent: Expr) -> Expr:
+    def _within(self, number: DimTag, value: Expr, otherwise: Any, frame: _Frame, extent: Expr) -> Expr:
         """Return a value where a tile is within the end of an axis, and another past it."""
         axis = self._add(dims.SubDimension(number))
         inside = Expr("position", index, (), axis, uniform=False) < extent
@@ -284,7 +286,7 @@ class ResultTiles:
             raise GraphError("the rows and columns of a matrix product must be the last two axes of the result")
         inner, accumulator = self._number(Axis.INNER, node.detail), self._tile(frame)
         result = self._assign(accumulator, literal(0, node.dtype))
-        connections: dict[Any, int] = {Role.DEST: accumulator}
+        connections: dict[Key, DimTag] = {Role.DEST: accumulator}
         with self._loop(inner):
             for position, operand in enumerate(node.args):
                 role = OPERAND_ROLES[position ^ swapped]
@@ -302,7 +304,8 @@ class ResultTiles:
 
 def plan_tiles(output: TensorSpec, value: TensorExpr) -> TilePlan:
     """Return the way to cover a result that suits the reductions and products in its value."""
-    axes = tuple(None if size == ONE else place for place, size in enumerate(output.shape))
+    # No tile numbers exist yet, so each axis's place stands in for its tag.
+    axes = tuple(None if size == ONE else DimTag(place) for place, size in enumerate(output.shape))
     places, uses = [place for place in axes if place is not None], _uses(value, axes)
     kinds = dict(zip(places, _axis_kinds(axes, uses), strict=True))
     reductions = [use for use in uses if use.node.op == "reduce"]
@@ -316,12 +319,12 @@ def reshapes_work(value: TensorExpr) -> bool:
     return any(node.op in ("reduce", "matmul") for node in post_order([value]))
 
 
-def _close(graph: KernelGraph, level: _Level) -> int:
+def _close(graph: KernelGraph, level: _Level) -> OpTag:
     """Add the loop that runs a level's operations for each tile along its axis."""
     assert level.number is not None
     counter, tiles = graph.coordinates.add(dims.ForLoop()), size_of(level.number)
     graph.coordinates.add(dims.PassThrough(), [counter], [level.number])
-    if graph.coordinates[level.number].axis is Axis.INNER:
+    if graph.coordinates.get(level.number, dims.MacroTileNumber).axis is Axis.INNER:
         return graph.product_loop(counter, tiles, level.operations)
     return graph.counted_loop(counter, literal(0, index), tiles, level.operations)
 
@@ -380,7 +383,7 @@ def _axis_kinds(axes: Axes, uses: list[_Term]) -> list[Axis]:
     return [kinds.get(axis, Axis.SINGLE) for axis in axes if axis is not None]
 
 
-def _read(tile: int, dtype: DataType) -> Expr:
+def _read(tile: DimTag, dtype: DataType) -> Expr:
     return data_flow_tag(tile, RegisterType.VECTOR, dtype)
 
 

@@ -2,7 +2,7 @@
 
 from roc_kgraph.graph import control, coordinates
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.tracer import ControlFlowRWTracer, ReadWrite, ReadWriteRecord
 
 __all__ = [

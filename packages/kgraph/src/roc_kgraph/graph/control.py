@@ -13,6 +13,7 @@ from roc_kgraph.expressions.datatypes import DataType, f32
 from roc_kgraph.expressions.expression import Expr, RegisterType
 from roc_kgraph.graph.coordinates import Access
 from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.tags import OpTag
 from roc_kgraph.tiling.layout import MatrixPlan
 
 MAX_NESTING = 64
@@ -237,6 +238,13 @@ class Multiply(Operation):
     steps: range | None = None
     """The steps along K that it does. By default all."""
 
+    @property
+    def planned(self) -> MatrixPlan:
+        """`plan`, which must be there."""
+        if self.plan is None:
+            raise GraphError("it has no instruction: UpdateParameters must run first")
+        return self.plan
+
 
 @dataclass(frozen=True, eq=False)
 class Exchange(Operation):
@@ -264,25 +272,32 @@ class SeedPRNG(Operation):
     """Whether each work-item of the grid's first axis gets a sequence of its own."""
 
 
-class ControlGraph(Hypergraph[Operation, ControlEdge]):
+_Region = tuple[OpTag, type[ControlEdge]]
+"""An operation, and which of its bodies."""
+_OUTSIDE = OpTag(0)
+"""Stands for an operation around the roots."""
+
+
+class ControlGraph(Hypergraph[OpTag, Operation, ControlEdge]):
     """Operations, nested by Body and its like and ordered by Sequence."""
 
     kind = "control"
-    node_type = Operation
-    edge_type = ControlEdge
-    _regions: dict[tuple[int, type], list[int]] | None = None
 
-    def roots(self) -> list[int]:
+    def __init__(self) -> None:
+        super().__init__(OpTag, Operation, ControlEdge)
+        self._regions: dict[_Region, list[OpTag]] | None = None
+
+    def roots(self) -> list[OpTag]:
         """Return the operations that nothing comes before."""
-        return self.body(0)
+        return self.body(_OUTSIDE)
 
-    def body(self, tag: int, region: type[ControlEdge] = Body) -> list[int]:
+    def body(self, tag: OpTag, region: type[ControlEdge] = Body) -> list[OpTag]:
         """Return the operations directly inside one, in an order that obeys Sequence, and else that of their tags."""
         if self._regions is None:
             self._regions = self._schedule()
         return self._regions.get((tag, region), [])
 
-    def walk(self, tags: Iterable[int] | None = None) -> Iterator[int]:
+    def walk(self, tags: Iterable[OpTag] | None = None) -> Iterator[OpTag]:
         """Yield operations and all that is inside them, in the order in which they run."""
         for tag in self.roots() if tags is None else tags:
             yield tag
@@ -290,20 +305,19 @@ class ControlGraph(Hypergraph[Operation, ControlEdge]):
                 if inside := self.body(tag, region):
                     yield from self.walk(inside)
 
-    def chain(self, parent: int, tags: Iterable[int], region: type[ControlEdge] = Body) -> None:
+    def chain(self, parent: OpTag, tags: Iterable[OpTag], region: type[ControlEdge] = Body) -> None:
         """Put operations inside one, to run one after the other."""
         edge, previous = region(), parent
         for tag in tags:
             self.add(edge, [previous], [tag])
             edge, previous = Sequence(), tag
 
-    def splice(self, tag: int, replacements: list[int]) -> None:
+    def splice(self, tag: OpTag, replacements: list[OpTag]) -> None:
         """Run a chain of operations in the place of one, which may be among them. It keeps what is inside it."""
         before = self.incoming(tag)
-        after = [edge for edge in self.outgoing(tag) if isinstance(self[edge], Sequence)]
+        after = [edge for edge in self.outgoing(tag) if isinstance(self.links[edge].edge, Sequence)]
         for edge in before + after:
-            sources, targets = self.ends[edge]
-            kind = self[edge]
+            kind, sources, targets = self.links[edge]
             self.remove(edge)
             sources = tuple(replacements[-1] if each == tag else each for each in sources)
             self.add(kind, sources, [replacements[0] if each == tag else each for each in targets])
@@ -312,18 +326,19 @@ class ControlGraph(Hypergraph[Operation, ControlEdge]):
     def _changed(self) -> None:
         self._regions = None
 
-    def _schedule(self) -> dict[tuple[int, type], list[int]]:
-        successors: dict[int, list[tuple[int, type]]] = {tag: [] for tag in self.elements if tag not in self.ends}
+    def _schedule(self) -> dict[_Region, list[OpTag]]:
+        """Sort the operations topologically, into the bodies that they are in."""
+        successors: dict[OpTag, list[_Region]] = {tag: [] for tag in self.nodes}
         waiting = dict.fromkeys(successors, 0)
-        for edge, (sources, targets) in self.ends.items():
+        for edge, sources, targets in self.links.values():
             for source in sources:
                 for target in targets:
-                    successors[source].append((target, type(self.elements[edge])))
+                    successors[source].append((target, type(edge)))
                     waiting[target] += 1
         ready = [tag for tag, count in waiting.items() if not count]
-        home: dict[int, tuple[int, type]] = dict.fromkeys(ready, (0, Body))
-        depth = {0: 0}
-        regions: dict[tuple[int, type], list[int]] = {}
+        home: dict[OpTag, _Region] = dict.fromkeys(ready, (_OUTSIDE, Body))
+        depth = {_OUTSIDE: 0}
+        regions: dict[_Region, list[OpTag]] = {}
         while ready:
             tag = heapq.heappop(ready)
             regions.setdefault(home[tag], []).append(tag)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum
-from typing import Any
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import DataType, index
 from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, data_flow_tag
 from roc_kgraph.graph.hypergraph import Hypergraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag
 from roc_kgraph.tiling.layout import Layout
 
 
@@ -19,10 +20,10 @@ class Dimension:
     """A node of the coordinate graph. Sizes and strides are Python integers or expressions."""
 
     _: KW_ONLY
-    size: Any = None
-    stride: Any = None
+    size: int | Expr | None = None
+    stride: int | Expr | None = None
 
-    def position(self, tag: int) -> Expr | None:
+    def position(self, tag: DimTag) -> Expr | None:
         """Return the dimension's index, if it doesn't have to be derived from others."""
         return None
 
@@ -38,7 +39,7 @@ class User(Dimension):
 class SubDimension(Dimension):
     """One axis of a tensor. An access whose index is not below the size is out of bounds."""
 
-    number: int | None = None
+    number: DimTag | None = None
     """For a tile's axis, the tag of its MacroTileNumber."""
     fastest: bool = False
     """Whether it is the axis that is expected to be contiguous."""
@@ -56,6 +57,19 @@ class LDS(Dimension):
     padding: int = 0
     """Unused elements after each row of a tile."""
     swizzle: Swizzle | None = None
+
+    @property
+    def element_bytes(self) -> int:
+        if self.dtype is None:
+            raise GraphError("its LDS has no type")
+        return self.dtype.bytes
+
+    @property
+    def length(self) -> int:
+        """The elements of one buffer."""
+        if not isinstance(self.size, int):
+            raise GraphError("its LDS has no constant size")
+        return self.size
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +100,7 @@ class Axis(Enum):
 class MacroTile(Dimension):
     """A two-dimensional tile that a workgroup holds in registers."""
 
-    numbers: tuple[int | None, int | None] = (None, None)
+    numbers: tuple[DimTag | None, DimTag | None] = (None, None)
     """The MacroTileNumber of its rows and of its columns."""
     use: Role | None = None
     """Which operand of a matrix product it is, if it is one."""
@@ -100,7 +114,7 @@ class MacroTileNumber(Dimension):
     """Which tile along one axis is being worked on. Its size is the number of tiles."""
 
     axis: Axis = Axis.ROW
-    extent: Any = None
+    extent: int | Expr | None = None
     """The number of elements along the axis."""
     tile: int | None = None
 
@@ -125,7 +139,7 @@ class Lane(Dimension):
 class Workgroup(Dimension):
     axis: int = 0
 
-    def position(self, tag: int) -> Expr:
+    def position(self, tag: DimTag) -> Expr:
         return Expr("workgroup", index, (), self.axis)
 
 
@@ -133,14 +147,14 @@ class Workgroup(Dimension):
 class Workitem(Dimension):
     axis: int = 0
 
-    def position(self, tag: int) -> Expr:
+    def position(self, tag: DimTag) -> Expr:
         return Expr("workitem", index, (), self.axis, uniform=False)
 
 
 class ElementNumber(Dimension):
     """Which of a lane's elements of a tile is meant."""
 
-    def position(self, tag: int) -> Expr:
+    def position(self, tag: DimTag) -> Expr:
         return Expr("element", index, (), self.size)
 
 
@@ -151,7 +165,7 @@ class ForLoop(Dimension):
     dtype: DataType = index
     register_type: RegisterType = RegisterType.SCALAR
 
-    def position(self, tag: int) -> Expr:
+    def position(self, tag: DimTag) -> Expr:
         return as_index(data_flow_tag(tag, self.register_type, self.dtype))
 
 
@@ -163,9 +177,9 @@ class Unroll(ForLoop):
 class Computed(Dimension):
     """An index that the program computes."""
 
-    value: Any = 0
+    value: int | Expr = 0
 
-    def position(self, tag: int) -> Expr:
+    def position(self, tag: DimTag) -> Expr:
         return as_index(self.value)
 
 
@@ -181,12 +195,12 @@ class CoordinateEdge:
         return None
 
 
-IndexRule = Any
+IndexRule = Callable[[list[Expr]], list[Expr]]
 """A function from the indices on one side of an edge to those on the other."""
 
 
 class DataFlow(CoordinateEdge):
-    """The targets' data is computed from the sources'. It says nothing of indices."""
+    """One operation computes the target's data from the sources'. `with_data_flow` derives these edges."""
 
 
 class ConstructMacroTile(CoordinateEdge):
@@ -289,12 +303,13 @@ def _fields(dimensions: list[Dimension], name: str) -> list[Expr]:
     return [as_index(getattr(dimension, name)) for dimension in dimensions]
 
 
-class CoordinateGraph(Hypergraph[Dimension, CoordinateEdge]):
+class CoordinateGraph(Hypergraph[DimTag, Dimension, CoordinateEdge]):
     """Dimensions and their relations."""
 
     kind = "coordinate"
-    node_type = Dimension
-    edge_type = CoordinateEdge
+
+    def __init__(self) -> None:
+        super().__init__(DimTag, Dimension, CoordinateEdge)
 
 
 @dataclass(frozen=True, eq=False)
@@ -306,59 +321,3 @@ class Access:
     bounds: tuple[Expr, ...] = ()
     """Conditions. Where one is false, a load gives 0 and a store does nothing."""
     count: int = 1
-
-
-class IndexWalker:
-    """Derives indices by walking from a dimension to those that have one of their own."""
-
-    def __init__(self, graph: CoordinateGraph) -> None:
-        self._graph = graph
-        self._derived: dict[int, Access] = {}
-
-    def derive(self, tag: int) -> Access:
-        found = self._search(tag, frozenset())
-        if found is None:
-            label = self._graph.label(tag)
-            raise GraphError(f"no edges lead from {label} to a work-item, workgroup or loop, so it has no index")
-        return found
-
-    def _search(self, tag: int, path: frozenset[int]) -> Access | None:
-        if tag not in self._derived:
-            position = self._graph[tag].position(tag)
-            if position is not None:
-                count = position.detail if position.op == "element" else 1
-                self._derived[tag] = Access(position, (), count)
-            else:
-                for edge in self._graph.incoming(tag) + self._graph.outgoing(tag):
-                    if edge not in path and self._cross(edge, tag, path | {edge}):
-                        break
-        return self._derived.get(tag)
-
-    def _cross(self, edge: int, tag: int, path: frozenset[int]) -> bool:
-        graph = self._graph
-        sources, targets = graph.ends[edge]
-        direction = graph[edge].forward if tag in targets else graph[edge].backward
-        known, wanted = (sources, targets) if tag in targets else (targets, sources)
-        rule = direction([graph[each] for each in sources], [graph[each] for each in targets])
-        inputs: list[Access] = []
-        for each in known if rule else ():
-            found = self._search(each, path)
-            if found is None:
-                return False
-            inputs.append(found)
-        if not inputs:
-            return False
-        try:
-            positions = rule([each.offset for each in inputs])
-        except GraphError as error:
-            raise GraphError(f"coordinate edge {graph.label(edge)}: {error}") from None
-        inherited = tuple(dict.fromkeys(bound for each in inputs for bound in each.bounds))
-        count = max(each.count for each in inputs)
-        if len(positions) != len(wanted):
-            raise GraphError(f"coordinate edge {graph.label(edge)} must have one dimension on its undivided side")
-        for each, position in zip(wanted, positions, strict=True):
-            dimension = graph[each]
-            bounded = isinstance(dimension, SubDimension | User | LDSPosition) and dimension.size is not None
-            bounds = (*inherited, position < as_index(dimension.size)) if bounded else inherited
-            self._derived.setdefault(each, Access(position, bounds, count))
-        return True

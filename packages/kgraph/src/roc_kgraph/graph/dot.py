@@ -6,7 +6,7 @@ from typing import Any
 
 from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph.coordinates import Access
-from roc_kgraph.graph.hypergraph import Hypergraph
+from roc_kgraph.graph.hypergraph import Edge, Hypergraph, Node, Tag
 from roc_kgraph.graph.kernel_graph import KernelGraph
 
 
@@ -20,19 +20,18 @@ def to_dot(*graphs: KernelGraph) -> str:
         lines += [
             f"  {control}{tag} -> {coordinates}{coordinate} "
             f"[style=dashed, color=gray, constraint=false, tooltip={_quote(key.__name__)}];"
-            for tag in graph.control.elements
+            for tag in graph.control.nodes
             for key, coordinate in graph.mapper.connections(tag).items()
         ]
     return "\n".join([*lines, "}", ""])
 
 
-def _cluster(graph: Hypergraph[Any, Any], prefix: str, kernel: str, shape: str) -> list[str]:
+def _cluster(graph: Hypergraph[Tag, Node, Edge], prefix: str, kernel: str, shape: str) -> list[str]:
     lines = [f"subgraph cluster_{prefix} {{", f"  label={_quote(f'{kernel}: {graph.kind} graph')};"]
-    for tag, element in graph.elements.items():
-        if tag not in graph.ends:
-            lines.append(f"  {prefix}{tag} [shape={shape}, label={_quote(graph.label(tag), *_details(element))}];")
-            continue
-        (sources, targets), label = graph.ends[tag], _quote(type(element).__name__, *_details(element))
+    for tag, node in graph.nodes.items():
+        lines.append(f"  {prefix}{tag} [shape={shape}, label={_quote(graph.label(tag), *_details(node))}];")
+    for tag, (edge, sources, targets) in graph.links.items():
+        label = _quote(type(edge).__name__, *_details(edge))
         if len(sources) == len(targets) == 1:
             lines.append(f"  {prefix}{sources[0]} -> {prefix}{targets[0]} [label={label}];")
         else:

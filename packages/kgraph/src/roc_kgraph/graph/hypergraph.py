@@ -3,103 +3,120 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
-from collections.abc import Iterable
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable, Iterable
+from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import networkx as nx
 
 from roc_kgraph.errors import GraphError
 
+Tag = TypeVar("Tag", bound=int)
 Node = TypeVar("Node")
 Edge = TypeVar("Edge")
 T = TypeVar("T")
 
 
-class Hypergraph(Generic[Node, Edge]):
-    """Nodes, and edges that each join several sources to several targets. Both are elements, known by integer tags.
+class Link(NamedTuple, Generic[Tag, Edge]):
+    """An edge, and the nodes at its ends in their order."""
 
-    Elements never change, so copies of a graph share them.
+    edge: Edge
+    sources: tuple[Tag, ...]
+    targets: tuple[Tag, ...]
+
+
+class Hypergraph(Generic[Tag, Node, Edge]):
+    """Nodes, and edges that each join several sources to several targets. Both are known by tags, from one count.
+
+    A node never changes, so copies of a graph share it: `graph[tag] = replace(node, ...)` puts another in its place.
     """
 
     kind: ClassVar[str]
-    node_type: ClassVar[type]
-    edge_type: ClassVar[type]
 
-    def __init__(self) -> None:
+    def __init__(self, tag_type: Callable[[int], Tag], node_type: type[Node], edge_type: type[Edge]) -> None:
         self.network = nx.DiGraph()
         """The bipartite graph of tags: from a source to its edge, and from an edge to its target."""
-        self.elements: dict[int, Any] = {}
-        self.ends: dict[int, tuple[tuple[int, ...], tuple[int, ...]]] = {}
-        """The sources and the targets of each edge, in their order."""
+        self.nodes: dict[Tag, Node] = {}
+        self.links: dict[Tag, Link[Tag, Edge]] = {}
+        self._tag_type, self._node_type, self._edge_type = tag_type, node_type, edge_type
         self._last_tag = 0
 
-    def add(self, element: Node | Edge, sources: Iterable[int] = (), targets: Iterable[int] = ()) -> int:
+    def add(self, element: Node | Edge, sources: Iterable[Tag] = (), targets: Iterable[Tag] = ()) -> Tag:
         """Add a node, or an edge from sources to targets. Return its tag."""
         sources, targets = tuple(sources), tuple(targets)
-        tag = self._last_tag + 1
-        if isinstance(element, self.edge_type) and sources and targets:
+        tag = self._tag_type(self._last_tag + 1)
+        if isinstance(element, self._edge_type) and sources and targets:
             for end in sources + targets:
-                if end not in self.elements or end in self.ends:
+                if end not in self.nodes:
                     raise GraphError(f"a {type(element).__name__} edge ends at {end}, which is no {self.kind} node")
-            self.ends[tag] = sources, targets
+            self.links[tag] = Link(element, sources, targets)
             for source in sources:
                 self.network.add_edge(source, tag)
             for target in targets:
                 self.network.add_edge(tag, target)
-        elif isinstance(element, self.node_type) and not sources and not targets:
+        elif isinstance(element, self._node_type) and not sources and not targets:
+            self.nodes[tag] = element
             self.network.add_node(tag)
         else:
             raise GraphError(f"{type(element).__name__} is neither a {self.kind} node nor an edge with two ends")
         self._last_tag = tag
-        self.elements[tag] = element
         self._changed()
         return tag
 
-    def remove(self, tag: int) -> None:
+    def remove(self, tag: Tag) -> None:
         """Remove an edge, or a node and its edges."""
-        if tag not in self.ends:
+        if self.links.pop(tag, None) is None:
             for edge in self.incoming(tag) + self.outgoing(tag):
                 self.remove(edge)
+            del self.nodes[tag]
         self.network.remove_node(tag)
-        self.ends.pop(tag, None)
-        del self.elements[tag]
         self._changed()
 
-    def update(self, tag: int, **changes: Any) -> None:
-        """Replace an element with one that has other values in some fields."""
-        self.elements[tag] = dataclasses.replace(self[tag], **changes)
-
-    def __getitem__(self, tag: int) -> Any:
-        if tag not in self.elements:
+    def __getitem__(self, tag: Tag) -> Node:
+        if tag not in self.nodes:
             raise GraphError(f"there is no {self.kind} node {tag}")
-        return self.elements[tag]
+        return self.nodes[tag]
 
-    def find(self, *types: type[T]) -> dict[int, T]:
-        """Return the elements of some types, by tag."""
-        return {tag: element for tag, element in self.elements.items() if isinstance(element, types)}
+    def __setitem__(self, tag: Tag, node: Node) -> None:
+        if tag not in self.nodes:
+            raise GraphError(f"there is no {self.kind} node {tag}")
+        self.nodes[tag] = node
 
-    def incoming(self, tag: int) -> list[int]:
+    def get(self, tag: Tag, kind: type[T]) -> T:
+        """Return a node that must be of some type."""
+        node = self[tag]
+        if not isinstance(node, kind):
+            raise GraphError(f"{self.label(tag)} is used as a {kind.__name__}")
+        return node
+
+    def find(self, *kinds: type[T]) -> dict[Tag, T]:
+        """Return the nodes of some types, by tag."""
+        return {tag: node for tag, node in self.nodes.items() if isinstance(node, kinds)}
+
+    def find_links(self, kind: type[Edge]) -> dict[Tag, Link[Tag, Edge]]:
+        """Return the edges of one type, by tag."""
+        return {tag: link for tag, link in self.links.items() if isinstance(link.edge, kind)}
+
+    def incoming(self, tag: Tag) -> list[Tag]:
         """Return the edges that have a node among their targets."""
         return sorted(self.network.predecessors(tag))
 
-    def outgoing(self, tag: int) -> list[int]:
+    def outgoing(self, tag: Tag) -> list[Tag]:
         """Return the edges that have a node among their sources."""
         return sorted(self.network.successors(tag))
 
-    def label(self, tag: int) -> str:
-        """Return an element's name for messages, such as `Assign(7)`."""
-        return f"{type(self[tag]).__name__}({tag})"
+    def label(self, tag: Tag) -> str:
+        """Return a node's or an edge's name for messages, such as `Assign(7)`."""
+        return f"{type(self.links[tag].edge if tag in self.links else self[tag]).__name__}({tag})"
 
     def check_acyclic(self) -> None:
         """Raise an error that names the nodes of a cycle, if there is one."""
         if not nx.is_directed_acyclic_graph(self.network):
-            nodes = [self.label(tag) for tag, _ in nx.find_cycle(self.network) if tag not in self.ends]
+            nodes = [self.label(tag) for tag, _ in nx.find_cycle(self.network) if tag in self.nodes]
             raise GraphError(f"the {self.kind} graph has a cycle: {' -> '.join([*nodes[:8], nodes[0]])}")
 
     def copy(self) -> Self:
         new = copy.copy(self)
-        new.network, new.elements, new.ends = self.network.copy(), dict(self.elements), dict(self.ends)
+        new.network, new.nodes, new.links = self.network.copy(), dict(self.nodes), dict(self.links)
         return new
 
     def _changed(self) -> None:

@@ -6,7 +6,8 @@ import contextlib
 import copy
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from dataclasses import replace
+from typing import Any, ClassVar, TypeVar
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import DataType, data_type, i32, index
@@ -18,14 +19,19 @@ from roc_kgraph.graph.control import (
     ForLoopIncrement,
     ForLoopOp,
     Initialize,
+    MemoryOperation,
     Operation,
     SetCoordinate,
 )
-from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, ForLoop, User
-from roc_kgraph.graph.mapper import Key, Mapper, Role
+from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, Dimension, ForLoop, User
+from roc_kgraph.graph.mapper import Key, Mapper
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.signature import Argument, TensorSpec
+from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.target import CompileTarget
 from roc_kgraph.tiling.parameters import Parameters
+
+D = TypeVar("D", bound=Dimension)
 
 
 class Transform:
@@ -59,9 +65,9 @@ class KernelGraph:
         self.arguments: dict[str, Argument] = {}
         self.workgroup_size: tuple[int, int, int] | None = None
         """By default, one wave."""
-        self.grid: tuple[Any, Any, Any] = (1, 1, 1)
+        self.grid: tuple[int | Expr, int | Expr, int | Expr] = (1, 1, 1)
         """The number of workgroups: integers, or expressions of the arguments."""
-        self.distributed: list[tuple[int, ...]] = []
+        self.distributed: list[tuple[DimTag, ...]] = []
         """For each shape of result, the MacroTileNumbers that LowerTile deals to workgroups. They decide the grid."""
         self.tensors: dict[str, TensorSpec] = {}
         """The pointer arguments that have a shape."""
@@ -96,25 +102,29 @@ class KernelGraph:
             graph.established += (transform.name,)
         return graph
 
-    def operation(self, operation: Operation, connections: dict[Key, int] | None = None) -> int:
+    def operation(self, operation: Operation, connections: dict[Key, DimTag] | None = None) -> OpTag:
         """Add an operation with its connections, and return its tag."""
         tag = self.control.add(operation)
         for key, coordinate in (connections or {}).items():
             self.mapper.connect(tag, coordinate, key)
         return tag
 
-    def connected(self, operation: int, *keys: Key) -> int:
+    def connected(self, operation: OpTag, *keys: Key) -> DimTag:
         """Return the coordinate that an operation has under the first of some keys that it has at all."""
         connections = self.mapper.connections(operation)
         for key in keys:
             if key in connections:
-                if connections[key] not in self.coordinates.elements:
+                if connections[key] not in self.coordinates.nodes:
                     raise GraphError(f"{self.control.label(operation)} is connected to a coordinate that isn't there")
                 return connections[key]
         raise GraphError(f"{self.control.label(operation)} is not connected to a {keys[0].__name__} coordinate")
 
+    def dimension(self, operation: OpTag, kind: type[D]) -> D:
+        """Return the dimension that an operation is connected to under its type."""
+        return self.coordinates.get(self.connected(operation, kind), kind)
+
     @contextlib.contextmanager
-    def blaming(self, tag: int) -> Iterator[None]:
+    def blaming(self, tag: OpTag) -> Iterator[None]:
         """Make an error that arises within name an operation, unless it names one already."""
         try:
             yield
@@ -124,13 +134,13 @@ class KernelGraph:
                 error.args, error.located = (str(error) if label in str(error) else f"{label}: {error}",), True
             raise
 
-    def element_type(self, tag: int) -> DataType:
+    def element_type(self, tag: OpTag) -> DataType:
         """Return the type of the elements that a load or store moves."""
-        own, user = self.control[tag].dtype, self.mapper.get(tag, User)
+        own, user = self.control.get(tag, MemoryOperation).dtype, self.mapper.get(tag, User)
         if user is None:
-            declared = self.coordinates[self.connected(tag, LDS, User)].dtype or own
+            declared = self.coordinates.get(self.connected(tag, LDS, User), LDS).dtype or own
         else:
-            name = self.coordinates[user].argument
+            name = self.coordinates.get(user, User).argument
             if name not in self.arguments or not self.arguments[name].pointer:
                 raise GraphError(
                     f"{self.control.label(tag)}: the argument {name!r} is unbound: the kernel has no such pointer"
@@ -140,21 +150,20 @@ class KernelGraph:
             raise GraphError(
                 f"{self.control.label(tag)}: type mismatch: it moves {own or declared}, in memory of type {declared}"
             )
-        element: DataType = declared.element
-        return element
+        return declared.element
 
     @property
     def workitems(self) -> int:
         """The work-items of a workgroup."""
         return math.prod(self.workgroup_size or (self.target.wave_size,))
 
-    def clone(self, tag: int) -> int:
+    def clone(self, tag: OpTag) -> OpTag:
         """Add a copy of an operation and of all that is inside it. The copy works on the same coordinates."""
         inside = {
             (each, region): self.control.body(each, region) for each in self.control.walk([tag]) for region in REGIONS
         }
 
-        def duplicate(original: int) -> int:
+        def duplicate(original: OpTag) -> OpTag:
             new = self.operation(self.control[original], self.mapper.connections(original))
             for region in REGIONS:
                 self.control.chain(new, [duplicate(each) for each in inside[original, region]], region)
@@ -162,29 +171,29 @@ class KernelGraph:
 
         return duplicate(tag)
 
-    def detach(self, tags: list[int]) -> list[int]:
+    def detach(self, tags: list[OpTag]) -> list[OpTag]:
         """Take operations out of their order, to be put elsewhere. They keep what is inside them."""
         for tag in tags:
             for edge in self.control.incoming(tag):
                 self.control.remove(edge)
         return tags
 
-    def discard(self, tags: list[int]) -> None:
+    def discard(self, tags: list[OpTag]) -> None:
         """Remove operations and all that is inside them."""
         for tag in list(self.control.walk(tags)):
             self.control.remove(tag)
             self.mapper.purge(tag)
 
-    def counter(self, tag: int) -> Expr:
+    def counter(self, tag: DimTag) -> Expr:
         """Return the value of a ForLoop coordinate."""
-        loop = self.coordinates[tag]
+        loop = self.coordinates.get(tag, ForLoop)
         return data_flow_tag(tag, loop.register_type, loop.dtype)
 
     def counted_loop(
-        self, counter: int, start: Expr, stop: Expr, body: list[int], name: str = "", step: int = 1
-    ) -> int:
+        self, counter: DimTag, start: Expr, stop: Expr, body: list[OpTag], name: str = "", step: int = 1
+    ) -> OpTag:
         """Add a loop that takes a ForLoop coordinate through `range(start, stop, step)`."""
-        value, register_type = self.counter(counter), self.coordinates[counter].register_type
+        value, register_type = self.counter(counter), self.coordinates.get(counter, ForLoop).register_type
         condition = value < stop if step > 0 else value > stop
         loop = self.operation(ForLoopOp(condition, name), {ForLoop: counter})
         if value.dtype is i32 and abs(step) > 1:
@@ -199,13 +208,13 @@ class KernelGraph:
         self.control.chain(loop, body)
         return loop
 
-    def product_loop(self, counter: int, tiles: Expr, body: list[int]) -> int:
+    def product_loop(self, counter: DimTag, tiles: Expr, body: list[OpTag]) -> OpTag:
         """Add the loop of a matrix product over its tiles along K."""
         loop = self.counted_loop(counter, literal(0, index), tiles, body, "main")
-        self.control.update(loop, k_tiles=tiles)
+        self.control[loop] = replace(self.control.get(loop, ForLoopOp), k_tiles=tiles)
         return loop
 
-    def with_coordinate(self, coordinate: int, value: Expr, body: list[int]) -> int:
+    def with_coordinate(self, coordinate: DimTag, value: Expr, body: list[OpTag]) -> OpTag:
         """Add a SetCoordinate around some operations."""
         tag = self.operation(SetCoordinate(value), {Role.DEST: coordinate})
         self.control.chain(tag, body)

@@ -2,27 +2,11 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from roc_kgraph.graph.coordinates import Dimension
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 
-
-class Role(Enum):
-    """What a coordinate is to an operation, where its type doesn't say."""
-
-    DEST = "dest"
-    LHS = "lhs"
-    RHS = "rhs"
-    LHS_SCALE = "lhs scale"
-    RHS_SCALE = "rhs scale"
-
-    @property
-    def __name__(self) -> str:
-        return self.name
-
-
-OPERAND_ROLES = (Role.LHS, Role.RHS, Role.LHS_SCALE, Role.RHS_SCALE)
-"""The operands of a Multiply."""
-
-Key = Role | type
+Key = Role | type[Dimension]
 """A role, or the type of the dimension (`User`, `MacroTile`)."""
 
 
@@ -30,19 +14,23 @@ class Mapper:
     """Maps each operation's tag to the tags of its coordinates, by key."""
 
     def __init__(self) -> None:
-        self._connections: dict[int, dict[Key, int]] = {}
+        self._connections: dict[OpTag, dict[Key, DimTag]] = {}
 
-    def connect(self, operation: int, coordinate: int, key: Key) -> None:
+    def connect(self, operation: OpTag, coordinate: DimTag, key: Key) -> None:
         """Connect an operation to a coordinate, in place of any that it had under the key."""
         self._connections[operation] = {**self.connections(operation), key: coordinate}
 
-    def get(self, operation: int, key: Key) -> int | None:
+    def get(self, operation: OpTag, key: Key) -> DimTag | None:
         return self.connections(operation).get(key)
 
-    def connections(self, operation: int) -> dict[Key, int]:
+    def connections(self, operation: OpTag) -> dict[Key, DimTag]:
         return self._connections.get(operation, {})
 
-    def purge(self, operation: int) -> None:
+    def operations(self) -> list[OpTag]:
+        """Return the operations that have connections."""
+        return list(self._connections)
+
+    def purge(self, operation: OpTag) -> None:
         self._connections.pop(operation, None)
 
     def copy(self) -> Mapper:

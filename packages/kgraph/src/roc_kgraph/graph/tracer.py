@@ -11,7 +11,9 @@ from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Linear, MacroTile, User
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Key, Role
+from roc_kgraph.graph.mapper import Key
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 
 
 class ReadWrite(Enum):
@@ -24,8 +26,8 @@ class ReadWrite(Enum):
 
 
 class ReadWriteRecord(NamedTuple):
-    control: int
-    coordinate: int
+    control: OpTag
+    coordinate: DimTag
     rw: ReadWrite
 
     def __str__(self) -> str:
@@ -33,7 +35,7 @@ class ReadWriteRecord(NamedTuple):
 
 
 READ, WRITE, READWRITE = ReadWrite.READ, ReadWrite.WRITE, ReadWrite.READWRITE
-_EFFECTS: dict[type, dict[Key, ReadWrite]] = {
+_EFFECTS: dict[type[ops.Operation], dict[Key, ReadWrite]] = {
     ops.Assign: {Role.DEST: WRITE},
     ops.LoadTiled: {User: READ, MacroTile: WRITE},
     ops.StoreTiled: {MacroTile: READ, User: WRITE},
@@ -68,25 +70,25 @@ class ControlFlowRWTracer:
     With `track_connections`, every other coordinate that an operation is connected to counts as read.
     """
 
-    def __init__(self, graph: KernelGraph, start: int | None = None, track_connections: bool = False) -> None:
+    def __init__(self, graph: KernelGraph, start: OpTag | None = None, track_connections: bool = False) -> None:
         self._graph = graph
         self._track_connections = track_connections
-        self._reads: dict[Expr, list[int]] = {}
-        self.read_as_scalars: set[int] = set()
+        self._reads: dict[Expr, list[DimTag]] = {}
+        self.read_as_scalars: set[DimTag] = set()
         """The coordinates that some expression takes to be the same in every lane."""
         self._records = list(self._trace(graph.control.roots() if start is None else [start]))
-        self._by_coordinate: dict[int, list[ReadWriteRecord]] = {}
-        self._by_operation: dict[int, list[ReadWriteRecord]] = {}
+        self._by_coordinate: dict[DimTag, list[ReadWriteRecord]] = {}
+        self._by_operation: dict[OpTag, list[ReadWriteRecord]] = {}
         for record in self._records:
             self._by_coordinate.setdefault(record.coordinate, []).append(record)
             self._by_operation.setdefault(record.control, []).append(record)
-        self._sources: dict[int, set[int]] | None = None
+        self._sources: dict[DimTag, set[DimTag]] | None = None
 
-    def coordinates_read_write(self, coordinate: int | None = None) -> list[ReadWriteRecord]:
+    def coordinates_read_write(self, coordinate: DimTag | None = None) -> list[ReadWriteRecord]:
         """Return every record, or those of one coordinate."""
         return list(self._records if coordinate is None else self._by_coordinate.get(coordinate, ()))
 
-    def op_read_write(self, operation: int) -> list[ReadWriteRecord]:
+    def op_read_write(self, operation: OpTag) -> list[ReadWriteRecord]:
         """Return the records of one operation, without those of what is inside it."""
         return list(self._by_operation.get(operation, ()))
 
@@ -99,11 +101,11 @@ class ControlFlowRWTracer:
                 if record.rw is not READ:
                     self._sources.setdefault(record.coordinate, set()).update(read)
 
-    def get_coordinate_dependencies(self, coordinate: int) -> set[int]:
+    def get_coordinate_dependencies(self, coordinate: DimTag) -> set[DimTag]:
         """Return the coordinates whose data reaches one, directly or not. Conditions don't count."""
         if self._sources is None:
             raise GraphError("call build_dependencies() before get_coordinate_dependencies()")
-        found: set[int] = set()
+        found: set[DimTag] = set()
         frontier = [coordinate]
         while frontier:
             new = self._sources.get(frontier.pop(), set()) - found
@@ -111,7 +113,7 @@ class ControlFlowRWTracer:
             frontier.extend(new)
         return found
 
-    def _trace(self, tags: list[int]) -> Iterator[ReadWriteRecord]:
+    def _trace(self, tags: list[OpTag]) -> Iterator[ReadWriteRecord]:
         control = self._graph.control
         for tag in tags:
             tests_last = isinstance(control[tag], ops.DoWhileOp)
@@ -124,9 +126,9 @@ class ControlFlowRWTracer:
             if tests_last:
                 yield from self._own_records(tag)
 
-    def _own_records(self, tag: int) -> list[ReadWriteRecord]:
+    def _own_records(self, tag: OpTag) -> list[ReadWriteRecord]:
         operation = self._graph.control[tag]
-        read: dict[int, None] = {}
+        read: dict[DimTag, None] = {}
         for expression in expressions_of(operation):
             if expression not in self._reads:
                 leaves = expression.leaves("data")

@@ -9,15 +9,16 @@ from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, Unroll
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.tracer import READ, ControlFlowRWTracer
+from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.transforms.divergence import BRANCHES, Reconverge, find_divergent
 from roc_kgraph.transforms.footprints import Footprint, Footprints, overlap
 from roc_kgraph.transforms.queries import Prover
 
 
 class _LDSUse(NamedTuple):
-    lds: int
+    lds: DimTag
     writes: bool
     stage: Expr | None
 
@@ -45,12 +46,12 @@ class AddBarriers(Transform):
         if not (allocations or far or barriers):
             return
         self._graph, self._prover, self._divergent = graph, Prover(graph), find_divergent(graph)
-        self._own: dict[int, set[_LDSUse]] = {}
-        self._before: dict[int, bool] = {}
-        self._entries: dict[int, _Pending] = {}
-        self._regions: set[int] = set()
+        self._own: dict[OpTag, set[_LDSUse]] = {}
+        self._before: dict[OpTag, bool] = {}
+        self._entries: dict[OpTag, _Pending] = {}
+        self._regions: set[OpTag] = set()
         """The outermost divergent operations that access LDS."""
-        self._inside: list[int] = []
+        self._inside: list[OpTag] = []
         """The operations within those that need a barrier before them."""
         if allocations:
             self._place(ControlFlowRWTracer(graph))
@@ -75,7 +76,7 @@ class AddBarriers(Transform):
             for region in sorted(self._regions):
                 self._run_divergent([region], {})
 
-    def _run(self, tags: list[int], pending: _Pending) -> _Pending:
+    def _run(self, tags: list[OpTag], pending: _Pending) -> _Pending:
         control = self._graph.control
         for tag in tags:
             op = control[tag]
@@ -99,7 +100,7 @@ class AddBarriers(Transform):
                 pending = self._run(control.body(tag), pending)
         return pending
 
-    def _loop(self, tag: int, pending: _Pending) -> _Pending:
+    def _loop(self, tag: OpTag, pending: _Pending) -> _Pending:
         """Assume more and more at the top of a loop, until that covers what its end leaves."""
         body = self._graph.control.body(tag) + self._graph.control.body(tag, ops.ForLoopIncrement)
         entry = _any_stage(pending) | self._entries.get(tag, frozenset())
@@ -108,7 +109,7 @@ class AddBarriers(Transform):
         self._entries[tag] = entry
         return _any_stage(pending) | end
 
-    def _run_divergent(self, tags: list[int], touched: _Touched) -> _Touched:
+    def _run_divergent(self, tags: list[OpTag], touched: _Touched) -> _Touched:
         """Place barriers as if the work-items ran in step, and each side of a conditional after the other."""
         control = self._graph.control
         for tag in tags:
@@ -126,7 +127,7 @@ class AddBarriers(Transform):
                 touched = self._run_divergent(inside, touched)
         return touched
 
-    def _touched(self, tags: list[int]) -> _Touched:
+    def _touched(self, tags: list[OpTag]) -> _Touched:
         return _merged(*({use: self._footprints[tag]} for tag in tags for use in self._own.get(tag, ())))
 
     def _conflict(self, old: _LDSUse, new: _LDSUse) -> bool:
@@ -135,7 +136,7 @@ class AddBarriers(Transform):
         if old.stage is None or new.stage is None or not old.stage.op == new.stage.op == "mod":
             return True
         distance = self._prover.simplify(new.stage.args[0] - old.stage.args[0])
-        return not (distance.op == "constant" and distance.detail % self._graph.coordinates[old.lds].buffers)
+        return not (distance.op == "constant" and distance.detail % self._graph.coordinates.get(old.lds, LDS).buffers)
 
 
 def _merged(*parts: _Touched) -> _Touched:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+from dataclasses import replace
 
 import networkx as nx
 
@@ -13,8 +14,9 @@ from roc_kgraph.expressions.expression import Expr, RegisterType, ceil_div, data
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, VGPR, Access, Linear, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.tracer import expressions_of
+from roc_kgraph.tags import DimTag, OpTag
 
 BRANCHES = (ops.ConditionalOp, ops.ForLoopOp, ops.DoWhileOp)
 _LOADS = (ops.LoadVGPR, ops.LoadSGPR, ops.LoadLDSTile, ops.LoadTiled)
@@ -22,20 +24,23 @@ _LANE = "lane"
 """Stands for the work-item's position, from which all differences between work-items come."""
 
 
-def find_divergent(graph: KernelGraph) -> set[int]:
+def find_divergent(graph: KernelGraph) -> set[OpTag]:
     """Return the conditionals and loops that a workgroup's work-items may take differently.
 
     The others whose condition is held for each lane, as a variable is, are marked `convergent`.
     """
     control = graph.control
-    suspects = [tag for tag in control.walk() if isinstance(op := control[tag], BRANCHES) and not op.condition.uniform]
+    suspects = {
+        tag: op for tag in control.walk() if isinstance(op := control[tag], BRANCHES) and not op.condition.uniform
+    }
     if not suspects:
         return set()
-    # An edge says that if its source differs between work-items, so may its target. Operations are negative.
+    # An edge says that if its source differs between work-items, so may its target. Coordinates stand in it
+    # as their tags, and operations as the negatives of theirs.
     influence = nx.DiGraph([(_LANE, _LANE)])
-    homes: dict[int, tuple[int, ...]] = {}
+    homes: dict[DimTag, tuple[OpTag, ...]] = {}
 
-    def visit(tags: list[int], around: tuple[int, ...]) -> None:
+    def visit(tags: list[OpTag], around: tuple[OpTag, ...]) -> None:
         for tag in tags:
             op = control[tag]
             for leaf in post_order(expressions_of(op)):
@@ -53,9 +58,9 @@ def find_divergent(graph: KernelGraph) -> set[int]:
 
     visit(control.roots(), ())
     varying = nx.descendants(influence, _LANE)
-    for tag in suspects:
+    for tag, op in suspects.items():
         if -tag not in varying:
-            control.update(tag, convergent=True)
+            control[tag] = replace(op, convergent=True)
     return {tag for tag in suspects if -tag in varying}
 
 
@@ -66,7 +71,7 @@ class Reconverge:
     until no work-item of the workgroup is left in it, with its body under a guard too.
     """
 
-    def __init__(self, graph: KernelGraph, divergent: set[int], meetings: set[int]) -> None:
+    def __init__(self, graph: KernelGraph, divergent: set[OpTag], meetings: set[OpTag]) -> None:
         self._graph, self._divergent, self._meetings = graph, divergent, meetings
         control = graph.control
         # The control graph is slow to query while it changes, so its nesting is read first.
@@ -75,15 +80,16 @@ class Reconverge:
         for (tag, _), inside in reversed(self._bodies.items()):
             if not self._holding.isdisjoint(inside):
                 self._holding.add(tag)
-        self._votes = 0
+        self._votes: DimTag | None = None
+        """The LDS of `_vote`."""
 
-    def rebuild(self, tag: int) -> None:
+    def rebuild(self, tag: OpTag) -> None:
         """Rebuild what is inside an operation that all work-items reach."""
         for region in ops.REGIONS:
             if not self._holding.isdisjoint(inside := self._bodies[tag, region]):
                 self._graph.control.chain(tag, self._lift(inside, None), region)
 
-    def _lift(self, tags: list[int], guard: Expr | None) -> list[int]:
+    def _lift(self, tags: list[OpTag], guard: Expr | None) -> list[OpTag]:
         """Return operations for all work-items to run, which do what some others do where a guard holds."""
         lifted = []
         for holding, run in itertools.groupby(self._graph.detach(tags), self._holding.__contains__):
@@ -105,14 +111,14 @@ class Reconverge:
                     lifted += self._guarded([tag], guard)
         return lifted
 
-    def _conditional(self, tag: int, op: ops.ConditionalOp, guard: Expr | None) -> list[int]:
+    def _conditional(self, tag: OpTag, op: ops.ConditionalOp, guard: Expr | None) -> list[OpTag]:
         taken, lifted = self._saved(op.condition, guard)
         lifted += self._lift(self._bodies[tag, ops.Body], taken)
         lifted += self._lift(self._bodies[tag, ops.Else], ~taken if guard is None else guard & ~taken)
         self._remove(tag)
         return lifted
 
-    def _loop(self, tag: int, op: ops.ForLoopOp, guard: Expr | None) -> list[int]:
+    def _loop(self, tag: OpTag, op: ops.ForLoopOp, guard: Expr | None) -> list[OpTag]:
         graph = self._graph
         start = self._lift(self._bodies[tag, ops.Initialize], guard)
         going, test = self._saved(op.condition, guard)
@@ -124,26 +130,26 @@ class Reconverge:
         self._remove(tag)
         return [*start, *test, *self._vote(going, anyone), loop]
 
-    def _vote(self, condition: Expr, result: Expr) -> list[int]:
+    def _vote(self, condition: Expr, result: Expr) -> list[OpTag]:
         """Tell every work-item whether a condition holds in any of them. Each wave has a word of LDS for that."""
         graph = self._graph
         assert graph.workgroup_size
         waves, (width, height, _) = ceil_div(graph.workitems, graph.target.wave_size), graph.workgroup_size
-        self._votes = self._votes or graph.coordinates.add(LDS(u32, "votes", size=waves))
+        lds = self._votes = self._votes or graph.coordinates.add(LDS(u32, "votes", size=waves))
         x, y, z = (Expr("workitem", index, (), axis, uniform=False) for axis in range(3))
         own = Access(((z * height + y) * width + x) // graph.target.wave_size)
 
         def word(register_type: RegisterType) -> Expr:
             return data_flow_tag(graph.coordinates.add(VGPR()), register_type, u32)
 
-        def write(vote: int) -> list[int]:
+        def write(vote: int) -> list[OpTag]:
             data = word(RegisterType.VECTOR)
-            store = graph.operation(ops.StoreLDSTile(u32, own), {LDS: self._votes, VGPR: data.detail})
+            store = graph.operation(ops.StoreLDSTile(u32, own), {LDS: lds, VGPR: data.detail})
             return [self._assign(data, literal(vote, u32)), store]
 
         votes = [word(RegisterType.SCALAR) for _ in range(waves)]
         reads = [
-            graph.operation(ops.LoadLDSTile(u32, Access(literal(wave, index))), {LDS: self._votes, VGPR: vote.detail})
+            graph.operation(ops.LoadLDSTile(u32, Access(literal(wave, index))), {LDS: lds, VGPR: vote.detail})
             for wave, vote in enumerate(votes)
         ]
         return [
@@ -155,23 +161,23 @@ class Reconverge:
             self._assign(result, functools.reduce(operator.or_, votes) != 0),
         ]
 
-    def _saved(self, condition: Expr, guard: Expr | None) -> tuple[Expr, list[int]]:
+    def _saved(self, condition: Expr, guard: Expr | None) -> tuple[Expr, list[OpTag]]:
         """Return a variable that holds where both a guard and a condition do, and the operations that set it."""
         saved = data_flow_tag(self._graph.coordinates.add(VGPR()), RegisterType.VECTOR, boolean)
         cleared = [] if guard is None else [self._assign(saved, literal(False))]
         return saved, cleared + self._guarded([self._assign(saved, condition)], guard)
 
-    def _assign(self, variable: Expr, value: Expr) -> int:
+    def _assign(self, variable: Expr, value: Expr) -> OpTag:
         register_type = RegisterType.SCALAR if variable.uniform else RegisterType.VECTOR
         return self._graph.operation(ops.Assign(register_type, value), {Role.DEST: variable.detail})
 
-    def _guarded(self, tags: list[int], guard: Expr | None) -> list[int]:
+    def _guarded(self, tags: list[OpTag], guard: Expr | None) -> list[OpTag]:
         if guard is None:
             return tags
         conditional = self._graph.operation(ops.ConditionalOp(guard, name="guard"))
         self._graph.control.chain(conditional, tags)
         return [conditional]
 
-    def _remove(self, tag: int) -> None:
+    def _remove(self, tag: OpTag) -> None:
         self._graph.control.remove(tag)
         self._graph.mapper.purge(tag)

@@ -14,8 +14,9 @@ from roc_kgraph.expressions.expression import Expr, number, post_order
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.tracer import READ, ControlFlowRWTracer
+from roc_kgraph.tags import DimTag, OpTag
 
 Footprint = tuple[int, ...]
 """For each wave, a bit for each element that it may touch. -1 stands for all elements."""
@@ -48,12 +49,12 @@ class Footprints:
     def __init__(self, graph: KernelGraph, tracer: ControlFlowRWTracer) -> None:
         self._graph = graph
         self._writes = Counter(each.coordinate for each in tracer.coordinates_read_write() if each.rw is not READ)
-        self._known: dict[int, Any] = {}
-        self.of: dict[int, Footprint] = {}
+        self._known: dict[DimTag, Any] = {}
+        self.of: dict[OpTag, Footprint] = {}
         with np.errstate(all="ignore"):
             self._run(graph.control.roots(), np.ones(graph.workitems, bool))
 
-    def _run(self, tags: list[int], active: Any) -> None:
+    def _run(self, tags: list[OpTag], active: Any) -> None:
         graph, control = self._graph, self._graph.control
         for tag in tags:
             op = control[tag]
@@ -62,7 +63,7 @@ class Footprints:
                     self._known[written] = self._evaluate(op.expression)
             elif isinstance(op, ops.MemoryOperation):
                 if lds := graph.mapper.get(tag, LDS):
-                    self.of[tag] = self._footprint(op, graph.coordinates[lds], active)
+                    self.of[tag] = self._footprint(op, graph.coordinates.get(lds, LDS), active)
             elif isinstance(op, ops.ConditionalOp):
                 taken = self._evaluate(op.condition)
                 self._run(control.body(tag), active if taken is None else active & (taken != 0))
@@ -74,7 +75,7 @@ class Footprints:
                     self._run(control.body(tag, region), inside)
                 self._known = self._known if outer is None else outer
 
-    def _passes(self, loop: int, active: Any) -> Any:
+    def _passes(self, loop: OpTag, active: Any) -> Any:
         """If a loop only counts, give its counter an axis of all its values. Return which lanes run each pass."""
         graph, control = self._graph, self._graph.control
         starts, steps = control.body(loop, ops.Initialize), control.body(loop, ops.ForLoopIncrement)
@@ -85,10 +86,10 @@ class Footprints:
             return active
         values: list[Any] = []
         masks: list[Any] = []
-        value, running = self._evaluate(control[starts[0]].expression), active
+        value, running = self._evaluate(control.get(starts[0], ops.Assign).expression), active
         while value is not None and len(values) <= min(_MAX_PASSES, _MAX_CASES // active.size):
             self._known[counter] = value
-            if (going := self._evaluate(control[loop].condition)) is None:
+            if (going := self._evaluate(control.get(loop, ops.ForLoopOp).condition)) is None:
                 break
             running = running & (going != 0)
             values.append(np.broadcast_to(value, active.shape))
@@ -96,7 +97,7 @@ class Footprints:
             if not running.any():
                 self._known[counter] = np.stack(values)
                 return np.stack(masks)
-            value = self._evaluate(control[steps[0]].expression)
+            value = self._evaluate(control.get(steps[0], ops.Assign).expression)
         self._known[counter] = None
         return active
 
@@ -110,7 +111,7 @@ class Footprints:
                 found.append(-int(lanes.any()))
             else:
                 touched = np.broadcast_to(offsets, active.shape)[..., first : first + size][lanes]
-                found.append(sum(1 << each for each in set(touched.tolist()) if 0 <= each < min(lds.size, 1 << 20)))
+                found.append(sum(1 << each for each in set(touched.tolist()) if 0 <= each < min(lds.length, 1 << 20)))
         return tuple(found)
 
     def _evaluate(self, expression: Expr) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from roc_kgraph.expressions.datatypes import index
 from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal, size_of
@@ -13,8 +13,9 @@ from roc_kgraph.expressions.functions import minimum, where
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.signature import MAX_TENSOR_BYTES
+from roc_kgraph.tags import DimTag, OpTag
 
 _MAX_WORKITEMS = (1 << 32) - 1
 """Along one axis of a launch."""
@@ -55,7 +56,7 @@ def distribute(graph: KernelGraph) -> None:
         positions, grid = _lend_bits(counts) if len(counts) == 3 else _fold(counts)
     if len(counts) == 3 and any(count.may_exceed for count in counts[1:]):
         positions = _only_if_long(graph, counts, positions)
-    x, y, z = (*grid, 1, 1, 1)[:3]
+    x, y, z = grid + [literal(1, index)] * (3 - len(grid))
     graph.grid = x, y, z
     for layout in layouts:
         for position, numbers in zip(positions, layout, strict=False):
@@ -63,22 +64,24 @@ def distribute(graph: KernelGraph) -> None:
             add(dims.Tile(), [add(source)], numbers)
 
 
-def _by_grid_axis(graph: KernelGraph, numbers: tuple[int, ...]) -> list[list[int]]:
-    batch = [number for number in numbers if graph.coordinates[number].axis is dims.Axis.SINGLE]
+def _by_grid_axis(graph: KernelGraph, numbers: tuple[DimTag, ...]) -> list[list[DimTag]]:
+    batch = [
+        number for number in numbers if graph.coordinates.get(number, dims.MacroTileNumber).axis is dims.Axis.SINGLE
+    ]
     return [[number] for number in reversed(numbers) if number not in batch] + [batch] * bool(batch)
 
 
-def _count(graph: KernelGraph, axis: int, numbers: list[int]) -> _Count:
+def _count(graph: KernelGraph, axis: int, numbers: list[DimTag]) -> _Count:
     limit = min(graph.target.abi.max_grid[axis], _MAX_WORKITEMS // (1 if axis else graph.workitems))
     longest = MAX_TENSOR_BYTES // max((each.dtype.bytes for each in graph.tensors.values() if each.written), default=1)
     most = 1
-    for number in (graph.coordinates[tag] for tag in numbers):
+    for number in (graph.coordinates.get(tag, dims.MacroTileNumber) for tag in numbers):
         extent = as_index(number.extent)
         most *= ceil_div(extent.detail if extent.op == "constant" else longest, number.tile)
     return _Count(math.prod(map(size_of, numbers), start=literal(1, index)), limit, min(most, longest))
 
 
-def _fold(counts: list[_Count]) -> tuple[list[Expr], list[Any]]:
+def _fold(counts: list[_Count]) -> tuple[list[Expr], list[Expr]]:
     """Carry the long one of one or two counts on along the grid's next axis."""
     carry, positions = _IDS[len(counts)], []
     for count, own, fold in zip(counts, _IDS, _FOLDS, strict=False):
@@ -90,7 +93,7 @@ def _fold(counts: list[_Count]) -> tuple[list[Expr], list[Any]]:
     return positions, [*grid, functools.reduce(operator.mul, carries)]
 
 
-def _lend_bits(counts: list[_Count]) -> tuple[list[Expr], list[Any]]:
+def _lend_bits(counts: list[_Count]) -> tuple[list[Expr], list[Expr]]:
     """With three counts no axis is free, so the low bits of a long one go below the id of a short one."""
     positions, grid = list(_IDS), [count.tiles for count in counts]
     for axis, count in enumerate(counts):
@@ -116,7 +119,7 @@ def _only_if_long(graph: KernelGraph, counts: list[_Count], positions: list[Expr
         for _ in range(2)
     )
 
-    def assign(targets: list[Expr], values: list[Expr]) -> list[int]:
+    def assign(targets: list[Expr], values: list[Expr]) -> list[OpTag]:
         return [
             graph.operation(ops.Assign(RegisterType.SCALAR, value), {Role.DEST: target.detail})
             for target, value in zip(targets, values, strict=True)

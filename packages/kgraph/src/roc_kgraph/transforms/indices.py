@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from dataclasses import replace
 
 from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.expressions.values import Value, linear
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, Access, IndexWalker, LDSPosition, User
+from roc_kgraph.graph.coordinates import LDS, Access, LDSPosition, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.tiling.layout import WIDEST_ACCESS
 from roc_kgraph.transforms.queries import Prover
+from roc_kgraph.transforms.walker import IndexWalker
 
 
 class AssignIndexExpressions(Transform):
@@ -31,12 +33,12 @@ class AssignIndexExpressions(Transform):
                 if isinstance(op, ops.MemoryOperation):
                     local = isinstance(op, ops.LoadLDSTile | ops.StoreLDSTile)
                     own = walker.derive(graph.connected(tag, LDSPosition, LDS) if local else graph.connected(tag, User))
-                    graph.control.update(tag, access=own, dtype=op.dtype or graph.element_type(tag))
+                    op = replace(op, access=own, dtype=op.dtype or graph.element_type(tag))
                 if isinstance(op, ops.LoadTileDirect2LDS):
-                    graph.control.update(tag, destination=walker.derive(graph.connected(tag, LDSPosition)))
-                expression = getattr(op, "expression", None)
-                if isinstance(expression, Expr) and expression.leaves("position"):
-                    graph.control.update(tag, expression=expression.replace(resolve))
+                    op = replace(op, destination=walker.derive(graph.connected(tag, LDSPosition)))
+                if isinstance(op, ops.Assign) and op.expression.leaves("position"):
+                    op = replace(op, expression=op.expression.replace(resolve))
+                graph.control[tag] = op
 
 
 class LoadPacked(Transform):
@@ -58,9 +60,8 @@ class LoadPacked(Transform):
                 places += [(op.destination, True)] if isinstance(op, ops.LoadTileDirect2LDS) and op.destination else []
                 proved[op.access] = _runs(prover, places, WIDEST_ACCESS // dtype.bytes)
             runs = proved[op.access]
-            graph.control.update(
-                tag, runs=runs, dtype=dtype.packed if all(len(run) * dtype.bytes >= 4 for run in runs) else dtype
-            )
+            whole_words = all(len(run) * dtype.bytes >= 4 for run in runs)
+            graph.control[tag] = replace(op, runs=runs, dtype=dtype.packed if whole_words else dtype)
 
 
 class MaskEdges(Transform):
@@ -87,7 +88,7 @@ class MaskEdges(Transform):
 
 
 def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> ops.Runs:
-    """Cut the elements into runs that are adjacent in each of some accesses. Those that are flagged must be aligned."""
+    """Cut the elements into runs that are adjacent in every access. Each comes with whether it must be aligned."""
     values, elements = prover.values, range(accesses[0][0].count)
     offsets = [values.offsets(prover.simplify(access.offset), elements) for access, _ in accesses]
     if len({base for base, _ in offsets[0]}) == len(elements):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from dataclasses import replace
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, DataFlow, MacroTile, Swizzle, User
+from roc_kgraph.graph.coordinates import LDS, MacroTile, Swizzle, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.tiling import layout
 from roc_kgraph.tiling.layout import WIDEST_ACCESS
-from roc_kgraph.transforms.queries import contiguous_direction, main_loops
+from roc_kgraph.transforms.queries import contiguous_direction, main_loops, sized_tile
 
 
 class AddLDS(Transform):
@@ -25,22 +26,21 @@ class AddLDS(Transform):
     def apply(self, graph: KernelGraph) -> None:
         coordinates = graph.coordinates
         on_matrix_cores = any(op.plan and op.plan.opcode for op in graph.control.find(ops.Multiply).values())
-        staged: dict[int, tuple[int, int]] = {}
+        staged: dict[DimTag, tuple[DimTag, DimTag]] = {}
         for tag in graph.control.find(ops.LoadTiled):
             final = graph.connected(tag, MacroTile)
-            tile, dtype = coordinates[final], graph.element_type(tag)
+            tile, dtype = graph.dimension(tag, MacroTile), graph.element_type(tag)
             if not tile.through_lds:
                 continue
             if final not in staged:
+                sizes = sized_tile(graph, tag).sizes
                 source = inner = contiguous_direction(graph, tag)
                 if on_matrix_cores and tile.use is not None:
                     inner = int(tile.use is Role.LHS)
-                own = layout.staging(tile.sizes, dtype, graph.workitems, source, inner)
-                name = coordinates[graph.connected(tag, User)].argument
-                copy = coordinates.add(dataclasses.replace(tile, layout=own, through_lds=False))
-                lds = coordinates.add(LDS(dtype, name, inner=inner, size=math.prod(tile.sizes)))
-                coordinates.add(DataFlow(), [copy], [lds])
-                coordinates.add(DataFlow(), [lds], [final])
+                own = layout.staging(sizes, dtype, graph.workitems, source, inner)
+                name = graph.dimension(tag, User).argument
+                copy = coordinates.add(replace(tile, layout=own, through_lds=False))
+                lds = coordinates.add(LDS(dtype, name, inner=inner, size=math.prod(sizes)))
                 staged[final] = copy, lds
             copy, lds = staged[final]
             graph.mapper.connect(tag, copy, MacroTile)
@@ -53,17 +53,17 @@ class AddLDS(Transform):
                 _group_by_stage(graph, tag)
 
 
-def _group_by_stage(graph: KernelGraph, loop: int) -> None:
+def _group_by_stage(graph: KernelGraph, loop: OpTag) -> None:
     """In a product's loop, issue all loads, then all LDS stores, then the rest: one barrier then serves them all."""
     control, body = graph.control, graph.control.body(loop)
-    order = {ops.LoadTiled: 0, ops.StoreLDSTile: 1, ops.LoadLDSTile: 2}
+    order: dict[type[ops.Operation], int] = {ops.LoadTiled: 0, ops.StoreLDSTile: 1, ops.LoadLDSTile: 2}
     control.chain(loop, sorted(graph.detach(body), key=lambda tag: order.get(type(control[tag]), 3)))
 
 
-def _tiles(graph: KernelGraph, kind: type[ops.MemoryOperation]) -> dict[int, MacroTile]:
+def _tiles(graph: KernelGraph, kind: type[ops.MemoryOperation]) -> dict[DimTag, MacroTile]:
     """Return the tile that one kind of operation moves, for each LDS that holds one."""
     tags = (tag for tag in graph.control.find(kind) if graph.mapper.get(tag, MacroTile))
-    return {graph.connected(tag, LDS): graph.coordinates[graph.connected(tag, MacroTile)] for tag in tags}
+    return {graph.connected(tag, LDS): graph.dimension(tag, MacroTile) for tag in tags}
 
 
 class SwizzleLDS(Transform):
@@ -76,19 +76,19 @@ class SwizzleLDS(Transform):
     def apply(self, graph: KernelGraph) -> None:
         line_bytes, writers = graph.target.conventions.lds_line_bytes, _tiles(graph, ops.StoreLDSTile)
         for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
-            lds = graph.coordinates[tag]
-            if tile.use is None or lds.size * lds.dtype.bytes % line_bytes:
+            lds = graph.coordinates.get(tag, LDS)
+            if tile.use is None or lds.length * lds.element_bytes % line_bytes:
                 continue
             writer = writers[tag].layout
             assert tile.sizes and tile.layout and writer
-            row_bytes = tile.sizes[lds.inner] * lds.dtype.bytes
-            slot_bytes = math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.dtype.bytes)
+            row_bytes = tile.sizes[lds.inner] * lds.element_bytes
+            slot_bytes = math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.element_bytes)
             slots = line_bytes // slot_bytes
             # The lanes that are served together are this far apart; a longer period would cost address registers.
             lines = slots * writer.run(1 - lds.inner) * row_bytes // line_bytes
             if slot_bytes >= 4 and lines > 1 and row_bytes.bit_count() == 1:
-                graph.coordinates.update(
-                    tag, swizzle=Swizzle(slot_bytes // lds.dtype.bytes, slots, 1 << (lines - 1).bit_length())
+                graph.coordinates[tag] = replace(
+                    lds, swizzle=Swizzle(slot_bytes // lds.element_bytes, slots, 1 << (lines - 1).bit_length())
                 )
 
 
@@ -101,17 +101,17 @@ class PadLDS(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
-            lds = graph.coordinates[tag]
+            lds = graph.coordinates.get(tag, LDS)
             if lds.swizzle or not (tile.sizes and tile.layout and tile.layout.workitem and lds.dtype):
                 continue
-            unit = max(math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.dtype.bytes), 4)
+            unit = max(math.gcd(WIDEST_ACCESS, tile.layout.run(lds.inner) * lds.element_bytes), 4)
             if (
                 tile.layout.workitem[0].direction == 1 - lds.inner
-                and tile.sizes[lds.inner] * lds.dtype.bytes % (2 * unit) == 0
+                and tile.sizes[lds.inner] * lds.element_bytes % (2 * unit) == 0
             ):
-                padding = unit // lds.dtype.bytes
-                graph.coordinates.update(
-                    tag, padding=padding, size=tile.sizes[1 - lds.inner] * (tile.sizes[lds.inner] + padding)
+                padding = unit // lds.element_bytes
+                graph.coordinates[tag] = replace(
+                    lds, padding=padding, size=tile.sizes[1 - lds.inner] * (tile.sizes[lds.inner] + padding)
                 )
 
 
@@ -133,9 +133,9 @@ class DirectToLDS(Transform):
             body = control.body(loop)
             loads = {graph.mapper.get(tag, MacroTile): tag for tag in body if isinstance(control[tag], ops.LoadTiled)}
             for store in [tag for tag in body if isinstance(control[tag], ops.StoreLDSTile)]:
-                load, lds = loads[graph.connected(store, MacroTile)], graph.coordinates[graph.connected(store, LDS)]
-                whole = lds.size * lds.dtype.bytes % (graph.workitems * max(widths)) == 0
-                slot = lds.swizzle.slot * lds.dtype.bytes if lds.swizzle else WIDEST_ACCESS
+                load, lds = loads[graph.connected(store, MacroTile)], graph.dimension(store, LDS)
+                whole = lds.length * lds.element_bytes % (graph.workitems * max(widths)) == 0
+                slot = lds.swizzle.slot * lds.element_bytes if lds.swizzle else WIDEST_ACCESS
                 if whole and slot >= max(widths) and not lds.padding and contiguous_direction(graph, load) == lds.inner:
                     connections = graph.mapper.connections(load) | graph.mapper.connections(store)
                     direct = graph.operation(ops.LoadTileDirect2LDS(lds.dtype), connections)

@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
+from dataclasses import replace
 
 from roc_kgraph.errors import ResourceError
 from roc_kgraph.expressions.datatypes import index
 from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, literal
 from roc_kgraph.expressions.functions import minimum, where
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import LDS, VGPR, Axis, ForLoop, MacroTile, Split, SubDimension, Unroll, User
+from roc_kgraph.graph.coordinates import (
+    LDS,
+    VGPR,
+    Axis,
+    ForLoop,
+    MacroTile,
+    MacroTileNumber,
+    Split,
+    SubDimension,
+    Unroll,
+    User,
+)
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.tiling.layout import WIDEST_ACCESS
-from roc_kgraph.transforms.queries import axes_of, main_loops
+from roc_kgraph.transforms.queries import axes_of, main_loops, sized_tile
 
 _ZERO = literal(0, index)
 
 
-def _replace(graph: KernelGraph, loop: int, replacements: list[int]) -> None:
+def _substitute(graph: KernelGraph, loop: OpTag, replacements: list[OpTag]) -> None:
     graph.control.splice(loop, replacements)
     graph.discard([loop])
 
@@ -38,8 +50,8 @@ class WidenLoads(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         control = graph.control
-        for loop in main_loops(graph):
-            counter, stop, general = graph.connected(loop, ForLoop), control[loop].k_tiles, control.body(loop)
+        for loop, stop in main_loops(graph).items():
+            counter, general = graph.connected(loop, ForLoop), control.body(loop)
             wide = [graph.clone(tag) for tag in general]
             conditions: list[Expr] = []
             limits: list[Expr] = []
@@ -55,28 +67,28 @@ class WidenLoads(Transform):
             assign = graph.operation(ops.Assign(RegisterType.SCALAR, count), {Role.DEST: whole})
             main = graph.product_loop(counter, middle, wide)
             remainder = graph.counted_loop(counter, middle, stop, graph.detach(general), "remainder")
-            control.update(remainder, remainder=True)
-            _replace(graph, loop, [assign, main, remainder])
+            control[remainder] = replace(control.get(remainder, ops.ForLoopOp), remainder=True)
+            _substitute(graph, loop, [assign, main, remainder])
 
-    def _assume(self, graph: KernelGraph, load: int, conditions: list[Expr], limits: list[Expr]) -> None:
+    def _assume(self, graph: KernelGraph, load: OpTag, conditions: list[Expr], limits: list[Expr]) -> None:
         """Give a load axes that state what the main loop may assume, and collect the conditions for that."""
         coordinates = graph.coordinates
-        tile, axes = coordinates[graph.connected(load, MacroTile)], []
+        tile, sizes, axes = graph.dimension(load, MacroTile), sized_tile(graph, load).sizes, []
         for axis in axes_of(graph, load).values():
             if axis.number is not None and axis.number in tile.numbers:
-                size, length = as_index(axis.size), tile.sizes[tile.numbers.index(axis.number)]
-                inner = coordinates[axis.number].axis is Axis.INNER
+                size, length = as_index(axis.size), sizes[tile.numbers.index(axis.number)]
+                inner = coordinates.get(axis.number, MacroTileNumber).axis is Axis.INNER
                 if inner:
                     limits.append(size // length)
-                    axis = dataclasses.replace(axis, size=None)
+                    axis = replace(axis, size=None)
                 if axis.fastest and (inner or tile.through_lds):
                     conditions.append(as_index(axis.stride) == 1)
-                    axis = dataclasses.replace(axis, stride=1)
+                    axis = replace(axis, stride=1)
                     if not inner:
                         width = math.gcd(WIDEST_ACCESS // graph.element_type(load).bytes, length)
                         interior = Expr("position", index, (), axis.number) < size // length
                         conditions.append((size % width == 0) | interior)
-                        axis = dataclasses.replace(axis, size=size // width * width)
+                        axis = replace(axis, size=size // width * width)
             axes.append(coordinates.add(axis))
         user = coordinates.add(coordinates[graph.connected(load, User)])
         if axes:
@@ -84,14 +96,15 @@ class WidenLoads(Transform):
         graph.mapper.connect(load, user, User)
 
 
-def _copy_axis(graph: KernelGraph, assign: int, axis: int) -> None:
+def _copy_axis(graph: KernelGraph, assign: OpTag, axis: DimTag) -> None:
     """Give a copied Assign its own axis, as LowerTile cuts each axis once."""
     new = graph.coordinates.add(graph.coordinates[axis])
     graph.mapper.connect(assign, new, SubDimension)
-    moved = graph.control[assign].expression.replace(
+    op = graph.control.get(assign, ops.Assign)
+    moved = op.expression.replace(
         lambda leaf: Expr("position", index, (), new, uniform=False) if leaf.op == "position" else leaf
     )
-    graph.control.update(assign, expression=moved)
+    graph.control[assign] = replace(op, expression=moved)
 
 
 class Prefetch(Transform):
@@ -102,38 +115,40 @@ class Prefetch(Transform):
     optional = True
 
     def apply(self, graph: KernelGraph) -> None:
-        for loop in main_loops(graph) if graph.parameters.prefetch is not False else ():
+        for loop, stop in main_loops(graph).items() if graph.parameters.prefetch is not False else ():
             buffers = {lds for tag in graph.control.body(loop) if (lds := graph.mapper.get(tag, LDS))}
             if buffers and self._fits(graph, buffers):
                 for lds in buffers:
-                    graph.coordinates.update(lds, buffers=2)
-                self._pipeline(graph, loop)
+                    graph.coordinates[lds] = replace(graph.coordinates.get(lds, LDS), buffers=2)
+                self._pipeline(graph, loop, stop)
 
-    def _fits(self, graph: KernelGraph, doubled: set[int]) -> bool:
+    def _fits(self, graph: KernelGraph, doubled: set[DimTag]) -> bool:
         allocations, limit = graph.coordinates.find(LDS).items(), graph.target.abi.lds_bytes
         size = sum(
-            each.size * each.dtype.bytes * (each.buffers + (tag in doubled)) for tag, each in allocations if each.dtype
+            each.length * each.element_bytes * (each.buffers + (tag in doubled))
+            for tag, each in allocations
+            if each.dtype
         )
         if size > limit and graph.parameters.prefetch:
             raise ResourceError(f"prefetching needs {size} bytes of LDS, and {graph.target.arch.name} has {limit}")
         return size <= limit
 
-    def _pipeline(self, graph: KernelGraph, loop: int) -> None:
+    def _pipeline(self, graph: KernelGraph, loop: OpTag, stop: Expr) -> None:
         control, tile_number = graph.control, graph.connected(loop, ForLoop)
-        body, stop = [(tag, control[tag]) for tag in control.body(loop)], control[loop].k_tiles
+        body = [(tag, control[tag]) for tag in control.body(loop)]
         stores = [tag for tag, op in body if isinstance(op, ops.StoreLDSTile | ops.LoadTileDirect2LDS)]
         staged = {graph.connected(tag, MacroTile) for tag in stores}
         loads = [tag for tag, op in body if isinstance(op, ops.LoadTiled) and graph.connected(tag, MacroTile) in staged]
         uses = [tag for tag, _ in body if tag not in stores and tag not in loads]
 
-        def copies(tags: list[int], tile: Expr) -> list[int]:
+        def copies(tags: list[OpTag], tile: Expr) -> list[OpTag]:
             """Return copies of operations that work on the tile of a given number."""
             new = []
             for tag in tags:
                 op = control[tag]
                 copy = graph.operation(op, graph.mapper.connections(tag))
-                if graph.mapper.get(tag, LDS):
-                    control.update(copy, stage=tile % 2)
+                if isinstance(op, ops.MemoryOperation) and graph.mapper.get(tag, LDS):
+                    control[copy] = replace(op, stage=tile % 2)
                 if graph.mapper.get(tag, User) or graph.mapper.get(tag, SubDimension):
                     copy = graph.with_coordinate(tile_number, tile, [copy])
                 new.append(copy)
@@ -148,7 +163,7 @@ class Prefetch(Transform):
             nonempty,
             [*copies(loads + stores, _ZERO), graph.product_loop(counter, stop - 1, steady), last],
         )
-        _replace(graph, loop, [nonempty])
+        _substitute(graph, loop, [nonempty])
 
 
 class ScheduleLoads(Transform):
@@ -169,9 +184,10 @@ class ScheduleLoads(Transform):
             if len(products) == 1 and not any(isinstance(control[tag], ops.Assign) for tag in body):
                 self._interleave(graph, parent, body, products[0])
 
-    def _interleave(self, graph: KernelGraph, parent: int, body: list[int], product: int) -> None:
+    def _interleave(self, graph: KernelGraph, parent: OpTag, body: list[OpTag], product: OpTag) -> None:
         control, operands = graph.control, graph.mapper.connections(product)
-        steps, before, after = control[product].plan.steps, body[: body.index(product)], body[body.index(product) + 1 :]
+        multiply = control.get(product, ops.Multiply)
+        steps, before, after = multiply.planned.steps, body[: body.index(product)], body[body.index(product) + 1 :]
         reads = [tag for tag in before if graph.mapper.get(tag, MacroTile) in (operands[Role.LHS], operands[Role.RHS])]
         direct = [
             tag
@@ -182,28 +198,25 @@ class ScheduleLoads(Transform):
         ahead = int(_has_room(graph, product, reads))
         for step in range(steps + ahead):
             for tag in reads if step < steps else ():
-                op = control[tag]
-                runs = op.runs or [(number,) for number in range(op.access.count)]
-                if own := tuple(run for run in runs if min(run) * steps // op.access.count == step):
-                    order.append(graph.operation(dataclasses.replace(op, runs=own), graph.mapper.connections(tag)))
+                op = control.get(tag, ops.MemoryOperation)
+                if own := tuple(run for run in op.instructions if min(run) * steps // op.count == step):
+                    order.append(graph.operation(replace(op, runs=own), graph.mapper.connections(tag)))
             if step == steps - 1:
                 order += direct  # Not sooner: a read of LDS waits for every load that writes there.
             if step >= ahead:
-                order.append(
-                    graph.operation(
-                        dataclasses.replace(control[product], steps=range(step - ahead, step - ahead + 1)), operands
-                    )
-                )
+                order.append(graph.operation(replace(multiply, steps=range(step - ahead, step - ahead + 1)), operands))
         graph.detach(body)
         graph.discard([*reads, product])
         control.chain(parent, order + [tag for tag in after if tag not in direct])
 
 
-def _has_room(graph: KernelGraph, product: int, reads: list[int]) -> bool:
+def _has_room(graph: KernelGraph, product: OpTag, reads: list[OpTag]) -> bool:
     """Tell whether the operands of two steps leave registers enough for addresses and for the tiles on their way."""
-    plan = graph.control[product].plan
-    operands = sum(graph.control[tag].access.count * graph.element_type(tag).bytes for tag in reads) // 4
-    return bool(plan.accumulator.count + 2 * operands // plan.steps < graph.target.conventions.vgprs * 5 // 8)
+    plan = graph.control.get(product, ops.Multiply).planned
+    operands = (
+        sum(graph.control.get(tag, ops.MemoryOperation).count * graph.element_type(tag).bytes for tag in reads) // 4
+    )
+    return plan.accumulator.count + 2 * operands // plan.steps < graph.target.conventions.vgprs * 5 // 8
 
 
 class UnrollLoops(Transform):
@@ -214,15 +227,13 @@ class UnrollLoops(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         control = graph.control
-        for loop in main_loops(graph):
-            counter, body, stop = graph.connected(loop, ForLoop), control.body(loop), control[loop].k_tiles
-            cheap = all(control[tag].plan.opcode for tag in body if isinstance(control[tag], ops.Multiply))
-            factor = graph.parameters.unroll or (2 if cheap and isinstance(graph.coordinates[counter], Unroll) else 1)
+        for loop, stop in main_loops(graph).items():
+            counter, body, factor = graph.connected(loop, ForLoop), control.body(loop), _unroll_factor(graph, loop)
             if factor == 1:
                 continue
             outer, block = graph.coordinates.add(ForLoop()), graph.operation(ops.Block())
             control.chain(block, graph.detach(body))
-            copies: list[int] = []
+            copies: list[OpTag] = []
             for offset in reversed(range(factor)):
                 step = graph.counter(outer) * factor + offset
                 copies = [graph.with_coordinate(counter, step, [graph.clone(block) if offset else block]), *copies]
@@ -230,4 +241,12 @@ class UnrollLoops(Transform):
                     guard = graph.operation(ops.ConditionalOp(step < stop, name="unrolled"))
                     control.chain(guard, copies)
                     copies = [guard]
-            _replace(graph, loop, [graph.counted_loop(outer, _ZERO, ceil_div(stop, factor), copies, "main")])
+            _substitute(graph, loop, [graph.counted_loop(outer, _ZERO, ceil_div(stop, factor), copies, "main")])
+
+
+def _unroll_factor(graph: KernelGraph, loop: OpTag) -> int:
+    """By default, a loop that prefetches for matrix instructions has a copy for each of its two buffers."""
+    body = [graph.control[tag] for tag in graph.control.body(loop)]
+    on_matrix_cores = all(op.planned.opcode for op in body if isinstance(op, ops.Multiply))
+    prefetches = isinstance(graph.dimension(loop, ForLoop), Unroll)
+    return graph.parameters.unroll or (2 if on_matrix_cores and prefetches else 1)

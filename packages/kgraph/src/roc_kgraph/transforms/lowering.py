@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.expression import RegisterType, apply, data_flow_tag
@@ -11,10 +12,11 @@ from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import LDS, VGPR, Linear, MacroTile, SubDimension, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import Role
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.tiling.layout import Digit, Layout
 from roc_kgraph.transforms.grid import distribute
-from roc_kgraph.transforms.queries import axes_of
+from roc_kgraph.transforms.queries import SizedTile, axes_of, sized_tile, split_of
 
 
 class LowerLinear(Transform):
@@ -26,13 +28,25 @@ class LowerLinear(Transform):
     def apply(self, graph: KernelGraph) -> None:
         coordinates = graph.coordinates
         for tag, op in graph.control.find(ops.LoadLinear, ops.StoreLinear).items():
-            linear, axes = graph.connected(tag, Linear), list(axes_of(graph, tag)) or [graph.connected(tag, User)]
+            linear, axes = graph.connected(tag, Linear), split_of(graph, tag) or [graph.connected(tag, User)]
             position = coordinates.add(dims.MacroTileIndex())
             digits = [coordinates.add(dims.Workgroup(0)), coordinates.add(dims.Workitem(0, size=graph.workitems))]
             coordinates.add(dims.Flatten(), axes, [position])
             coordinates.add(dims.Tile(), [position], digits)
-            graph.control.elements[tag] = (ops.LoadVGPR if isinstance(op, ops.LoadLinear) else ops.StoreVGPR)(op.dtype)
+            graph.control[tag] = (ops.LoadVGPR if isinstance(op, ops.LoadLinear) else ops.StoreVGPR)(op.dtype)
             graph.mapper.connect(tag, linear, VGPR)
+
+
+class _Place(NamedTuple):
+    """The dimensions that say where in a tile a work-item's element is."""
+
+    row: DimTag
+    column: DimTag
+    copies: list[DimTag]
+    """These tell apart the work-items that hold the same element."""
+
+    def along(self, direction: int) -> DimTag:
+        return self.column if direction else self.row
 
 
 class LowerTile(Transform):
@@ -44,9 +58,9 @@ class LowerTile(Transform):
     def apply(self, graph: KernelGraph) -> None:
         self._graph = graph
         self._add = graph.coordinates.add
-        self._layouts: dict[Layout, tuple[int, int, list[int]]] = {}
-        self._positions: dict[tuple[int, int], int] = {}
-        for edge in graph.coordinates.find(dims.ConstructMacroTile):
+        self._layouts: dict[Layout, _Place] = {}
+        self._positions: dict[tuple[DimTag, DimTag], DimTag] = {}
+        for edge in graph.coordinates.find_links(dims.ConstructMacroTile):
             graph.coordinates.remove(edge)
         distribute(graph)
         for tag, op in graph.control.find(ops.Operation).items():
@@ -60,17 +74,11 @@ class LowerTile(Transform):
                 elif isinstance(op, ops.Reduce):
                     self._lower_reduce(tag, op)
                 elif isinstance(op, ops.Assign) and (axis := graph.mapper.get(tag, SubDimension)):
-                    tile = self._tile(tag, Role.DEST)
-                    self._cut(axis, tile, self._indices(tile.layout))
+                    tile = sized_tile(self._graph, tag, Role.DEST)
+                    self._cut(axis, tile, self._place(tile.layout))
 
-    def _tile(self, tag: int, key: Role | type = MacroTile) -> Tile:
-        tile = self._graph.coordinates[self._graph.connected(tag, key)]
-        if not isinstance(tile, MacroTile) or tile.layout is None or tile.sizes is None:
-            raise GraphError("its MacroTile has no layout")
-        return Tile(tile.numbers, tile.sizes, tile.layout)
-
-    def _indices(self, layout: Layout) -> tuple[int, int, list[int]]:
-        """Return the dimensions for the row and the column of a work-item's element, and for the copies of it."""
+    def _place(self, layout: Layout) -> _Place:
+        """Add the edges from the work-item and its element's number to their place in a tile, once for a layout."""
         if layout not in self._layouts:
             add, workitem = self._add, self._add(dims.Workitem(0))
             wholes = [(workitem, layout.workitem)]
@@ -78,7 +86,7 @@ class LowerTile(Transform):
                 wave, lane = add(dims.Wavefront()), add(dims.Lane(size=self._graph.target.wave_size))
                 add(dims.Tile(), [workitem], [wave, lane])
                 wholes = [(lane, layout.workitem), (wave, layout.wave)]
-            parts: dict[int | None, list[int]] = {0: [], 1: [], None: []}
+            parts: dict[int | None, list[DimTag]] = {0: [], 1: [], None: []}
             for whole, digits in (*wholes, (add(dims.ElementNumber(size=layout.count)), layout.element)):
                 digits = digits or (Digit(1, 0),)
                 tags = [add(dims.ThreadTileIndex(size=digit.size, stride=digit.weight)) for digit in digits]
@@ -88,36 +96,37 @@ class LowerTile(Transform):
             row, column = add(dims.MacroTileIndex()), add(dims.MacroTileIndex())
             for position, direction in ((row, 0), (column, 1)):
                 add(dims.Join(), parts[direction] or [add(dims.Computed(0, stride=0))], [position])
-            self._layouts[layout] = row, column, parts[None]
+            self._layouts[layout] = _Place(row, column, parts[None])
         return self._layouts[layout]
 
-    def _alias(self, source: int, **fields: int) -> int:
-        alias = self._add(dims.MacroTileIndex(**fields))
+    def _alias(self, source: DimTag, size: int) -> DimTag:
+        """Return a dimension with the same index as another, and a size of its own."""
+        alias = self._add(dims.MacroTileIndex(size=size))
         self._add(dims.PassThrough(), [source], [alias])
         return alias
 
-    def _cut(self, axis: int, tile: Tile, indices: tuple[int, int, list[int]] | tuple[int, int]) -> None:
+    def _cut(self, axis: DimTag, tile: SizedTile, place: _Place) -> None:
         """Cut a tensor's axis into tiles."""
-        number = self._graph.coordinates[axis].number
+        number = self._graph.coordinates.get(axis, SubDimension).number
         if number is None:
             raise GraphError(f"{self._graph.coordinates.label(axis)} has no MacroTileNumber")
         if number in tile.numbers:
             direction = tile.numbers.index(number)
-            within = indices[1] if direction else indices[0]
+            within = place.along(direction)
             self._add(dims.Flatten(), [number, self._alias(within, size=tile.sizes[direction])], [axis])
         else:
             self._add(dims.PassThrough(), [number], [axis])
 
-    def _lower_global(self, tag: int, store: bool) -> None:
-        graph, tile = self._graph, self._tile(tag)
-        indices, axes = self._indices(tile.layout), axes_of(graph, tag)
+    def _lower_global(self, tag: OpTag, store: bool) -> None:
+        graph, tile = self._graph, sized_tile(self._graph, tag)
+        place, axes = self._place(tile.layout), axes_of(graph, tag)
         for axis in axes:
-            self._cut(axis, tile, indices)
+            self._cut(axis, tile, place)
         # Where several work-items hold an element, the first stores it.
         missing = [
             direction for direction in (0, 1) if tile.numbers[direction] not in {each.number for each in axes.values()}
         ]
-        copies = [*((indices[1] if direction else indices[0]) for direction in missing), *indices[2]] if store else []
+        copies = [*(place.along(direction) for direction in missing), *place.copies] if store else []
         if copies or not axes:
             extra = [self._add(SubDimension(size=1, stride=0)) for _ in copies]
             for copy, axis in zip(copies, extra, strict=True):
@@ -127,28 +136,28 @@ class LowerTile(Transform):
                 graph.coordinates.remove(edge)
             self._add(dims.Split(), [user], [*axes, *extra] or [self._add(dims.Computed(0, stride=0))])
 
-    def _lower_lds(self, tag: int) -> None:
-        graph, tile = self._graph, self._tile(tag)
+    def _lower_lds(self, tag: OpTag) -> None:
+        graph, tile = self._graph, sized_tile(self._graph, tag)
         key = graph.connected(tag, LDS), graph.connected(tag, MacroTile)
         if key not in self._positions:
-            lds, (row, column, _) = graph.coordinates[key[0]], self._indices(tile.layout)
+            lds, (row, column, _) = graph.dimension(tag, LDS), self._place(tile.layout)
             outer, inner = (row, column) if lds.inner else (column, row)
             position = self._add(dims.LDSPosition())
             self._add(dims.Flatten(), [outer, self._alias(inner, size=tile.sizes[lds.inner] + lds.padding)], [position])
             self._positions[key] = self._swizzled(position, lds)
         graph.mapper.connect(tag, self._positions[key], dims.LDSPosition)
 
-    def _swizzled(self, position: int, lds: LDS) -> int:
+    def _swizzled(self, position: DimTag, lds: LDS) -> DimTag:
         if lds.swizzle is None:
             return position
         swizzled = self._add(dims.LDSPosition())
         self._add(lds.swizzle, [position], [swizzled])
         return swizzled
 
-    def _lower_direct(self, tag: int) -> None:
+    def _lower_direct(self, tag: OpTag) -> None:
         """The hardware writes the lanes one after the other, so work back from that to what each must read."""
-        graph, add, tile = self._graph, self._add, self._tile(tag)
-        lds, size = graph.coordinates[graph.connected(tag, LDS)], math.prod(tile.sizes)
+        graph, add, tile = self._graph, self._add, sized_tile(self._graph, tag)
+        lds, size = graph.dimension(tag, LDS), math.prod(tile.sizes)
         if size % graph.workitems or lds.padding:
             raise GraphError(f"its tile must be an unpadded multiple of the {graph.workitems} work-items")
         widest = max(graph.target.conventions.direct_to_lds_bytes, default=4) // graph.element_type(tag).bytes
@@ -164,17 +173,17 @@ class LowerTile(Transform):
         outer, inner = add(dims.MacroTileIndex()), add(dims.MacroTileIndex(size=tile.sizes[lds.inner]))
         add(dims.Tile(), [self._swizzled(position, lds)], [outer, inner])
         for axis in axes_of(graph, tag):
-            self._cut(axis, tile, (outer, inner) if lds.inner else (inner, outer))
+            self._cut(axis, tile, _Place(outer, inner, []) if lds.inner else _Place(inner, outer, []))
         graph.mapper.connect(tag, position, dims.LDSPosition)
 
-    def _lower_reduce(self, tag: int, op: ops.Reduce) -> None:
+    def _lower_reduce(self, tag: OpTag, op: ops.Reduce) -> None:
         """Combine within each lane, and then in a butterfly of exchanges."""
-        graph, layout = self._graph, self._tile(tag).layout
+        graph, layout = self._graph, sized_tile(self._graph, tag).layout
         destination = graph.connected(tag, Role.DEST)
-        graph.control.update(tag, groups=layout.lines(op.direction))
+        graph.control[tag] = replace(op, groups=layout.lines(op.direction))
         chain, masks = [tag], layout.exchange_masks(op.direction)
         for mask in masks:
-            mine, theirs = (self._add(dataclasses.replace(graph.coordinates[destination])) for _ in range(2))
+            mine, theirs = (self._add(graph.coordinates[destination]) for _ in range(2))
             graph.mapper.connect(chain[-1], mine, Role.DEST)
             both = (data_flow_tag(each, RegisterType.VECTOR, op.dtype) for each in (mine, theirs))
             chain.append(graph.operation(ops.Exchange(mask), {MacroTile: mine, Role.DEST: theirs}))
@@ -182,12 +191,3 @@ class LowerTile(Transform):
                 graph.operation(ops.Assign(RegisterType.VECTOR, apply(op.op, *both)), {Role.DEST: destination})
             )
         graph.control.splice(tag, chain)
-
-
-@dataclasses.dataclass
-class Tile:
-    """A MacroTile that UpdateParameters has completed."""
-
-    numbers: tuple[int | None, int | None]
-    sizes: tuple[int, int]
-    layout: Layout

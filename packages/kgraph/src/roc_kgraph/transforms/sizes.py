@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 from roc_isa import Architecture
 from roc_kgraph.errors import GraphError, ResourceError
@@ -11,7 +12,8 @@ from roc_kgraph.expressions.expression import as_index, ceil_div
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, Wavefront, Workitem
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
-from roc_kgraph.graph.mapper import OPERAND_ROLES, Role
+from roc_kgraph.graph.roles import OPERAND_ROLES, Role
+from roc_kgraph.tags import DimTag
 from roc_kgraph.target import CompileTarget, as_target
 from roc_kgraph.tiling import layout
 from roc_kgraph.tiling.layout import Layout, MatrixPlan
@@ -32,7 +34,7 @@ class UpdateParameters(Transform):
         graph.target, graph.parameters = self._target, self._parameters or graph.parameters
         graph.control.roots()
         graph.coordinates.check_acyclic()
-        tiles = {tag: tile for tag, tile in graph.coordinates.find(MacroTile).items() if tile.layout is None}
+        tiles = [tag for tag, tile in graph.coordinates.find(MacroTile).items() if tile.layout is None]
         if not tiles:
             return
         plan = _plan_products(graph)
@@ -40,14 +42,15 @@ class UpdateParameters(Transform):
         graph.workgroup_size = _checked_workgroup(graph, (shared.workitems, 1, 1))
         for tag, number in graph.coordinates.find(MacroTileNumber).items():
             step = 1 if number.axis is Axis.SINGLE else sizes[number.axis.value]
-            graph.coordinates.update(tag, tile=step, size=ceil_div(as_index(number.extent), step))
-        for tag, tile in tiles.items():
-            own, tile_sizes = shared, sizes[:2]
+            graph.coordinates[tag] = replace(number, tile=step, size=ceil_div(as_index(number.extent), step))
+        for tag in tiles:
+            tile = graph.coordinates.get(tag, MacroTile)
+            own, tile_sizes = shared, (sizes[0], sizes[1])
             if plan and tile.use is not None:
                 side, own = OPERAND_ROLES.index(tile.use) % 2, plan.operands[OPERAND_ROLES.index(tile.use)]
                 length = math.prod(digit.size for digit in own.workitem + own.element if digit.direction == 1 - side)
                 tile_sizes = (length, sizes[1]) if side else (sizes[0], length)
-            graph.coordinates.update(tag, sizes=tile_sizes, layout=own)
+            graph.coordinates[tag] = replace(tile, sizes=tile_sizes, layout=own)
             conventions = graph.target.conventions
             if own.count > (conventions.vgprs + conventions.agprs) * (1 if own is shared else 4):
                 raise ResourceError(
@@ -64,17 +67,17 @@ def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
             scaled = op.scale_a is ops.ScaleMode.SEPARATE
             tiles = [graph.connected(tag, role) for role in OPERAND_ROLES[: 4 if scaled else 2]]
             for tile, use in zip(tiles, OPERAND_ROLES, strict=False):
-                graph.coordinates.update(tile, use=use)
+                graph.coordinates[tile] = replace(graph.coordinates.get(tile, MacroTile), use=use)
             key = _type_of(graph, tiles[0]), _type_of(graph, tiles[1]), scaled
         if key not in plans:
             plans[key] = plan_product(graph.target, graph.parameters, *key)
-        graph.control.update(tag, plan=plans[key])
+        graph.control[tag] = replace(op, plan=plans[key])
     if len(plans) > 1:
         raise GraphError("the matrix products of one kernel must have the same types")
     return next(iter(plans.values()), None)
 
 
-def _type_of(graph: KernelGraph, tile: int) -> DataType:
+def _type_of(graph: KernelGraph, tile: DimTag) -> DataType:
     for tag, op in graph.control.find(ops.Operation).items():
         if isinstance(op, ops.Assign) and graph.mapper.get(tag, Role.DEST) == tile:
             return op.expression.dtype
@@ -127,6 +130,6 @@ class UpdateWavefrontParameters(Transform):
         size = graph.workgroup_size = _checked_workgroup(graph, graph.workgroup_size or (graph.workitems, 1, 1))
         for tag, workitem in graph.coordinates.find(Workitem).items():
             if workitem.size is None and workitem.axis in (0, 1, 2):
-                graph.coordinates.update(tag, size=size[workitem.axis])
-        for tag in graph.coordinates.find(Wavefront):
-            graph.coordinates.update(tag, size=ceil_div(graph.workitems, graph.target.wave_size))
+                graph.coordinates[tag] = replace(workitem, size=size[workitem.axis])
+        for tag, wave in graph.coordinates.find(Wavefront).items():
+            graph.coordinates[tag] = replace(wave, size=ceil_div(graph.workitems, graph.target.wave_size))
