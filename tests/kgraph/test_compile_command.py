@@ -57,6 +57,14 @@ def test_each_pass_that_applies_changes_the_drawing():
     assert idle == {"PadLDS", "LowerLinear", "MaskEdges"}
 
 
+def test_a_graph_is_written_as_text(tmp_path):
+    out = tmp_path / "softmax.kgraph"
+    output("compile", EXAMPLES / "softmax.py", "--arch", "gfx942", "--show-graph", "LowerTile", "-o", out)
+    lowered = roc_kgraph.lower(example("softmax").translate(), "gfx942", until="LowerTile")
+    assert out.read_text() == roc_kgraph.to_text(lowered)
+    assert out.read_text().startswith("kernel softmax(x: f32*, y: f32*, M: index, N: index")
+
+
 @pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_svg_keeps_a_users_text_as_text(tmp_path):
     message = '"]; <b>&lt;\\N'

@@ -39,7 +39,10 @@ from roc_kgraph.graph import (
     coordinates,
 )
 from roc_kgraph.graph.control import ConditionalMode
+from roc_kgraph.graph.dataflow import with_data_flow
 from roc_kgraph.graph.dot import to_dot
+from roc_kgraph.graph.text import to_text
+from roc_kgraph.graph.verify import verify
 from roc_kgraph.library.gemm import gemm
 from roc_kgraph.pipeline import OPTIMISATIONS, PASSES, generate, lower
 from roc_kgraph.target import CompileTarget
@@ -88,7 +91,10 @@ __all__ = [
     "sqrt",
     "tanh",
     "to_dot",
+    "to_text",
+    "verify",
     "where",
+    "with_data_flow",
     "workgroup_index",
     "workitem_index",
 ]

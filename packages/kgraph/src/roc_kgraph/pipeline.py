@@ -12,8 +12,9 @@ from roc_kgraph.backend.compiled import CompiledKernel
 from roc_kgraph.backend.emit import list_kernel
 from roc_kgraph.backend.generator import Generator
 from roc_kgraph.errors import GraphError, ResourceError
-from roc_kgraph.graph.control import Kernel
+from roc_kgraph.graph.dataflow import with_data_flow
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.verify import check_root
 from roc_kgraph.target import CompileTarget, as_target
 from roc_kgraph.tiling.parameters import Parameters
 
@@ -47,8 +48,13 @@ def lower(
     parameters: Parameters | None = None,
     until: str = PASSES[-1],
 ) -> KernelGraph:
-    """Return a graph after the standard transforms, up to and including one of them."""
-    parameters = parameters or graph.parameters
+    """Return a graph after the standard transforms, up to and including one of them, with its DataFlow edges."""
+    return with_data_flow(_transformed(graph, arch, parameters or graph.parameters, until))
+
+
+def _transformed(
+    graph: KernelGraph, arch: str | Architecture | CompileTarget, parameters: Parameters, until: str
+) -> KernelGraph:
     disabled = {_known(name, OPTIMISATIONS, "optimisation") for name in parameters.disable}
     transforms: list[Transform] = [passes.UpdateParameters(arch, parameters), *(each() for each in _AFTER_PARAMETERS)]
     del transforms[PASSES.index(_known(until, PASSES, "pass")) :]
@@ -65,10 +71,10 @@ def generate(
     if not graph.established:
         if arch is None:
             raise GraphError("generate() needs a processor for a graph that UpdateParameters hasn't run on")
-        lowered = lower(graph, as_target(arch, wave_size))
+        lowered = _transformed(graph, as_target(arch, wave_size), graph.parameters, PASSES[-1])
     else:
         lowered = _completed(graph, arch, wave_size)
-    _check_root(lowered)
+    check_root(lowered)
     try:
         return _generate(graph, lowered, frugal=False)
     except ResourceError:
@@ -98,15 +104,6 @@ def _completed(
     if arch is not None and repr(as_target(arch, wave_size or graph.target.wave_size)) != repr(graph.target):
         raise GraphError(f"the graph was transformed for {graph.target}, and can't be generated for another")
     return graph if "AddBarriers" in graph.established else graph.transform(passes.AddBarriers())
-
-
-def _check_root(graph: KernelGraph) -> None:
-    control, roots = graph.control, graph.control.roots()
-    if not roots or not isinstance(control[roots[0]], Kernel) or len(roots) > 1:
-        strays = [tag for tag in roots if not isinstance(control[tag], Kernel)] or roots[1:]
-        raise GraphError(
-            f"{control.label(strays[0])} is not inside the Kernel" if strays else "the graph has no Kernel"
-        )
 
 
 def _known(name: str, names: tuple[str, ...], kind: str) -> str:

@@ -22,7 +22,8 @@ def compile(
     ] = None,
     wave_size: WaveSize = None,
     show_graph: Annotated[
-        str | None, typer.Option(metavar="PASS", help="Write the kernel graph after this pass, as DOT or .svg.")
+        str | None,
+        typer.Option(metavar="PASS", help="Write the kernel graph after this pass: DOT, .svg or .kgraph text."),
     ] = None,
     disable: Annotated[list[str] | None, typer.Option(metavar="PASS", help="Leave out an optional pass.")] = None,
 ) -> None:

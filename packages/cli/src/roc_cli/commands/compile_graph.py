@@ -41,7 +41,8 @@ def compile_graph(
     for graph in graphs:
         graph.parameters = dataclasses.replace(graph.parameters, disable=(*graph.parameters.disable, *disable))
     if show_graph is not None:
-        _show(roc_kgraph.to_dot(*(roc_kgraph.lower(graph, target, until=show_graph) for graph in graphs)), output)
+        write = roc_kgraph.to_text if output and output.suffix.lower() == ".kgraph" else roc_kgraph.to_dot
+        _show(write(*(roc_kgraph.lower(graph, target, until=show_graph) for graph in graphs)), output)
         return
     assert output is not None
     kernels = [roc_kgraph.generate(graph, target) for graph in graphs]
@@ -86,17 +87,17 @@ def _run(file: Path) -> dict[str, object]:
         sys.path.remove(str(file.parent))
 
 
-def _show(dot: str, output: Path | None) -> None:
+def _show(text: str, output: Path | None) -> None:
     if output is None:
-        print(dot, end="")
+        print(text, end="")
     elif output.suffix.lower() != ".svg":
-        write_atomically(output, dot.encode())
+        write_atomically(output, text.encode())
     elif not shutil.which("dot"):
         raise UsageError("SVG needs Graphviz's `dot`: install Graphviz, or write DOT to a name that ends in .dot")
     else:
         try:
             done = subprocess.run(
-                ["dot", "-Tsvg"], input=dot.encode(), capture_output=True, timeout=_LAYOUT_SECONDS, check=True
+                ["dot", "-Tsvg"], input=text.encode(), capture_output=True, timeout=_LAYOUT_SECONDS, check=True
             )
         except subprocess.SubprocessError as error:
             raise UsageError(f"Graphviz could not draw the graph ({error}): write DOT instead") from None

@@ -32,7 +32,7 @@ _KINDS = {
     "where": (*_NUMBER, "bool", "storage"),
 }
 COMPARISONS = frozenset(("lt", "le", "eq", "ne"))
-_SYMBOLS = {
+SYMBOLS = {
     "add": "+",
     "sub": "-",
     "mul": "*",
@@ -185,8 +185,8 @@ class Expr(Operand):
         if not depth:
             return "..."
         args = [arg.describe(depth - 1) for arg in self.args]
-        if self.op in _SYMBOLS:
-            return f"({args[0]} {_SYMBOLS[self.op]} {args[1]})"
+        if self.op in SYMBOLS:
+            return f"({args[0]} {SYMBOLS[self.op]} {args[1]})"
         return f"{self.dtype if self.op == 'convert' else self.op}({', '.join(args)})"
 
     def __repr__(self) -> str:
@@ -272,7 +272,7 @@ def as_condition(value: Any) -> Any:
 
 
 def _name(op: str) -> str:
-    return f"`{_SYMBOLS.get(op, op)}`"
+    return f"`{SYMBOLS.get(op, op)}`"
 
 
 def argument(name: str, dtype: Any) -> Expr:

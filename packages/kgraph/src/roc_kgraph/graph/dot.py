@@ -1,19 +1,20 @@
 """Draws a kernel graph for Graphviz."""
 
-import dataclasses
 from enum import Enum
 from typing import Any
 
 from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph.coordinates import Access
+from roc_kgraph.graph.dataflow import with_data_flow
 from roc_kgraph.graph.hypergraph import Edge, Hypergraph, Node, Tag
 from roc_kgraph.graph.kernel_graph import KernelGraph
+from roc_kgraph.graph.text import set_fields
 
 
 def to_dot(*graphs: KernelGraph) -> str:
     """Return the control graph and the coordinate graph of each kernel, with dashed lines for its mapper."""
     lines = ["digraph kernel_graph {", "  node [fontname=monospace, fontsize=10]; edge [fontsize=9];"]
-    for number, graph in enumerate(graphs):
+    for number, graph in enumerate(map(with_data_flow, graphs)):
         control, coordinates = f"op{number}_", f"dim{number}_"
         lines += _cluster(graph.control, control, graph.name, "box")
         lines += _cluster(graph.coordinates, coordinates, graph.name, "ellipse")
@@ -41,14 +42,8 @@ def _cluster(graph: Hypergraph[Tag, Node, Edge], prefix: str, kernel: str, shape
     return [f"  {line}" for line in (*lines, "}")]
 
 
-def _details(element: Any) -> list[str]:
-    fields = dataclasses.fields(element) if dataclasses.is_dataclass(element) else ()
-    values = {
-        field.name: getattr(element, field.name)
-        for field in fields
-        if getattr(element, field.name) is not field.default
-    }
-    return [f"{name}: {_text(name, value)}" for name, value in values.items()]
+def _details(element: object) -> list[str]:
+    return [f"{name}: {_text(name, value)}" for name, value in set_fields(element).items()]
 
 
 def _text(name: str, value: Any) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
@@ -23,7 +23,7 @@ from roc_kgraph.graph.control import (
     Operation,
     SetCoordinate,
 )
-from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, Dimension, ForLoop, User
+from roc_kgraph.graph.coordinates import LDS, CoordinateGraph, DataFlow, Dimension, ForLoop, User
 from roc_kgraph.graph.mapper import Key, Mapper
 from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.signature import Argument, TensorSpec
@@ -53,6 +53,14 @@ class Transform:
         """Rewrite a graph that nothing else refers to. `KernelGraph.transform` is the way to run this."""
         raise NotImplementedError
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Yield each way in which a graph breaks its post-condition, which all later transforms must keep too.
+
+        Only `verify` calls this, so it adds nothing to the time that a kernel takes to compile.
+        """
+        return iter(())
+
 
 class KernelGraph:
     """A kernel."""
@@ -74,8 +82,13 @@ class KernelGraph:
         self.target: CompileTarget
         self.parameters = Parameters()
         """UpdateParameters sets these two."""
-        self.established: tuple[str, ...] = ()
+        self.postconditions: dict[str, Callable[[KernelGraph], Iterator[str]]] = {}
+        """The `violations` of each transform that has run, by its name."""
+
+    @property
+    def established(self) -> tuple[str, ...]:
         """The names of the transforms that have run."""
+        return tuple(self.postconditions)
 
     def add_argument(self, name: str, dtype: Any, *, pointer: bool = False) -> Expr:
         """Declare the next argument, and return its value."""
@@ -85,10 +98,15 @@ class KernelGraph:
         return Expr("argument", data_type(dtype), (), name)
 
     def transform(self, *transforms: Transform) -> KernelGraph:
-        """Return the graph that some transforms make of this one, which stays as it is."""
+        """Return the graph that some transforms make of this one, which stays as it is.
+
+        It has no DataFlow edges, as they would go stale: `with_data_flow` derives them again.
+        """
         graph = copy.copy(self)
         graph.control, graph.coordinates = self.control.copy(), self.coordinates.copy()
         graph.mapper, graph.arguments = self.mapper.copy(), dict(self.arguments)
+        for edge in graph.coordinates.find_links(DataFlow):
+            graph.coordinates.remove(edge)
         for transform in transforms:
             for name in transform.needs:
                 if name not in graph.established:
@@ -99,7 +117,7 @@ class KernelGraph:
             if transform.name in graph.established:
                 raise GraphError(f"transforms out of order: {transform.name} has already run")
             transform.apply(graph)
-            graph.established += (transform.name,)
+            graph.postconditions = {**graph.postconditions, transform.name: transform.violations}
         return graph
 
     def operation(self, operation: Operation, connections: dict[Key, DimTag] | None = None) -> OpTag:

@@ -52,6 +52,12 @@ class Layout:
     def workitems(self) -> int:
         return math.prod(digit.size for digit in self.workitem + self.wave)
 
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """The rows and the columns that it covers."""
+        parts = self.workitem + self.element + self.wave
+        return tuple(math.prod(digit.size for digit in parts if digit.direction == side) for side in (0, 1))
+
     def run(self, direction: int) -> int:
         """Return how many neighbours along a direction a work-item holds."""
         run = 1

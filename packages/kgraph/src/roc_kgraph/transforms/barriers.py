@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, Unroll
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.prover import Prover
 from roc_kgraph.graph.roles import Role
 from roc_kgraph.graph.tracer import READ, ControlFlowRWTracer
 from roc_kgraph.tags import DimTag, OpTag
 from roc_kgraph.transforms.divergence import BRANCHES, Reconverge, find_divergent
 from roc_kgraph.transforms.footprints import Footprint, Footprints, overlap
-from roc_kgraph.transforms.queries import Prover
 
 
 class _LDSUse(NamedTuple):
+    """An access to an allocation of LDS, and to which of its buffers if it says."""
+
     lds: DimTag
     writes: bool
     stage: Expr | None
@@ -47,14 +50,18 @@ class AddBarriers(Transform):
             return
         self._graph, self._prover, self._divergent = graph, Prover(graph), find_divergent(graph)
         self._own: dict[OpTag, set[_LDSUse]] = {}
+        """The accesses that each load or store makes."""
         self._before: dict[OpTag, bool] = {}
+        """Whether each access, or each divergent operation as a whole, needs a barrier before it."""
         self._entries: dict[OpTag, _Pending] = {}
+        """The accesses that may be pending at the top of each loop."""
         self._regions: set[OpTag] = set()
         """The outermost divergent operations that access LDS."""
         self._inside: list[OpTag] = []
         """The operations within those that need a barrier before them."""
         if allocations:
             self._place(ControlFlowRWTracer(graph))
+        # Exchanges between waves pass through LDS, so all work-items must reach them, as they must a barrier.
         meetings = far.intersection(control.walk(self._divergent))
         for tag in [tag for tag, needed in self._before.items() if needed]:
             control.splice(tag, [graph.operation(ops.Barrier()), tag])
@@ -63,6 +70,40 @@ class AddBarriers(Transform):
             control.splice(tag, [barrier, tag])
         for root in control.roots() if meetings else ():
             Reconverge(graph, self._divergent, meetings).rebuild(root)
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Where all work-items run together, a barrier parts each write to LDS from other accesses to it.
+
+        Accesses under divergent conditions, and pairs that both choose a buffer, are not checked.
+        """
+        control, problems = graph.control, []
+
+        def follow(tags: list[OpTag], pending: _Pending) -> _Pending:
+            for tag in tags:
+                op = control[tag]
+                if isinstance(op, ops.Barrier):
+                    pending = frozenset()
+                elif isinstance(op, ops.MemoryOperation) and (lds := graph.mapper.get(tag, LDS)):
+                    new = _LDSUse(lds, not isinstance(op, ops.LoadLDSTile), op.stage)
+                    rivals = (old for old in pending if old.lds == lds and (old.writes or new.writes))
+                    if any(old.stage is None or new.stage is None for old in rivals):
+                        problems.append(f"{control.label(tag)} needs a barrier before it")
+                    pending |= {new}
+                elif isinstance(op, BRANCHES) and not (op.condition.uniform or op.convergent):
+                    if any(isinstance(control[each], ops.Barrier) for each in control.walk([tag])):
+                        pending = frozenset()
+                elif isinstance(op, ops.ConditionalOp):
+                    pending = follow(control.body(tag), pending) | follow(control.body(tag, ops.Else), pending)
+                elif isinstance(op, BRANCHES):  # A second pass meets what the first one left.
+                    pending |= follow(control.body(tag), follow(control.body(tag), pending))
+                else:
+                    pending = follow(control.body(tag), pending)
+            return pending
+
+        if graph.coordinates.find(LDS):
+            follow(control.roots(), frozenset())
+        yield from problems
 
     def _place(self, tracer: ControlFlowRWTracer) -> None:
         graph = self._graph

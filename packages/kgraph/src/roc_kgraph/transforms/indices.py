@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from roc_kgraph.expressions.expression import Expr
@@ -12,9 +13,12 @@ from roc_kgraph.expressions.values import Value, linear
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.coordinates import LDS, Access, LDSPosition, User
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.prover import Prover
 from roc_kgraph.tiling.layout import WIDEST_ACCESS
-from roc_kgraph.transforms.queries import Prover
 from roc_kgraph.transforms.walker import IndexWalker
+
+_EDGES = "edges"
+"""The name of the conditional that MaskEdges adds."""
 
 
 class AssignIndexExpressions(Transform):
@@ -40,6 +44,15 @@ class AssignIndexExpressions(Transform):
                     op = replace(op, expression=op.expression.replace(resolve))
                 graph.control[tag] = op
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Each load and store has its type and its index, and no expression has a `position` leaf."""
+        for tag, op in graph.control.nodes.items():
+            if isinstance(op, ops.MemoryOperation) and (op.dtype is None or not all(_accesses(op))):
+                yield f"{graph.control.label(tag)} has no type or no index"
+            if isinstance(op, ops.Assign) and op.expression.leaves("position"):
+                yield f"{graph.control.label(tag)} still has a position"
+
 
 class LoadPacked(Transform):
     """Moves elements together where their index expressions prove them adjacent, aligned and in bounds together."""
@@ -63,6 +76,28 @@ class LoadPacked(Transform):
             whole_words = all(len(run) * dtype.bytes >= 4 for run in runs)
             graph.control[tag] = replace(op, runs=runs, dtype=dtype.packed if whole_words else dtype)
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A run is a power of two of adjacent elements that fit one instruction, and no element is in two runs."""
+        prover = Prover(graph)
+        for tag, op in graph.control.find(ops.MemoryOperation).items():
+            label, numbers = graph.control.label(tag), [number for run in op.instructions for number in run]
+            # ScheduleLoads deals the runs of one load to several.
+            if len(set(numbers)) < len(numbers) or (
+                len(numbers) < op.count and "ScheduleLoads" not in graph.established
+            ):
+                yield f"{label} doesn't move each element once"
+            wide = [run for run in op.instructions if len(run) > 1]
+            for access in filter(None, _accesses(op) if wide else ()):
+                offsets = prover.values.offsets(prover.simplify(access.offset), range(op.count))
+                for run in wide:
+                    base, start = offsets[run[0]]
+                    fits = len(run).bit_count() == 1 and len(run) * graph.element_type(tag).bytes <= WIDEST_ACCESS
+                    if not fits or any(
+                        offsets[n][0] is not base or offsets[n][1] != start + i for i, n in enumerate(run)
+                    ):
+                        yield f"one instruction can't move the elements {run} of {label}"
+
 
 class MaskEdges(Transform):
     """Where each work-item computes one element on its own, turns off those past the edges, once for all accesses."""
@@ -81,10 +116,23 @@ class MaskEdges(Transform):
                 continue
             if all(isinstance(control[tag], ops.LoadTiled | ops.Assign) for tag in body[:-1]):
                 inside = graph.operation(
-                    ops.ConditionalOp(functools.reduce(operator.and_, last.access.bounds), name="edges")
+                    ops.ConditionalOp(functools.reduce(operator.and_, last.access.bounds), name=_EDGES)
                 )
                 control.chain(inside, graph.detach(body))
                 control.chain(kernel, [*graph.detach(prologue), inside])
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A work-item that is turned off misses only loads, arithmetic and one store: nothing that others wait for."""
+        control = graph.control
+        for tag, op in control.find(ops.ConditionalOp).items():
+            for each in control.body(tag)[:-1] if op.name == _EDGES else ():
+                if not isinstance(control[each], ops.LoadTiled | ops.Assign):
+                    yield f"{control.label(each)} is skipped by the work-items past the edges"
+
+
+def _accesses(op: ops.MemoryOperation) -> list[Access | None]:
+    return [op.access, op.destination] if isinstance(op, ops.LoadTileDirect2LDS) else [op.access]
 
 
 def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> ops.Runs:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from roc_kgraph.errors import GraphError
@@ -52,6 +53,16 @@ class AddLDS(Transform):
             if loop.k_tiles is not None or loop.remainder:
                 _group_by_stage(graph, tag)
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A tile that asks for LDS is never loaded from global memory, and one that is read from LDS was put there."""
+        for tag in graph.control.find(ops.LoadTiled):
+            if graph.dimension(tag, MacroTile).through_lds:
+                yield f"{graph.control.label(tag)} goes past LDS"
+        filled = _tiles(graph, ops.StoreLDSTile) | _tiles(graph, ops.LoadTileDirect2LDS)
+        for lds in _tiles(graph, ops.LoadLDSTile).keys() - filled.keys():
+            yield f"no tile is stored to {graph.coordinates.label(lds)}"
+
 
 def _group_by_stage(graph: KernelGraph, loop: OpTag) -> None:
     """In a product's loop, issue all loads, then all LDS stores, then the rest: one barrier then serves them all."""
@@ -91,6 +102,15 @@ class SwizzleLDS(Transform):
                     lds, swizzle=Swizzle(slot_bytes // lds.element_bytes, slots, 1 << (lines - 1).bit_length())
                 )
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A swizzle permutes its LDS: that has whole lines, and each has a power of two of slots."""
+        for tag, lds in graph.coordinates.find(LDS).items():
+            if (swizzle := lds.swizzle) and (
+                swizzle.slots.bit_count() != 1 or lds.length % (swizzle.slot * swizzle.slots)
+            ):
+                yield f"the swizzle of {graph.coordinates.label(tag)} leads outside it"
+
 
 class PadLDS(Transform):
     """Pads the rows of a tile in LDS that isn't swizzled, where lanes read down its columns."""
@@ -113,6 +133,16 @@ class PadLDS(Transform):
                 graph.coordinates[tag] = replace(
                     lds, padding=padding, size=tile.sizes[1 - lds.inner] * (tile.sizes[lds.inner] + padding)
                 )
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A tile's LDS holds its padded rows, and is not both padded and swizzled."""
+        for tag, tile in _tiles(graph, ops.LoadLDSTile).items():
+            lds = graph.coordinates.get(tag, LDS)
+            if tile.sizes and lds.length < tile.sizes[1 - lds.inner] * (tile.sizes[lds.inner] + lds.padding):
+                yield f"{graph.coordinates.label(tag)} is too small for its tile"
+            if lds.padding and lds.swizzle:
+                yield f"{graph.coordinates.label(tag)} is both padded and swizzled"
 
 
 class DirectToLDS(Transform):
@@ -142,3 +172,11 @@ class DirectToLDS(Transform):
                     body = [direct if tag == store else tag for tag in graph.detach(body) if tag != load]
                     graph.discard([load, store])
                     control.chain(loop, body)
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """A direct load can write its lanes one after the other: its LDS is neither padded nor transposed."""
+        for tag in graph.control.find(ops.LoadTileDirect2LDS):
+            lds = graph.dimension(tag, LDS)
+            if lds.padding or lds.inner != contiguous_direction(graph, tag):
+                yield f"{graph.control.label(tag)} would have to pad or transpose its tile"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from roc_kgraph.errors import ResourceError
@@ -70,6 +71,18 @@ class WidenLoads(Transform):
             control[remainder] = replace(control.get(remainder, ops.ForLoopOp), remainder=True)
             _substitute(graph, loop, [assign, main, remainder])
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """No load of a main loop checks bounds along K, and a remainder loop is there for the tiles that need it."""
+        control, loops = graph.control, list(main_loops(graph))
+        if len(loops) > sum(loop.remainder for loop in control.find(ops.ForLoopOp).values()):
+            yield "a main loop has no remainder loop"
+        inner = {tag for tag, each in graph.coordinates.find(MacroTileNumber).items() if each.axis is Axis.INNER}
+        for tag in control.walk(loops):
+            axes = axes_of(graph, tag).values() if graph.mapper.get(tag, User) else ()
+            if any(axis.number in inner and axis.size is not None for axis in axes):
+                yield f"{control.label(tag)} is in a main loop, and checks bounds along K"
+
     def _assume(self, graph: KernelGraph, load: OpTag, conditions: list[Expr], limits: list[Expr]) -> None:
         """Give a load axes that state what the main loop may assume, and collect the conditions for that."""
         coordinates = graph.coordinates
@@ -121,6 +134,17 @@ class Prefetch(Transform):
                 for lds in buffers:
                     graph.coordinates[lds] = replace(graph.coordinates.get(lds, LDS), buffers=2)
                 self._pipeline(graph, loop, stop)
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """An access says which buffer it uses only if there are two, and in a main loop it then always does."""
+        in_main_loop = set(graph.control.walk(main_loops(graph)))
+        for tag, op in graph.control.find(ops.MemoryOperation).items():
+            doubled = graph.mapper.get(tag, LDS) is not None and graph.dimension(tag, LDS).buffers > 1
+            if op.stage is not None and not doubled:
+                yield f"{graph.control.label(tag)} chooses a buffer, but there is only one"
+            if op.stage is None and doubled and tag in in_main_loop:
+                yield f"{graph.control.label(tag)} doesn't say which buffer it uses"
 
     def _fits(self, graph: KernelGraph, doubled: set[DimTag]) -> bool:
         allocations, limit = graph.coordinates.find(LDS).items(), graph.target.abi.lds_bytes
@@ -184,6 +208,16 @@ class ScheduleLoads(Transform):
             if len(products) == 1 and not any(isinstance(control[tag], ops.Assign) for tag in body):
                 self._interleave(graph, parent, body, products[0])
 
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """The pieces of a product in one body do each step along K once, in order."""
+        control = graph.control
+        for parent in control.walk():
+            products = [op for tag in control.body(parent) if isinstance(op := control[tag], ops.Multiply)]
+            steps = [step for op in products for step in op.steps or ()]
+            if steps and steps != list(range(products[0].planned.steps)):
+                yield f"the product in {control.label(parent)} does the steps {steps} of {products[0].planned.steps}"
+
     def _interleave(self, graph: KernelGraph, parent: OpTag, body: list[OpTag], product: OpTag) -> None:
         control, operands = graph.control, graph.mapper.connections(product)
         multiply = control.get(product, ops.Multiply)
@@ -242,6 +276,13 @@ class UnrollLoops(Transform):
                     control.chain(guard, copies)
                     copies = [guard]
             _substitute(graph, loop, [graph.counted_loop(outer, _ZERO, ceil_div(stop, factor), copies, "main")])
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """No main loop is left that should have several copies of its body."""
+        for loop in main_loops(graph):
+            if _unroll_factor(graph, loop) > 1:
+                yield f"{graph.control.label(loop)} is not unrolled"
 
 
 def _unroll_factor(graph: KernelGraph, loop: OpTag) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -35,6 +36,12 @@ class LowerLinear(Transform):
             coordinates.add(dims.Tile(), [position], digits)
             graph.control[tag] = (ops.LoadVGPR if isinstance(op, ops.LoadLinear) else ops.StoreVGPR)(op.dtype)
             graph.mapper.connect(tag, linear, VGPR)
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """No LoadLinear or StoreLinear is left."""
+        for tag in graph.control.find(ops.LoadLinear, ops.StoreLinear):
+            yield f"{graph.control.label(tag)} is not lowered"
 
 
 class _Place(NamedTuple):
@@ -76,6 +83,22 @@ class LowerTile(Transform):
                 elif isinstance(op, ops.Assign) and (axis := graph.mapper.get(tag, SubDimension)):
                     tile = sized_tile(self._graph, tag, Role.DEST)
                     self._cut(axis, tile, self._place(tile.layout))
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Edges lead to each axis of a tile's tensor and to its place in LDS, and reductions have their groups."""
+        control, coordinates = graph.control, graph.coordinates
+        for edge in coordinates.find_links(dims.ConstructMacroTile):
+            yield f"{coordinates.label(edge)} is not lowered"
+        for tag, op in control.nodes.items():
+            if isinstance(op, ops.Reduce) and op.groups is None:
+                yield f"{control.label(tag)} is not lowered"
+            if isinstance(op, ops.MemoryOperation) and graph.mapper.get(tag, MacroTile):
+                if graph.mapper.get(tag, LDS) and not graph.mapper.get(tag, dims.LDSPosition):
+                    yield f"{control.label(tag)} has no position in LDS"
+                for axis in split_of(graph, tag) if graph.mapper.get(tag, User) else ():
+                    if isinstance(coordinates[axis], SubDimension) and len(coordinates.incoming(axis)) != 2:
+                        yield f"{coordinates.label(axis)} needs one edge from its tensor and one from its tile"
 
     def _place(self, layout: Layout) -> _Place:
         """Add the edges from the work-item and its element's number to their place in a tile, once for a layout."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 
 from roc_isa import Architecture
@@ -56,6 +57,16 @@ class UpdateParameters(Transform):
                 raise ResourceError(
                     f"the tile {sizes} gives a work-item {own.count} elements, and it has {conventions.vgprs} VGPRs"
                 )
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Each tile's layout covers it exactly with the workgroup's work-items, and each product has a plan."""
+        for tag, tile in graph.coordinates.find(MacroTile).items():
+            if tile.layout is None or tile.layout.sizes != tile.sizes or tile.layout.workitems != graph.workitems:
+                yield f"{graph.coordinates.label(tag)} has no layout that deals it to {graph.workitems} work-items"
+        for product, op in graph.control.find(ops.Multiply).items():
+            if op.plan is None:
+                yield f"{graph.control.label(product)} has no plan"
 
 
 def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
@@ -133,3 +144,13 @@ class UpdateWavefrontParameters(Transform):
                 graph.coordinates[tag] = replace(workitem, size=size[workitem.axis])
         for tag, wave in graph.coordinates.find(Wavefront).items():
             graph.coordinates[tag] = replace(wave, size=ceil_div(graph.workitems, graph.target.wave_size))
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """The workgroup has a size, which its waves cover, and so has each axis of the work-item."""
+        if graph.workgroup_size is None:
+            yield "the workgroup has no size"
+        waves = ceil_div(graph.workitems, graph.target.wave_size)
+        for tag, each in graph.coordinates.find(Workitem, Wavefront).items():
+            if each.size is None or (isinstance(each, Wavefront) and each.size != waves):
+                yield f"{graph.coordinates.label(tag)} has the size {each.size}"
