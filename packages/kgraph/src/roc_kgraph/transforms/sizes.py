@@ -37,6 +37,9 @@ class UpdateParameters(Transform):
         graph.coordinates.check_acyclic()
         tiles = [tag for tag, tile in graph.coordinates.find(MacroTile).items() if tile.layout is None]
         if not tiles:
+            for product, op in graph.control.find(ops.Multiply).items():
+                if op.plan is None:
+                    raise GraphError(f"{graph.control.label(product)} has no plan, and no tiles to make one for")
             return
         plan = _plan_products(graph)
         sizes, shared = (plan.tile, plan.accumulator) if plan else _elementwise_layout(graph)
