@@ -106,6 +106,7 @@ class _Lives:
                 ends[word] = time
 
     def remove_copies(self) -> None:
+        """Read a variable in place of its copy, where it isn't written again while the copy is needed."""
         for position, line in enumerate(self.lines):
             if line.kind is not Kind.COPY:
                 continue

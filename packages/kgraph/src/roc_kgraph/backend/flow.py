@@ -82,12 +82,12 @@ class Flow:
         ) as body:
             self._generate(self._control.body(tag) + self._control.body(tag, ops.ForLoopIncrement))
             self._state.operation = tag
-            self._go_on(self._condition(op.condition), masked, top, "nz" if masked else "1")
+            self._branch(self._condition(op.condition), masked, top, when=True)
         saved = Register(File.SGPR, selector.mask_size)
         if masked:
             selector.emit(Line(f"s_mov_b{self._wave} {{0}}, {selector.exec}", (saved,), 1))
         if first is not None:
-            self._go_on(first, masked, end, "z" if masked else "0")
+            self._branch(first, masked, end, when=False)
         selector.emit(Line(f"{top}:", kind=Kind.LOOP, label=top), *body, label(end), *[self._restore(saved)] * masked)
 
     def check(self, op: ops.AssertOp) -> None:
@@ -95,15 +95,17 @@ class Flow:
         failed = selector.test(selector.values.of(~self._condition(op.condition)))
         selector.emit(branch("s_cbranch_scc0", passed, failed), Line("s_trap 2", kind=Kind.EFFECT), label(passed))
 
-    def _go_on(self, condition: Value, masked: bool, target: str, outcome: str) -> None:
+    def _branch(self, condition: Value, masked: bool, target: str, *, when: bool) -> None:
+        """Branch if a condition is `when`. A masked one turns off the lanes that fail, and holds if any is left."""
         selector = self._selector
         if masked:
             text = f"s_and_b{self._wave} {selector.exec}, {selector.exec}, {{0}}"
             selector.emit(
-                Line(text, (selector.source(condition),), kind=Kind.EFFECT), branch(f"s_cbranch_exec{outcome}", target)
+                Line(text, (selector.source(condition),), kind=Kind.EFFECT),
+                branch("s_cbranch_execnz" if when else "s_cbranch_execz", target),
             )
         else:
-            selector.emit(branch(f"s_cbranch_scc{outcome}", target, selector.test(condition)))
+            selector.emit(branch(f"s_cbranch_scc{int(when)}", target, selector.test(condition)))
 
     def _condition(self, condition: Expr) -> Value:
         return self._state.single(as_condition(condition))
@@ -124,6 +126,7 @@ class Flow:
 
     @contextlib.contextmanager
     def _knowing(self, condition: Value) -> Iterator[None]:
+        """Within a conditional, note the parts of its condition, so that accesses needn't check them as bounds."""
         known = len(self._facts)
         parts = [condition]
         while parts and len(self._facts) < known + _MAX_FACTS:

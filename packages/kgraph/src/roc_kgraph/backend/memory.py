@@ -45,6 +45,15 @@ class _BufferAddress(NamedTuple):
     constant: int
 
 
+class _LDSAddress(NamedTuple):
+    """Where a run of elements is in LDS: the sum of a VGPR and the instruction's own offset."""
+
+    run: tuple[int, ...]
+    base: Value
+    constant: int
+    in_bounds: Value
+
+
 class Memory:
     """Global memory is reached through buffer resources: a lane that is out of bounds gets an offset past the end.
 
@@ -170,6 +179,7 @@ class Memory:
         ][:count]
 
     def _is_plain(self, place: Place, runs: Runs) -> bool:
+        """Tell whether an access is one element that is surely in bounds, and so needs no buffer resource."""
         certain = all(bound is self._values.constant(1, boolean) for (bound,) in self._conditions(place, [0]))
         return certain and list(runs) == [(0,)] and not place.offset.per_element
 
@@ -253,7 +263,7 @@ class Memory:
         )
         selector.release()
 
-    def _lds_addresses(self, place: Place, runs: Runs) -> Iterator[tuple[tuple[int, ...], Value, int, Value]]:
+    def _lds_addresses(self, place: Place, runs: Runs) -> Iterator[_LDSAddress]:
         values, firsts = self._values, [run[0] for run in runs]
         bounds = self._conditions(place, firsts)
         for number, (base, constant) in enumerate(values.offsets(place.offset, firsts)):
@@ -261,7 +271,8 @@ class Memory:
             inside = values.constant(1, boolean)
             for conditions in bounds:
                 inside = values.make("and", boolean, inside, conditions[number])
-            yield runs[number], values.combine([(base, 1)], constant - held) if constant != held else base, held, inside
+            base = values.combine([(base, 1)], constant - held) if constant != held else base
+            yield _LDSAddress(runs[number], base, held, inside)
 
     @contextlib.contextmanager
     def _only_where(self, condition: Value) -> Iterator[None]:

@@ -61,7 +61,7 @@ class Rule(NamedTuple):
     """A format string. Its fields are the result if there is one, the scratch registers, and the operands."""
     scratch: int
     operands: tuple[tuple[str, str], ...]
-    """The name of each, and what it may be."""
+    """The name of each, and what its template field allows besides a VGPR: `any`, `first`, or if empty nothing."""
 
 
 class PatternTable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, Literal
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import boolean, data_type, i32, index, u32
@@ -40,8 +40,10 @@ class LaneCode:
         self.workgroup_size = workgroup_size
         self._graph = KernelGraph(name)
         self._blocks = [WithBlock()]
-        self._style = ""
+        self._style: Literal["lane", "tensor"] | None = None
+        """Which of the two kinds of code the kernel has, once it has any."""
         self._distribution: object = None
+        """What has decided the grid, if anything has. All later code must agree with it."""
         self._last_if: OpTag | None = None
 
     @property
@@ -254,7 +256,7 @@ class LaneCode:
         finally:
             self._blocks.pop().open = False
 
-    def _use(self, style: str) -> None:
-        if self._style not in ("", style):
+    def _use(self, style: Literal["lane", "tensor"]) -> None:
+        if self._style not in (None, style):
             raise GraphError("a kernel has either whole-tensor stores or per-lane code, not both")
         self._style = style

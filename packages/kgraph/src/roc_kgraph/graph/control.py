@@ -163,6 +163,11 @@ class MemoryOperation(Operation):
     """Which of the LDS's buffers it uses."""
 
     @property
+    def accesses(self) -> list[Access | None]:
+        """Its index in each memory that it touches."""
+        return [self.access]
+
+    @property
     def count(self) -> int:
         """The elements that each work-item has."""
         if self.access is None:
@@ -196,6 +201,10 @@ class LoadTileDirect2LDS(MemoryOperation):
     """Global memory to LDS, past the registers where the processor can. User, MacroTile, LDS."""
 
     destination: Access | None = None
+
+    @property
+    def accesses(self) -> list[Access | None]:
+        return [self.access, self.destination]
 
 
 class LoadLinear(MemoryOperation):

@@ -1,7 +1,6 @@
 """Draws a kernel graph for Graphviz."""
 
 from enum import Enum
-from typing import Any
 
 from roc_kgraph.expressions.expression import Expr
 from roc_kgraph.graph.coordinates import Access
@@ -46,8 +45,8 @@ def _details(element: object) -> list[str]:
     return [f"{name}: {_text(name, value)}" for name, value in set_fields(element).items()]
 
 
-def _text(name: str, value: Any) -> str:
-    if name in ("runs", "groups"):
+def _text(name: str, value: object) -> str:
+    if name in ("runs", "groups") and isinstance(value, tuple):
         return f"{len(value)} of {len(value[0])}" if value else "none"
     if isinstance(value, Access):
         return f"{value.count} at {value.offset.describe(3)}"

@@ -1,12 +1,11 @@
-"""A typed hypergraph on networkx."""
+"""A typed hypergraph."""
 
 from __future__ import annotations
 
 import copy
+import graphlib
 from collections.abc import Callable, Iterable
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
-
-import networkx as nx
 
 from roc_kgraph.errors import GraphError
 
@@ -33,10 +32,10 @@ class Hypergraph(Generic[Tag, Node, Edge]):
     kind: ClassVar[str]
 
     def __init__(self, tag_type: Callable[[int], Tag], node_type: type[Node], edge_type: type[Edge]) -> None:
-        self.network = nx.DiGraph()
-        """The bipartite graph of tags: from a source to its edge, and from an edge to its target."""
         self.nodes: dict[Tag, Node] = {}
         self.links: dict[Tag, Link[Tag, Edge]] = {}
+        self._edges_at: dict[Tag, dict[Tag, None]] = {}
+        """The edges that each node is an end of, the oldest first."""
         self._tag_type, self._node_type, self._edge_type = tag_type, node_type, edge_type
         self._last_tag = 0
 
@@ -49,13 +48,10 @@ class Hypergraph(Generic[Tag, Node, Edge]):
                 if end not in self.nodes:
                     raise GraphError(f"a {type(element).__name__} edge ends at {end}, which is no {self.kind} node")
             self.links[tag] = Link(element, sources, targets)
-            for source in sources:
-                self.network.add_edge(source, tag)
-            for target in targets:
-                self.network.add_edge(tag, target)
+            for end in {*sources, *targets}:
+                self._edges_at[end][tag] = None
         elif isinstance(element, self._node_type) and not sources and not targets:
-            self.nodes[tag] = element
-            self.network.add_node(tag)
+            self.nodes[tag], self._edges_at[tag] = element, {}
         else:
             raise GraphError(f"{type(element).__name__} is neither a {self.kind} node nor an edge with two ends")
         self._last_tag = tag
@@ -64,11 +60,13 @@ class Hypergraph(Generic[Tag, Node, Edge]):
 
     def remove(self, tag: Tag) -> None:
         """Remove an edge, or a node and its edges."""
-        if self.links.pop(tag, None) is None:
-            for edge in self.incoming(tag) + self.outgoing(tag):
+        if link := self.links.pop(tag, None):
+            for end in {*link.sources, *link.targets}:
+                del self._edges_at[end][tag]
+        else:
+            for edge in list(self._edges_at[tag]):
                 self.remove(edge)
-            del self.nodes[tag]
-        self.network.remove_node(tag)
+            del self.nodes[tag], self._edges_at[tag]
         self._changed()
 
     def __getitem__(self, tag: Tag) -> Node:
@@ -98,11 +96,11 @@ class Hypergraph(Generic[Tag, Node, Edge]):
 
     def incoming(self, tag: Tag) -> list[Tag]:
         """Return the edges that have a node among their targets."""
-        return sorted(self.network.predecessors(tag))
+        return [edge for edge in self._edges_at[tag] if tag in self.links[edge].targets]
 
     def outgoing(self, tag: Tag) -> list[Tag]:
         """Return the edges that have a node among their sources."""
-        return sorted(self.network.successors(tag))
+        return [edge for edge in self._edges_at[tag] if tag in self.links[edge].sources]
 
     def label(self, tag: Tag) -> str:
         """Return a node's or an edge's name for messages, such as `Assign(7)`."""
@@ -110,13 +108,17 @@ class Hypergraph(Generic[Tag, Node, Edge]):
 
     def check_acyclic(self) -> None:
         """Raise an error that names the nodes of a cycle, if there is one."""
-        if not nx.is_directed_acyclic_graph(self.network):
-            nodes = [self.label(tag) for tag, _ in nx.find_cycle(self.network) if tag in self.nodes]
-            raise GraphError(f"the {self.kind} graph has a cycle: {' -> '.join([*nodes[:8], nodes[0]])}")
+        before = {tag: [each for edge in self.incoming(tag) for each in self.links[edge].sources] for tag in self.nodes}
+        try:
+            graphlib.TopologicalSorter(before).prepare()
+        except graphlib.CycleError as error:
+            nodes = [self.label(tag) for tag in error.args[1][:-1]]
+            raise GraphError(f"the {self.kind} graph has a cycle: {' -> '.join([*nodes[:8], nodes[0]])}") from None
 
     def copy(self) -> Self:
         new = copy.copy(self)
-        new.network, new.nodes, new.links = self.network.copy(), dict(self.nodes), dict(self.links)
+        new._edges_at = {tag: dict(edges) for tag, edges in self._edges_at.items()}
+        new.nodes, new.links = dict(self.nodes), dict(self.links)
         return new
 
     def _changed(self) -> None:

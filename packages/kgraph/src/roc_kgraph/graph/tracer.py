@@ -57,11 +57,14 @@ _EFFECTS: dict[type[ops.Operation], dict[Key, ReadWrite]] = {
 
 def expressions_of(operation: ops.Operation) -> list[Expr]:
     """Return the expressions that an operation evaluates."""
+    if isinstance(operation, ops.Assign):
+        return [operation.expression]
     if isinstance(operation, ops.MemoryOperation):
-        accesses = [each for each in (operation.access, getattr(operation, "destination", None)) if each]
-        found = [expression for access in accesses for expression in (access.offset, *access.bounds)]
+        found = [each for access in operation.accesses if access for each in (access.offset, *access.bounds)]
         return found if operation.stage is None else [*found, operation.stage]
-    return [getattr(operation, name) for name in ("expression", "condition", "value") if hasattr(operation, name)]
+    if isinstance(operation, (ops.ConditionalOp, ops.ForLoopOp, ops.DoWhileOp, ops.AssertOp)):
+        return [operation.condition]
+    return [operation.value] if isinstance(operation, ops.SetCoordinate) else []
 
 
 class ControlFlowRWTracer:

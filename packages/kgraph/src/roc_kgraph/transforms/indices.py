@@ -48,7 +48,7 @@ class AssignIndexExpressions(Transform):
     def violations(graph: KernelGraph) -> Iterator[str]:
         """Each load and store has its type and its index, and no expression has a `position` leaf."""
         for tag, op in graph.control.nodes.items():
-            if isinstance(op, ops.MemoryOperation) and (op.dtype is None or not all(_accesses(op))):
+            if isinstance(op, ops.MemoryOperation) and (op.dtype is None or not all(op.accesses)):
                 yield f"{graph.control.label(tag)} has no type or no index"
             if isinstance(op, ops.Assign) and op.expression.leaves("position"):
                 yield f"{graph.control.label(tag)} still has a position"
@@ -88,7 +88,7 @@ class LoadPacked(Transform):
             ):
                 yield f"{label} doesn't move each element once"
             wide = [run for run in op.instructions if len(run) > 1]
-            for access in filter(None, _accesses(op) if wide else ()):
+            for access in filter(None, op.accesses if wide else ()):
                 offsets = prover.values.offsets(prover.simplify(access.offset), range(op.count))
                 for run in wide:
                     base, start = offsets[run[0]]
@@ -129,10 +129,6 @@ class MaskEdges(Transform):
             for each in control.body(tag)[:-1] if op.name == _EDGES else ():
                 if not isinstance(control[each], ops.LoadTiled | ops.Assign):
                     yield f"{control.label(each)} is skipped by the work-items past the edges"
-
-
-def _accesses(op: ops.MemoryOperation) -> list[Access | None]:
-    return [op.access, op.destination] if isinstance(op, ops.LoadTileDirect2LDS) else [op.access]
 
 
 def _runs(prover: Prover, accesses: list[tuple[Access, bool]], widest: int) -> ops.Runs:
