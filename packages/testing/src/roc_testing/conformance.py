@@ -25,7 +25,8 @@ from roc_isa import (
     target,
 )
 from roc_isa.registry import registry
-from roc_isa.semantics import coverage
+from roc_isa.semantics import coverage, semantics_for
+from roc_isa.semantics.verify import InvalidTrace, verify
 
 _STRANGER = Architecture("stranger", "stranger", -1, isa="stranger")
 _RANDOM_WORDS = 200
@@ -114,7 +115,7 @@ class _Plugin:
             yield from _guarded(f"random bytes {data.hex()}", _check_random_bytes, Decoder(arch), data)
 
     def check_semantics(self, arch: Architecture) -> Iterator[str]:
-        """Each opcode is defined or excluded, and each definition runs, or stops with a fault."""
+        """Each opcode is defined or excluded, and each definition makes a valid trace, which runs or faults."""
         decoder = Decoder(arch)
         tables = list(self._answer("roc_semantics", arch) or ())
         try:
@@ -195,8 +196,14 @@ def _check_random_bytes(decoder: Decoder, data: bytes) -> Iterator[str]:
 def _check_execution(arch: Architecture, data: bytes) -> Iterator[str]:
     unit = roc_vm.ComputeUnit(arch)
     inst = unit.decoder.decode(data)
+    wave, semantics = unit.dispatch_wave(), semantics_for(arch)
+    trace = semantics.machine(inst.wave_size, wave.mode)
     try:
-        unit.execute(inst, unit.dispatch_wave())
+        semantics.trace(trace, inst)
+        verify(trace)
+        unit.execute(inst, wave)
+    except InvalidTrace as error:
+        yield f"its trace is invalid: {error}"
     except roc_vm.KernelFault:
         return
     except RocError as error:

@@ -36,6 +36,8 @@ def decode(
     as_json: Json = False,
     stats: Annotated[bool, typer.Option("--stats", help="Count the instructions, by kind and by name.")] = False,
     cfg: Annotated[bool, typer.Option("--cfg", help="Print the control-flow graphs, in Graphviz's DOT.")] = False,
+    traces: Annotated[bool, typer.Option("--traces", help="Print the operations that each kernel runs as.")] = False,
+    llvm_ir: Annotated[bool, typer.Option("--llvm-ir", help="Print the LLVM IR that each kernel runs as.")] = False,
 ) -> None:
     """Disassemble machine code, in LLVM's syntax.
 
@@ -47,6 +49,11 @@ def decode(
     refuse_together(plain=plain, json=as_json, cfg=cfg)
     refuse_together(plain=plain, stats=stats, cfg=cfg)
     refuse_together(hex=hex_text is not None, raw=raw, kernel=kernel)
+    if traces or llvm_ir:
+        others = {"plain": plain, "json": as_json, "stats": stats, "cfg": cfg, "raw": raw, "wave_size": wave_size}
+        refuse_together(traces=traces, llvm_ir=llvm_ir, hex=hex_text is not None, **others)
+        _print_translations(file, arch, kernel, llvm_ir)
+        return
     regions = _regions(file, hex_text, raw, arch, kernel, wave_size)
     if stats:
         from roc_cli.listing.statistics import print_statistics
@@ -64,6 +71,16 @@ def decode(
         from roc_cli.listing.text import annotated_text, plain_text
 
         sys.stdout.writelines(plain_text(regions) if plain else annotated_text(regions, use_colour()))
+
+
+def _print_translations(file: Path | None, arch: str | None, name: str | None, as_ir: bool) -> None:
+    import roc_vm
+
+    if file is None:
+        raise UsageError("give a FILE; see `roc decode --help`")
+    module = roc_vm.Module(list(code_objects(file, arch)))
+    for kernel in module.values() if name is None else [module[name]]:
+        sys.stdout.write(kernel.llvm_ir() if as_ir else kernel.traces())
 
 
 def _regions(

@@ -1,62 +1,67 @@
 """The vocabulary that instruction semantics are written in, and the traces that running them produces."""
 
-from roc_isa.semantics.definitions import Coverage, Definitions, Semantics, coverage, semantics_for
-from roc_isa.semantics.functions import (
-    ballot,
-    bit_reverse,
-    ceil,
-    contract,
-    floor,
-    funnel_shift,
-    join,
-    lane_bit,
-    lane_id,
-    leading_zeros,
-    lookup,
-    mask_type,
-    maximum,
-    minimum,
-    per_lane,
-    permute,
-    popcount,
-    push,
-    rarely,
-    read_lane,
-    rint,
-    shared,
-    split,
-    sqrt,
-    trailing_zeros,
-    trunc,
-    uniform,
-)
-from roc_isa.semantics.ir import Contraction, File, Rounding, Space, Stop
-from roc_isa.semantics.machine import Address, Machine
-from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
-from roc_isa.semantics.values import (
-    BF16,
-    F16,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    SIGNED,
-    U8,
-    U16,
-    U32,
-    U64,
-    UNSIGNED,
-    Bool,
-    Float,
-    Int,
-    Value,
-    add_to_odd,
-    fma,
-    rounding,
-    select,
-)
+from typing import TYPE_CHECKING
+
+from roc_isa.lazy import lazy_imports
+
+if TYPE_CHECKING:
+    from roc_isa.semantics.definitions import Coverage, Definitions, Semantics, coverage, semantics_for
+    from roc_isa.semantics.functions import (
+        ballot,
+        bit_reverse,
+        ceil,
+        contract,
+        floor,
+        funnel_shift,
+        join,
+        lane_bit,
+        lane_id,
+        leading_zeros,
+        lookup,
+        mask_type,
+        maximum,
+        minimum,
+        per_lane,
+        permute,
+        popcount,
+        push,
+        rarely,
+        read_lane,
+        rint,
+        shared,
+        split,
+        sqrt,
+        trailing_zeros,
+        trunc,
+        uniform,
+    )
+    from roc_isa.semantics.ir import Contraction, File, Rounding, Space, Stop
+    from roc_isa.semantics.machine import Address, Machine
+    from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
+    from roc_isa.semantics.values import (
+        BF16,
+        F16,
+        F32,
+        F64,
+        I8,
+        I16,
+        I32,
+        I64,
+        SIGNED,
+        U8,
+        U16,
+        U32,
+        U64,
+        UNSIGNED,
+        Bool,
+        Float,
+        Int,
+        Value,
+        add_to_odd,
+        fma,
+        rounding,
+        select,
+    )
 
 __all__ = [
     "BF16",
@@ -124,3 +129,6 @@ __all__ = [
     "trunc",
     "uniform",
 ]
+
+if not TYPE_CHECKING:  # mypy would take any name for one of the package's.
+    __getattr__ = lazy_imports(__name__)

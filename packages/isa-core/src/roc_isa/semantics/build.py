@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar, Token
 from typing import Any, Self
 
 import numpy as np
 
 from roc_isa.semantics.evaluate import evaluator, to_bits
-from roc_isa.semantics.ir import BITS, Node
+from roc_isa.semantics.ir import Node
+from roc_isa.semantics.ops import BITS, OPS, Flag, having
 
 
 class Scope:
@@ -63,8 +64,22 @@ def lane_const(type: str, bits: tuple[int, ...]) -> Node:
 
 
 TRUE, FALSE = const("i1", 1), const("i1", 0)
-_VARYING = {"ballot": False, "read_lane": False, "lane_bit": True, "push": True, "contract": True, "call": True}
-_COMMUTATIVE = frozenset(("add", "mul", "and", "or", "xor", "eq", "ne"))
+_VARYING = {name: op.result.varying for name, op in OPS.items() if op.result.varying is not None}
+_COMMUTATIVE = having(Flag.COMMUTATIVE)
+
+
+def effect(op: str, attr: object = None, **operands: Node | Sequence[Node]) -> Node:
+    """Return an operation with an effect, for `Machine.record`."""
+    args: list[Node] = []
+    for operand in OPS[op].operands:
+        given = operands[operand.name]
+        args += [given] if isinstance(given, Node) else given
+    return Node(op, "void", tuple(args), attr, _VARYING[op])
+
+
+def results(node: Node) -> list[Node]:
+    """Return the results of an operation that has several."""
+    return [make("result", type, node, attr=index) for index, type in enumerate(node.result_types())]
 
 
 def make(op: str, type: str, *args: Node, attr: Any = None) -> Node:
@@ -114,10 +129,10 @@ def _possible_bits(node: Node, depth: int = 4) -> int:
     if depth and node.op in ("and", "or"):
         first, second = (_possible_bits(arg, depth - 1) for arg in node.args)
         return first & second if node.op == "and" else first | second
-    if depth and node.op in ("shl", "lshr") and node.args[1].op == "const":
-        bits, amount = _possible_bits(node.args[0], depth - 1), int(node.args[1].attr) % BITS[node.type]
+    if depth and node.op in ("shl", "lshr") and node["amount"].op == "const":
+        bits, amount = _possible_bits(node["value"], depth - 1), int(node["amount"].attr) % BITS[node.type]
         return (bits << amount if node.op == "shl" else bits >> amount) & _ONES[node.type]
-    return _ONES[node.args[0].type if node.op == "zext" else node.type]
+    return _ONES[node["value"].type if node.op == "zext" else node.type]
 
 
 def _shift_right(type: str, a: Node, b: Node) -> Node | None:
@@ -129,8 +144,8 @@ def _shift_right(type: str, a: Node, b: Node) -> Node | None:
 def _add(type: str, a: Node, b: Node) -> Node | None:
     if _is(b, 0):
         return a
-    if b.op == "const" and a.op == "add" and a.args[1].op == "const":
-        return make("add", type, a.args[0], const(type, a.args[1].attr + b.attr))
+    if b.op == "const" and a.op == "add" and a["right"].op == "const":
+        return make("add", type, a["left"], const(type, a["right"].attr + b.attr))
     return None
 
 
@@ -141,8 +156,8 @@ def _mul(_: str, a: Node, b: Node) -> Node | None:
 def _and(type: str, a: Node, b: Node) -> Node | None:
     if b.op == "const" and (possible := _possible_bits(a)) & b.attr in (0, possible):
         return a if possible & b.attr else const(type, 0)
-    if b.op == "const" and a.op == "and" and a.args[1].op == "const":
-        return make("and", type, a.args[0], const(type, a.args[1].attr & b.attr))
+    if b.op == "const" and a.op == "and" and a["right"].op == "const":
+        return make("and", type, a["left"], const(type, a["right"].attr & b.attr))
     if a is b or _is(b, -1) or (a.op == "and" and b in a.args):
         return a
     return b if _is(b, 0) or (b.op == "and" and a in b.args) else None
@@ -153,7 +168,7 @@ def _or(_: str, a: Node, b: Node) -> Node | None:
 
 
 def _xor(_: str, a: Node, b: Node) -> Node | None:
-    return a if _is(b, 0) else a.args[0] if a.op == "xor" and a.args[1] is b else None
+    return a if _is(b, 0) else a["left"] if a.op == "xor" and a["right"] is b else None
 
 
 def _unless_zero(_: str, a: Node, b: Node) -> Node | None:
@@ -165,44 +180,52 @@ def _select(type: str, condition: Node, chosen: Node, other: Node) -> Node | Non
         return chosen
     if condition is FALSE:
         return other
-    if other.op == "select" and other.args[0] is condition:
-        return make("select", type, condition, chosen, other.args[2])
+    if other.op == "select" and other["condition"] is condition:
+        return make("select", type, condition, chosen, other["other"])
     return None
 
 
 def _bitcast(type: str, a: Node) -> Node | None:
-    return a if a.type == type else make("bitcast", type, a.args[0]) if a.op == "bitcast" else None
+    return a if a.type == type else make("bitcast", type, a["value"]) if a.op == "bitcast" else None
 
 
 def _upper_half_of(node: Node) -> Node | None:
-    return node.args[0] if node.op == "lshr" and _is(node.args[1], BITS[node.type] // 2) else None
+    return node["value"] if node.op == "lshr" and _is(node["amount"], BITS[node.type] // 2) else None
+
+
+def _narrow_source(node: Node) -> Node | None:
+    """Return the narrower value that a node has in its low bits."""
+    return node["low"] if node.op == "pack" else node["value"] if node.op in ("zext", "sext") else None
 
 
 def _trunc(type: str, a: Node) -> Node | None:
-    if a.op in ("pack", "zext", "sext") and a.args[0].type == type:
-        return a.args[0]
-    if a.op == "pack" and BITS[type] < BITS[a.args[0].type]:
-        return make("trunc", type, a.args[0])
+    low = _narrow_source(a)
+    if low and low.type == type:
+        return low
+    if low and a.op == "pack" and BITS[type] < BITS[low.type]:
+        return make("trunc", type, low)
     whole = _upper_half_of(a)
     return make("high", type, whole) if whole and BITS[type] * 2 == BITS[a.type] else None
 
 
 def _high(type: str, a: Node) -> Node | None:
-    if a.op not in ("pack", "zext", "sext") or a.args[0].type != type:
+    low = _narrow_source(a)
+    if low is None or low.type != type:
         return None
     sign = const(type, BITS[type] - 1)
-    return a.args[1] if a.op == "pack" else const(type, 0) if a.op == "zext" else make("ashr", type, a.args[0], sign)
+    return a["high"] if a.op == "pack" else const(type, 0) if a.op == "zext" else make("ashr", type, low, sign)
 
 
 def _pack(type: str, low: Node, high: Node) -> Node | None:
     if _is(high, 0):
         return make("zext", type, low)
-    return low.args[0] if (low.op, high.op) == ("trunc", "high") and low.args[0] is high.args[0] else None
+    are_halves = (low.op, high.op) == ("trunc", "high") and low["value"] is high["value"]
+    return low["value"] if are_halves else None
 
 
 def _in_halves(op: str, a: Node, b: Node) -> Node | None:
     """Do 64-bit address arithmetic on the halves that registers hold, instead of joining and splitting them."""
-    if not all(not arg.varying or arg.op in ("pack", "zext", "sext") for arg in (a, b)):
+    if not all(not arg.varying or _narrow_source(arg) for arg in (a, b)):
         return None
     (a_low, a_high), (b_low, b_high) = ([make(half, "i32", arg) for half in ("trunc", "high")] for arg in (a, b))
     if op == "add":
@@ -227,15 +250,15 @@ def _has_ballot(mask: Node, depth: int = 3) -> bool:
 def _lane_bit(_: str, mask: Node) -> Node | None:
     """Keep a condition in its lanes when it only passes through the scalar unit's bitwise operations."""
     if mask.op == "ballot":
-        return mask.args[0]
+        return mask["condition"]
     if _has_ballot(mask):
         return make(mask.op, "i1", *[make("lane_bit", "i1", arg) for arg in mask.args])
     return None
 
 
 def _ballot(type: str, condition: Node) -> Node | None:
-    if condition.op == "lane_bit" and condition.args[0].type == type:
-        return condition.args[0]
+    if condition.op == "lane_bit" and condition["mask"].type == type:
+        return condition["mask"]
     if not condition.varying:
         return make("select", type, condition, const(type, (1 << current_scope().lanes) - 1), const(type, 0))
     if condition.op == "and" and any(arg.op in ("lane_bit", "lanes") or not arg.varying for arg in condition.args):

@@ -1,4 +1,4 @@
-"""What each pure primitive computes, in NumPy. This folds constants while tracing, and is the NumPy engine's core.
+"""What each pure operation computes, in NumPy. This folds constants while tracing, and is the NumPy engine's core.
 
 A uniform value is an array of one element. Callers silence NumPy's floating-point warnings.
 """
@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from roc_isa.semantics.ir import BITS, Contraction, Node, Rounding, Subroutine
+from roc_isa.semantics.ir import Contraction, Node, Rounding, Subroutine
+from roc_isa.semantics.ops import BITS
 
 Array = np.ndarray[Any, np.dtype[Any]]
 Evaluator = Callable[..., Any]
@@ -256,7 +257,7 @@ def evaluator(node: Node, lanes: int) -> Evaluator:
 @functools.lru_cache(maxsize=4096)
 def subroutine_evaluator(subroutine: Subroutine, lanes: int) -> Evaluator:
     """Return the function from a subroutine's arguments to the list of its results."""
-    params = [param for group in subroutine.params for param in group]
+    params = subroutine.parameters
     steps = [(node, evaluator(node, lanes)) for node in subroutine.operations if node.op != "param"]
 
     def call(*arguments: Array) -> list[Array]:

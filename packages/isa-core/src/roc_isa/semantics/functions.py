@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from roc_isa.semantics.build import Scope, current_scope, lane_const, make
+from roc_isa.semantics.build import Scope, current_scope, lane_const, make, results
 from roc_isa.semantics.ir import Contraction, Node, Subroutine
 from roc_isa.semantics.values import U32, U64, UNSIGNED, Bool, F, Int, V, Value, current_rounding
 
@@ -143,7 +143,7 @@ def contract(layout: Contraction, a: Sequence[F], b: Sequence[F], c: Sequence[F]
         raise TypeError("the operands don't fit the matrix layout")
     kind = type(c[0])
     product = make("contract", "void", *[kind.of(value).node for value in (*a, *b, *c)], attr=layout)
-    return [kind(make("result", kind.ir_type, product, attr=index)) for index in range(len(c))]
+    return list(map(kind, results(product)))
 
 
 def uniform(value: V) -> V:
@@ -166,9 +166,8 @@ def shared(function: Callable[P, R]) -> Callable[P, R]:
         if not any(node.varying for node in inputs) and all(node.op == "const" for node in inputs):
             return function(*args, **kwargs)
         subroutine, kind, is_list = trace_subroutine(function, args)
-        node = make("call", "void", *inputs, attr=subroutine)
-        results = [kind(make("result", kind.ir_type, node, attr=index)) for index in range(len(subroutine.results))]
-        return results if is_list else results[0]
+        values = list(map(kind, results(make("call", "void", *inputs, attr=subroutine))))
+        return values if is_list else values[0]
 
     return call
 
@@ -212,7 +211,7 @@ def _trace_subroutine(
         args.append([kind(node) for node in groups[-1]] if is_list else kind(groups[-1][0]))
     with Scope(lanes):
         returned = function(*args)
-    results = _values_in(returned)
+    values = _values_in(returned)
     name = "".join(filter(str.isalnum, getattr(function, "__name__", "").encode("ascii", "ignore").decode()))
-    subroutine = Subroutine(name, tuple(groups), tuple(results[0].of(result).node for result in results))
-    return subroutine, type(results[0]), isinstance(returned, list)
+    subroutine = Subroutine(name, tuple(groups), tuple(values[0].of(value).node for value in values))
+    return subroutine, type(values[0]), isinstance(returned, list)

@@ -1,59 +1,32 @@
-"""The primitive operations that an instruction is traced into, and that every engine consumes.
-
-A node is *uniform* (one value for the wave) or *varying* (one for each lane). Integers have no sign; operations do.
-
-Lane-wise primitives (`roc_isa.semantics.evaluate` defines each exactly):
-
-    const, lanes                     the bits in `attr`: one number, or one for each lane
-    add sub mul and or xor           wrapping
-    udiv                             x / 0 is x
-    shl lshr ashr, fshr              the amount is taken modulo the width; fshr(high, low, amount) is a funnel shift
-    smin smax umin umax, eq ne slt sle ult ule, select
-    ctpop ctlz cttz bitreverse       counting the zeros of 0 gives the width
-    zext sext trunc bitcast
-    high, pack, mul_high             the upper half; pack(low, high); the upper half of an unsigned 32-bit product
-    fadd fsub fmul fdiv fma sqrt     to nearest even. A NaN result is the first NaN operand made quiet, or else -NaN
-    fma_directed                     f64, with the `Rounding` in `attr`
-    floor ceil ftrunc rint, feq flt fle funord
-    fpext fptrunc from_half to_half sitofp uitofp, fptosi fptoui (in range only)
-    lookup                           an entry of the table in `attr`
-    rarely(condition, usual, *args)  `usual`, or where the condition holds, the lane-wise `Subroutine` in `attr`
-    lane_bit                         each lane's bit of a uniform mask
-
-Primitives that see the whole wave:
-
-    ballot                           the mask of the lanes where a condition holds
-    read_lane(value, lane), shuffle(value), permute(value, source), push(value, target, mask)
-    contract                         a matrix product; see `Contraction`
-    call, param, result              a `Subroutine`'s call, its arguments, and one result of a call, load or product
-
-State and effects:
-
-    origin                           the address that the trace's code offsets count from
-    get, get_indexed, put_indexed    a register as the trace found it; the trace lists its plain writes apart
-    load store atomic                (base, low, high, mask, pitch, room, *data); see `Access`
-    load_scalar(address, room), fence, fault(condition)
-"""
+"""The nodes that an instruction is traced into, and their attributes. `ops.py` has the table of operations."""
 
 from __future__ import annotations
 
 import enum
 import hashlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from roc_isa.lazy import cached_property
+from roc_isa.semantics.ops import OPS
 
-BITS = {"i1": 1, "i8": 8, "i16": 16, "i32": 32, "i64": 64, "f32": 32, "f64": 64}
-"""The width of each type. A node with no value, or with several, has the type `void`."""
+next_serial = itertools.count().__next__
+"""Numbers nodes in the order that they are made."""
 
-_serials = itertools.count()
+_PLACES = {
+    name: {operand.name: place for place, operand in enumerate(op.operands) if not operand.is_list}
+    for name, op in OPS.items()
+}
 
 
 class Node:
-    """One primitive operation and its result. Nodes are immutable, and are compared by identity."""
+    """One operation and its result. Nodes are immutable, and are compared by identity.
+
+    A node is *uniform* (one value for the wave) or *varying* (one for each lane). `args` has its operands in the order
+    of its signature in `OPS`, and `node["mask"]` is the one of that name.
+    """
 
     __slots__ = ("args", "attr", "op", "serial", "type", "varying")
 
@@ -63,7 +36,32 @@ class Node:
         self.args = args
         self.attr = attr
         self.varying = varying
-        self.serial = next(_serials)
+        self.serial = next_serial()
+
+    def __getitem__(self, name: str) -> Node:
+        return self.args[_PLACES[self.op][name]]
+
+    def operands(self, name: str) -> tuple[Node, ...]:
+        """Return a list of operands, such as a store's `data`. A single operand comes as a list of one."""
+        found = OPS[self.op].bind(self.args, self.attr)[name]
+        return (found,) if isinstance(found, Node) else tuple(found)
+
+    def is_const(self, bits: int) -> bool:
+        """Tell whether it is the uniform constant with this bit pattern."""
+        return self.op == "const" and self.attr == bits
+
+    def result_types(self) -> list[str]:
+        """Return the type of each result that the operation `result` can pick from this node."""
+        match self.op:
+            case "load" | "load_scalar":
+                return ["i32" for _ in range(self.attr.dwords)]
+            case "atomic":
+                return [self.attr.update.results[0].type]
+            case "call":
+                return [result.type for result in self.attr.results]
+            case "contract":
+                return [value.type for value in self.operands("c")]
+        return []
 
     def __repr__(self) -> str:
         operands = [f"%{arg.serial}" for arg in self.args] + ([] if self.attr is None else [repr(self.attr)])
@@ -103,6 +101,7 @@ class File(enum.IntEnum):
 
 
 FILE_SIZES = {File.SCALAR: 192, File.VECTOR: 1024, File.GROUP: 256}
+Register = tuple[File, int]
 
 
 class Space(enum.IntEnum):
@@ -132,6 +131,10 @@ class Stop(enum.IntEnum):
     QUANTUM = 5
 
 
+UNLIMITED = 0xFFFF_FFFF
+"""The `room` of an access that has no limit."""
+
+
 @dataclass(frozen=True, slots=True)
 class Access:
     """What is fixed about a memory operation.
@@ -152,6 +155,11 @@ class Access:
     in_buffer: bool = False
     """Whether `room` comes from a buffer descriptor."""
 
+    @property
+    def dwords(self) -> int:
+        """How many registers hold a lane's bytes."""
+        return -(-self.size // 4)
+
 
 @dataclass(frozen=True, slots=True)
 class Fault:
@@ -159,6 +167,22 @@ class Fault:
 
     reason: str
     offset: int
+
+
+class Probe(NamedTuple):
+    """A tool's native code. The operation's `values` reach it as lists in memory, and its `uniforms` one by one."""
+
+    name: str
+    lists: tuple[int, ...]
+    """How many of the `values` are in each list."""
+
+    emit: Callable[..., object]
+    """Writes the code. What it is called with is for the engine to say."""
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        """The length of the operand list `values`."""
+        return (sum(self.lists),)
 
 
 @dataclass(frozen=True)
@@ -183,6 +207,11 @@ class Contraction:
             if min(map(min, index)) + min(step) < 0 or max(map(max, index)) + max(step) >= count * lanes:
                 raise ValueError("a matrix layout reaches outside its operand")
 
+    @property
+    def lengths(self) -> Sequence[int]:
+        """The lengths of the operand lists `a` and `b`."""
+        return self.a_count, self.b_count
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subroutine:
@@ -192,6 +221,11 @@ class Subroutine:
     params: tuple[tuple[Node, ...], ...]
     results: tuple[Node, ...]
 
+    @property
+    def parameters(self) -> list[Node]:
+        """Its parameters, in the order of a call's arguments."""
+        return [param for group in self.params for param in group]
+
     @cached_property
     def operations(self) -> list[Node]:
         """Its body."""
@@ -200,9 +234,12 @@ class Subroutine:
     @cached_property
     def digest(self) -> str:
         """A name that depends on what it computes, and on nothing else."""
-        number = {node: index for index, node in enumerate(self.operations)}
-        body = [(node.op, node.type, node.attr, [number[arg] for arg in node.args]) for node in self.operations]
-        signature = [[param.type for param in group] for group in self.params], [number[r] for r in self.results]
+        # Constants are shared between traces, so their place in `operations` depends on what was traced before.
+        computed = [node for node in self.operations if node.args]
+        name: dict[Node, object] = {node: (node.op, node.type, node.attr) for node in self.operations}
+        name |= {node: index for index, node in enumerate(computed)}
+        body = [(node.op, node.type, node.attr, [name[arg] for arg in node.args]) for node in computed]
+        signature = [[param.type for param in group] for group in self.params], [name[r] for r in self.results]
         return hashlib.sha256(repr((body, signature)).encode()).hexdigest()[:24]
 
     def __repr__(self) -> str:

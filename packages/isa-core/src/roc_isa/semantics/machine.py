@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 from roc_isa.architecture import Architecture
-from roc_isa.semantics.build import FALSE, TRUE, Scope, const, make
+from roc_isa.semantics.build import FALSE, TRUE, Scope, const, effect, make, results
 from roc_isa.semantics.functions import ballot, join, minimum, split, trace_subroutine, uniform
-from roc_isa.semantics.ir import FILE_SIZES, Access, Fault, File, Node, Space, Stop, in_order
+from roc_isa.semantics.ir import (
+    FILE_SIZES,
+    UNLIMITED,
+    Access,
+    Fault,
+    File,
+    Node,
+    Register,
+    Space,
+    Stop,
+    Subroutine,
+    in_order,
+    next_serial,
+)
 from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
 from roc_isa.semantics.values import U32, U64, Bool, V, Value, select
 
@@ -17,8 +30,6 @@ if TYPE_CHECKING:
     from roc_isa.instruction import Instruction
     from roc_isa.operand import Operand
 
-Register = tuple[File, int]
-UNLIMITED = 0xFFFF_FFFF
 _SCALAR, _VECTOR, _MODE = File.SCALAR, File.VECTOR, Slot.MODE  # Looking a member up in its enumeration is slow.
 
 
@@ -51,6 +62,15 @@ class Exit:
     stop: Stop = Stop.JUMP
 
 
+class Traced(NamedTuple):
+    """One instruction of a trace."""
+
+    offset: int
+    size: int
+    serial: int
+    """The nodes that were made for it have higher serial numbers."""
+
+
 class MustComeFirst(Exception):
     """The instruction picks registers at run time, so earlier writes of the same trace can't be forwarded to it."""
 
@@ -66,7 +86,7 @@ class Machine(Scope):
         self.arch = arch
         self.offset = self.next_offset = 0
         """Where the current and the next instruction are, from the origin."""
-        self.instructions = 0
+        self.traced: list[Traced] = []
         self.mode = mode
         """The MODE register. A trace ends where that stops being known."""
         self.effects: list[Node] = []
@@ -74,7 +94,7 @@ class Machine(Scope):
         """The final value of each register that the finished instructions wrote."""
         self.exit: Exit | None = None
         self.indexes_registers = False
-        self.intercept: Callable[[str, tuple[Node, ...], object, bool], Node] | None = None
+        self.intercept: Callable[[Node], Node] | None = None
         """Set by a tool to be called in place of `record`, so that it can put its own operations around an effect."""
         self._found: dict[Register, Node] = {(File.SCALAR, Slot.MODE): const("i32", mode)}
         self._pending: dict[Register, Node] = {}
@@ -85,7 +105,7 @@ class Machine(Scope):
     def execute(self, action: Callable[[], object], offset: int, size: int) -> None:
         """Trace one instruction. If the action raises, the trace stays as it was."""
         self.offset, self.next_offset = offset, offset + size
-        effects = len(self.effects)
+        effects, serial = len(self.effects), next_serial()
         try:
             with self:
                 action()
@@ -95,11 +115,16 @@ class Machine(Scope):
             raise
         else:
             self.writes.update(self._pending)
-            self.instructions += 1
+            self.traced.append(Traced(offset, size, serial))
             mode = self._pending.get((_SCALAR, _MODE))
             self.mode = mode.attr if mode and mode.op == "const" else self.mode
         finally:
             self._pending.clear()
+
+    @property
+    def instructions(self) -> int:
+        """How many instructions it has."""
+        return len(self.traced)
 
     @property
     def is_open(self) -> bool:
@@ -152,7 +177,7 @@ class Machine(Scope):
         node = (U32.of(value) if file is _VECTOR else uniform(U32.of(value))).node
         if not isinstance(index, int):
             if index.known is None:
-                self._effect("put_indexed", self._run_time_index(file, index), node, attr=file)
+                self._effect("put_indexed", file, index=self._run_time_index(file, index), value=node)
                 return
             index = min(index.known, FILE_SIZES[file] - 1)
         if not 0 <= index < FILE_SIZES[file]:
@@ -179,8 +204,8 @@ class Machine(Scope):
     def vector(self, index: int | U32, active: Bool | None = None) -> U32:
         """Return a vector register. With `active`, the other lanes hold anything, which saves engines much work."""
         node = self._get(_VECTOR, index)
-        if active is not None and node.op == "select" and _implies(active.node, node.args[0]):
-            return U32(node.args[1])
+        if active is not None and node.op == "select" and _implies(active.node, node["condition"]):
+            return U32(node["chosen"])
         return U32(node)
 
     def set_vector(self, index: int | U32, value: U32, active: Bool) -> None:
@@ -193,7 +218,7 @@ class Machine(Scope):
         )
 
     def _run_time_index(self, file: File, index: U32) -> Node:
-        if self.instructions:
+        if self.traced:
             raise MustComeFirst
         self.indexes_registers = True
         return minimum(uniform(index), (Slot.SCC if file is File.SCALAR else FILE_SIZES[file]) - 1).node
@@ -202,8 +227,7 @@ class Machine(Scope):
 
     def load(self, address: Address, size: int) -> list[U32]:
         """Return each lane's `size` bytes (1, 2, or up to four dwords), zero-extended. Inactive lanes get zero."""
-        access = self._access("load", address, size)
-        return [U32(make("result", "i32", access, attr=index)) for index in range(-(-size // 4))]
+        return list(map(U32, results(self._access("load", address, size))))
 
     def store(self, address: Address, size: int, dwords: Sequence[U32]) -> None:
         """Store the low `size` bytes of each active lane's dwords."""
@@ -219,13 +243,13 @@ class Machine(Scope):
         subroutine, _, _ = trace_subroutine(update, [first, first, *others])
         data = [first, *(first.of(other) for other in others if isinstance(other, Value))]  # type: ignore[arg-type]
         access = self._access("atomic", address, first.width // 8, *data, update=subroutine)
-        return type(first)(make("result", first.ir_type, access, attr=0))
+        return type(first)(results(access)[0])
 
     def load_scalar(self, address: U64, size: int, room: U32 | int = UNLIMITED) -> list[U32]:
         """Return `size` bytes (1, 2, or up to 16 dwords) of global memory, the same for all lanes."""
-        operands = uniform(address).node, uniform(U32.of(room)).node
-        access = self._effect("load_scalar", *operands, attr=Access(Space.GLOBAL, size, self.offset))
-        return [U32(make("result", "i32", access, attr=index)) for index in range(-(-size // 4))]
+        access = Access(Space.GLOBAL, size, self.offset)
+        load = self._effect("load_scalar", access, address=uniform(address).node, room=uniform(U32.of(room)).node)
+        return list(map(U32, results(load)))
 
     def fence(self) -> None:
         """Order this wave's accesses as other workgroups see them. Within a workgroup they always are."""
@@ -238,21 +262,32 @@ class Machine(Scope):
         if signature is not None:
             self.set_scalar(Slot.POLL_SIGNATURE, signature)
 
-    def _access(self, op: str, address: Address, size: int, *data: Value, update: Any = None) -> Node:
+    def _access(self, op: str, address: Address, size: int, *data: Value, update: Subroutine | None = None) -> Node:
         if size not in (1, 2, 4, 8, 12, 16):
             raise TypeError(f"a lane can't move {size} bytes at once")
         low, high = split(address.offset, U32) if address.offset.width == 64 else (U32.of(address.offset), U32(0))  # type: ignore[arg-type]
         mask, pitch = ballot(address.active).to(U64), uniform(U32.of(address.pitch))
-        operands = uniform(U64.of(address.base)), low, high, mask, pitch, U32.of(address.room), *data
-        attr = Access(address.space, size, self.offset, update, address.in_buffer)
-        return self._effect(op, *[operand.node for operand in operands], attr=attr, varying=True)
+        return self._effect(
+            op,
+            Access(address.space, size, self.offset, update, address.in_buffer),
+            base=uniform(U64.of(address.base)).node,
+            low=low.node,
+            high=high.node,
+            mask=mask.node,
+            pitch=pitch.node,
+            room=U32.of(address.room).node,
+            data=[value.node for value in data],
+        )
 
-    def _effect(self, op: str, *args: Node, attr: object = None, varying: bool = False) -> Node:
-        return (self.intercept or self.record)(op, args, attr, varying)
+    def _effect(self, op: str, attr: object = None, **operands: Node | Sequence[Node]) -> Node:
+        return (self.intercept or self.record)(effect(op, attr, **operands))
 
-    def record(self, op: str, args: tuple[Node, ...], attr: object, varying: bool = False) -> Node:
-        """Add an operation that has an effect, after those so far."""
-        self.effects.append(Node(op, "void", args, attr, varying))
+    def record(self, draft: Node) -> Node:
+        """Add an operation that has an effect, after those so far, and return it.
+
+        It is a copy of `draft`, because operations are ordered by when they were made.
+        """
+        self.effects.append(Node(draft.op, draft.type, draft.args, draft.attr, draft.varying))
         return self.effects[-1]
 
     # Control flow
@@ -283,7 +318,7 @@ class Machine(Scope):
         if condition.node is FALSE:
             return
         lanes = ballot(condition).to(U64) if condition.node.varying else select(condition, U64(-1), 0)
-        self._effect("fault", lanes.node, attr=Fault(reason, self.offset))
+        self._effect("fault", Fault(reason, self.offset), mask=lanes.node)
         if condition.node is TRUE:
             self.stop(Stop.END)
 
@@ -292,5 +327,5 @@ def _implies(condition: Node, other: Node, depth: int = 4) -> bool:
     if condition is other:
         return True
     if condition.op == other.op == "lane_bit":
-        condition, other = condition.args[0], other.args[0]
+        condition, other = condition["mask"], other["mask"]
     return depth > 0 and condition.op == "and" and any(_implies(arg, other, depth - 1) for arg in condition.args)

@@ -136,6 +136,20 @@ class Kernel:
             self._spare[:] = [(key, workspace)]
         return result
 
+    def traces(self) -> str:
+        """Return the primitive operations that the kernel's code is traced into, as text."""
+        from roc_vm.engines.jit import dump
+
+        with shared_state:
+            return dump.traces(self._tracer)
+
+    def llvm_ir(self) -> str:
+        """Return the LLVM IR that the JIT writes for the kernel on this CPU, before it is optimised."""
+        from roc_vm.engines.jit import dump
+
+        with shared_state:
+            return dump.llvm_ir(self._tracer)
+
     def unload(self) -> None:
         """Free the compiled code. A launch that is under way keeps what it needs."""
         self._engines, self._programs, self._spare = {}, {}, []

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import roc_isa
 from roc_isa import InvalidCodeObject, InvalidInstruction
 from roc_isa.lazy import cached_property
-from roc_isa.semantics import Machine, Semantics, semantics_for
 from roc_vm.runtime.state import NOWHERE, START, Location
 
 if TYPE_CHECKING:
     from roc_isa import Decoder, Instruction
     from roc_isa.amdgpu.abi import LaunchAbi
     from roc_isa.amdgpu.objects import KernelInfo, SourceLine
+    from roc_isa.semantics import Machine, Semantics
     from roc_vm.device.image import Image
 
 
@@ -35,6 +35,8 @@ class Tracer:
 
     @cached_property
     def _semantics(self) -> Semantics:
+        from roc_isa.semantics import semantics_for
+
         return semantics_for(self.abi.arch)
 
     def identity(self, starts: bool) -> tuple[object, ...]:

@@ -19,9 +19,10 @@ class _Tile(NamedTuple):
     b: tuple[int, ...]
 
 
-def emit_contraction(builder: Builder, layout: Contraction, element: str, lanes: int, *pointers: Var) -> None:
+def emit_contraction(
+    builder: Builder, layout: Contraction, element: str, lanes: int, *, a: Var, b: Var, c: Var, result: Var
+) -> None:
     """Write `result = a @ b + c`, given pointers to those four."""
-    a, b, c, result = pointers
     size = 4 if element == "float" else 8
     width = min(builder.host.vector_bits // 8 // size, builder.host.chunk)
     type = vector(width, element)
@@ -50,9 +51,12 @@ def emit_contraction(builder: Builder, layout: Contraction, element: str, lanes:
 def _blocks(tiles: list[_Tile], capacity: int) -> list[list[_Tile]]:
     """Group the tiles so that each block loads few distinct operands: two whole vectors against many broadcasts."""
     a_is_broadcast = len(set(tiles[0].a)) == 1
-    operands = [((tile.b, tile.a) if a_is_broadcast else (tile.a, tile.b), tile) for tile in tiles]
-    rank = {pattern: index for index, pattern in enumerate(sorted({whole for (whole, _), _ in operands}))}
-    ordered = [tile for _, tile in sorted(operands, key=lambda pair: (rank[pair[0][0]] // 2, pair[0][1]))]
+
+    def whole(tile: _Tile) -> tuple[int, ...]:
+        return tile.b if a_is_broadcast else tile.a
+
+    rank = {pattern: index for index, pattern in enumerate(sorted(set(map(whole, tiles))))}
+    ordered = sorted(tiles, key=lambda tile: (rank[whole(tile)] // 2, tile.a if a_is_broadcast else tile.b))
     return [ordered[start : start + capacity] for start in range(0, len(ordered), capacity)]
 
 

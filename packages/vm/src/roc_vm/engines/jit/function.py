@@ -1,7 +1,8 @@
 """Writes a unit as one resumable function.
 
 It takes a wave and its workgroup, enters at the wave's `block`, and returns a `Stop`. Between blocks the wave's
-registers are in memory; but a short loop that only computes works on copies, which LLVM keeps in the host's registers.
+registers are in memory. A *tight loop*, which is short and only computes, works on copies of them on the stack instead:
+LLVM then keeps those in the host's registers.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from dataclasses import dataclass
 from typing import NamedTuple, cast
 
 from roc_isa.semantics import File, Stop
-from roc_isa.semantics.ir import Node
-from roc_isa.semantics.machine import Register
+from roc_isa.semantics.ir import Node, Register
 from roc_vm.engines.jit.block import BlockWriter
-from roc_vm.engines.jit.stages import Loop, Place, Schedule, Temporary
+from roc_vm.engines.jit.schedule import Loop, Parameter, Place, Schedule
+from roc_vm.engines.jit.stages import make_schedule
 from roc_vm.engines.jit.unit import Block, Edge, Unit
+from roc_vm.engines.jit.values import Values
 from roc_vm.native.builder import Builder, Record, Var, vector
 from roc_vm.native.host import Host
 from roc_vm.runtime.state import (
@@ -29,34 +31,37 @@ from roc_vm.runtime.state import (
     WaveState,
 )
 
-_UNROLLED_VALUES = 96
+_UNROLL_LIMIT = 96
 _TIGHT_LOOP_NODES = 400
 _TIGHT_LOOP_BLOCKS = 8
 
 
 class _Memory(NamedTuple):
-    """A pointer to each `File`, and to the temporaries."""
+    """Where a block's registers and temporaries are."""
 
-    scalars: Var
-    vectors: Var
-    group: Var
+    files: Mapping[File | Parameter, Var]
     temporaries: Var
 
 
 @dataclass
 class _TightLoop:
-    """Blocks that work on the same copies, with the label of each for when those are loaded."""
+    """Blocks that work on the same copies of the registers."""
 
     labels: dict[Location, str]
+    """Where each block starts once the copies have been made."""
+
     memory: _Memory
     used: set[Register]
+    """The registers that are copied on the way in."""
+
     written: set[Register]
+    """Those that are copied back on the way out."""
 
 
 def write_unit(unit: Unit, host: Host, name: str, optimise: bool) -> Builder:
     """Return a unit's function. Its blocks are numbered as in `unit.entries()`."""
     builder = Builder(host, name, "i32", ("ptr", "ptr"))
-    _Writer(unit, builder).write(optimise)
+    _Writer(unit, builder, optimise).write()
     return builder
 
 
@@ -66,17 +71,18 @@ def _schedule(block: Block, lanes: int) -> Schedule:
     vectors = {
         Place(File.VECTOR, 4 * lanes * index): node for (file, index), node in writes.items() if file is File.VECTOR
     }
-    schedule = Schedule([*block.trace.roots(), *scalars], vectors, lanes)
+    schedule = make_schedule([*block.trace.roots(), *scalars], vectors, lanes)
     assert schedule.temporary_bytes <= TEMPORARY_BYTES
     return schedule
 
 
-def _is_self_contained(step: Node) -> bool:
-    return step.op == "probe" and not step.attr.lists
+def _only_computes(schedule: Schedule) -> bool:
+    """Tell whether no step needs the registers to be in memory. A probe with no lists doesn't."""
+    return all(isinstance(step, Loop) or (step.op == "probe" and not step.attr.lists) for step in schedule.steps)
 
 
 def _cycles(successors: Mapping[Location, list[Location]]) -> list[set[Location]]:
-    """Return the sets of blocks that all lead to each other, of those that lead to few."""
+    """Return the sets of blocks that all lead to each other. To stay quick, it skips blocks that lead to many."""
     reachable = {}
     for start in successors:
         found, pending = set[Location](), [start]
@@ -89,17 +95,18 @@ def _cycles(successors: Mapping[Location, list[Location]]) -> list[set[Location]
 
 
 class _Writer:
-    def __init__(self, unit: Unit, builder: Builder) -> None:
-        self.blocks, self.lanes, self.builder = unit.blocks, unit.lanes, builder
-        self.wave, self.group = Record(builder.params[0], WaveState), Record(builder.params[1], GroupState)
-        self.numbers = {location: number for number, location in enumerate(unit.entries())}
+    def __init__(self, unit: Unit, builder: Builder, optimise: bool) -> None:
+        self.blocks, self.lanes, self.builder, self.optimise = unit.blocks, unit.lanes, builder, optimise
+        wave, group = builder.params
+        self.wave, self.group = Record(wave, WaveState), Record(group, GroupState)
+        self.entry_numbers = {location: number for number, location in enumerate(unit.entries())}
         self.labels = {location: builder.label() for location in self.blocks}
         self.schedules = {location: _schedule(block, self.lanes) for location, block in self.blocks.items()}
 
-    def write(self, optimise: bool) -> None:
-        builder, self.unroll = self.builder, _UNROLLED_VALUES if optimise else 0
-        loops = {location: loop for loop in (self._tight_loops() if optimise else ()) for location in loop.labels}
-        first, *others = (self.labels[location] for location in self.numbers)
+    def write(self) -> None:
+        builder = self.builder
+        loops = {location: loop for loop in (self._tight_loops() if self.optimise else ()) for location in loop.labels}
+        first, *others = (self.labels[location] for location in self.entry_numbers)
         cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(others, 1))
         builder.end(f"switch {self.wave.block.get()}, label %{first} [{cases}]")
         for location, block in self.blocks.items():
@@ -111,16 +118,22 @@ class _Writer:
             self._block(block, loop)
 
     def _home(self) -> _Memory:
+        """Return where the registers are outside tight loops: in the wave's and the workgroup's state."""
         wave, group = self.wave, self.group
         return _Memory(
-            wave.scalars.pointer, wave.pointer + VECTORS, group.registers.pointer, group.pointer + TEMPORARIES
+            {
+                File.SCALAR: wave.scalars.pointer,
+                File.VECTOR: wave.pointer + VECTORS,
+                File.GROUP: group.registers.pointer,
+            },
+            group.pointer + TEMPORARIES,
         )
 
     def _tight_loops(self) -> Iterable[_TightLoop]:
         successors = {
             location: [edge.location for edge in block.edges if edge.location and edge.stop is Stop.JUMP]
             for location, block in self.blocks.items()
-            if all(isinstance(step, Loop) or _is_self_contained(step) for step in self.schedules[location].steps)
+            if _only_computes(self.schedules[location])
         }
         for cycle in _cycles(successors):
             schedules = [self.schedules[location] for location in cycle]
@@ -128,41 +141,45 @@ class _Writer:
             if len(cycle) <= _TIGHT_LOOP_BLOCKS and len(nodes) <= _TIGHT_LOOP_NODES:
                 written = {register for location in cycle for register in self.blocks[location].live_writes()}
                 used = written | {node.attr for node in nodes if node.op == "get"}
-                sizes = [4 * STORED_REGISTERS[file] * (self.lanes if file is File.VECTOR else 1) for file in File]
-                memory = _Memory(*map(self.builder.stack, [*sizes, max(each.temporary_bytes for each in schedules)]))
+                memory = _Memory(
+                    {file: self.builder.stack(STORED_REGISTERS[file] * self._register_bytes(file)) for file in File},
+                    self.builder.stack(max(schedule.temporary_bytes for schedule in schedules)),
+                )
                 yield _TightLoop({location: self.builder.label() for location in sorted(cycle)}, memory, used, written)
+
+    def _register_bytes(self, file: File) -> int:
+        return 4 * self.lanes if file is File.VECTOR else 4
 
     def _copy(self, registers: set[Register], source: _Memory, destination: _Memory) -> None:
         width = min(self.builder.host.chunk, self.lanes)
         for file, index in sorted(registers):
             is_vector = file is File.VECTOR
             for piece in range(index * self.lanes, (index + 1) * self.lanes, width) if is_vector else [index]:
-                value = (source[file] + 4 * piece).load(vector(width, "i32") if is_vector else "i32")
-                (destination[file] + 4 * piece).store(value)
+                value = (source.files[file] + 4 * piece).load(vector(width, "i32") if is_vector else "i32")
+                (destination.files[file] + 4 * piece).store(value)
 
     def _block(self, block: Block, loop: _TightLoop | None) -> None:
         builder, memory = self.builder, loop.memory if loop else self._home()
 
-        def source(node: Node) -> Var:
+        def read_input(node: Node) -> Var:
             if node.op == "origin":
                 return cast(Var, self.group.origin.get())
             file, index = node.attr
-            # If LLVM merged two such loads, the CPU could not forward two earlier stores to them.
-            return (memory[File(file)] + 4 * int(index)).load("i32", volatile=loop is None)
+            # Volatile, or LLVM joins neighbouring loads. The CPU stalls on a load that spans two recent stores.
+            return (memory.files[file] + 4 * int(index)).load("i32", volatile=loop is None)
 
-        areas: dict[object, Var] = {"group": self.group.pointer, **dict(zip([*File, Temporary], memory, strict=True))}
-        writer = BlockWriter(
-            builder, self.schedules[block.location], areas, source, sys.maxsize if loop else self.unroll
-        )
-        writer.write()
-        condition = writer.uniform(block.condition)
+        values = Values(builder, self.schedules[block.location], memory.files, memory.temporaries, read_input)
+        writer = BlockWriter(values, self.group.pointer)
+        writer.write(unroll_limit=sys.maxsize if loop else _UNROLL_LIMIT if self.optimise else 0)
+        # Every uniform value is computed before any register is stored, since it may be computed from that register.
+        condition = values.uniform(block.condition)
         targets = [
-            writer.uniform(edge.target) if isinstance(edge.target, Node) else edge.target for edge in block.edges
+            values.uniform(edge.target) if isinstance(edge.target, Node) else edge.target for edge in block.edges
         ]
         scalars = [
             (file, index, node) for (file, index), node in block.live_writes().items() if file is not File.VECTOR
         ]
-        stores = [(memory[file] + 4 * index, writer.uniform(node)) for file, index, node in scalars]
+        stores = [(memory.files[file] + 4 * index, values.uniform(node)) for file, index, node in scalars]
         for pointer, value in [*writer.indexed_writes, *stores]:
             pointer.store(value)
         fuel = self.group.fuel.add(-block.cost)
@@ -172,6 +189,7 @@ class _Writer:
         self._follow(block, block.edges[-1], targets[-1], fuel, loop)
 
     def _follow(self, block: Block, edge: Edge, target: Var | int, fuel: Var, loop: _TightLoop | None) -> None:
+        """Leave a block: go to the next, or return to the scheduler, having noted in the wave where it goes on."""
         builder, wave, stop = self.builder, self.wave, edge.stop
         location = edge.location if edge.location in self.blocks else None
         stays = loop is not None and location in loop.labels and stop is Stop.JUMP
@@ -189,8 +207,8 @@ class _Writer:
                 self._copy(loop.written, loop.memory, self._home())
         if stop is not Stop.END:
             wave.offset.set(target if isinstance(target, int) else target - self.group.origin.get())
-            if location:  # The wave's `function` is this one already.
-                wave.block.set(self.numbers[location])
-            else:
+            if location:  # It resumes in this function, which its `function` still points to.
+                wave.block.set(self.entry_numbers[location])
+            else:  # The scheduler looks the code up by the offset.
                 wave.function.set(0)
         builder.ret(stop)

@@ -1,11 +1,12 @@
-"""Each lane-wise primitive in LLVM IR. Operands are all scalars, or all vectors of one width."""
+"""Each lane-wise operation in LLVM IR. Operands are all scalars, or all vectors of one width."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
 from roc_isa.semantics.evaluate import DEFAULT_NAN, QUIET_BIT
-from roc_isa.semantics.ir import BITS, Node, Rounding, Subroutine
+from roc_isa.semantics.ir import Node, Rounding, Subroutine
+from roc_isa.semantics.ops import BITS
 from roc_vm.native.builder import Builder, Routine, Var, concatenate, mangled, vector
 
 TYPES = {**{name: name for name in BITS}, "f32": "float", "f64": "double"}
@@ -22,7 +23,7 @@ def lower(node: Node, operands: Sequence[Var]) -> Var:
 
 
 def _shift(node: Node, value: Var, amount: Var) -> Var:
-    limit, known = BITS[node.type] - 1, node.args[1]
+    limit, known = BITS[node.type] - 1, node["amount"]
     return value.binary(node.op, known.attr & limit if known.op == "const" else amount & limit)
 
 
@@ -53,7 +54,7 @@ def _lookup(node: Node, index: Var) -> Var:
 def lower_subroutine(callee: Subroutine, arguments: Sequence[Var]) -> Var:
     """Return the result of a lane-wise subroutine, written in place."""
     model = arguments[0]
-    values = dict(zip([param for group in callee.params for param in group], arguments, strict=True))
+    values = dict(zip(callee.parameters, arguments, strict=True))
     for node in callee.operations:
         if node.op == "const":
             values[node] = model.builder.constant(model.shaped(TYPES[node.type]), node.attr)
@@ -86,7 +87,7 @@ def _arithmetic(node: Node, *operands: Var) -> Var:
 
 
 def _x86_arithmetic(mnemonic: str, operands: Sequence[Var]) -> Var:
-    """Use the instruction itself, whose NaN rule is the primitives'."""
+    """Use the instruction itself, whose NaN rule is the traces'."""
     first, builder = operands[0], operands[0].builder
     native = builder.host.vector_bits // _FLOAT_BITS[first.element]
     if first.width > native:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from roc_isa.semantics.machine import UNLIMITED
+from roc_isa.semantics.ir import UNLIMITED
 from roc_vm.engines.jit.ranges import find_range, record_fault
 from roc_vm.errors import Cause
 from roc_vm.native.builder import Builder, Record, Var, vector

@@ -2,61 +2,61 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from roc_isa.semantics import Machine
-from roc_isa.semantics.build import FALSE, TRUE, const
-from roc_isa.semantics.ir import Node
-from roc_isa.semantics.machine import UNLIMITED
+from roc_isa.semantics.addresses import has_high, has_limit
+from roc_isa.semantics.build import FALSE, TRUE, const, effect
+from roc_isa.semantics.ir import Node, Probe
 from roc_vm.native.builder import Builder, Record, Routine, Var
 from roc_vm.runtime.state import GroupState
 
 
-class Probe(NamedTuple):
-    """The attribute of a `probe` operation, whose arguments are some lists of varying values and then uniform ones."""
-
-    lists: tuple[int, ...]
-    emit: Callable[..., object]
-    """Takes the builder, the workgroup, a pointer to each list (null if it is empty), and the uniform values.
-
-    If it has no lists, what it writes must not use the wave's registers: they may be out of date in memory.
-    """
-
-
 def add_probe(
-    trace: Machine, emit: Callable[..., object], *uniforms: Node, lists: Sequence[Sequence[Node]] = ()
+    trace: Machine, name: str, emit: Callable[..., object], *uniforms: Node, lists: Sequence[Sequence[Node]] = ()
 ) -> None:
-    """Add native code after the trace's effects so far."""
-    trace.record(
-        "probe", (*(node for values in lists for node in values), *uniforms), Probe(tuple(map(len, lists)), emit)
-    )
+    """Add native code after the trace's effects so far. A dump shows its name.
+
+    `emit` takes the builder, the workgroup, a pointer to each list's values (null if it is empty), and the uniform
+    values. If there are no lists, its code must not use the wave's registers: they may be out of date in memory.
+    """
+    probe = Probe(name, tuple(map(len, lists)), emit)
+    trace.record(effect("probe", probe, values=[node for values in lists for node in values], uniforms=uniforms))
 
 
 def call_routine(
     trace: Machine, routine: Routine, *arguments: Node | int, lists: Sequence[Sequence[Node]] = (), when: Node = TRUE
 ) -> None:
-    """Add a call that passes the workgroup, a pointer to each list, and the arguments."""
+    """Add a call, made if `when` holds, that passes the workgroup, a pointer to each list, and the arguments."""
 
     def emit(builder: Builder, *operands: Var) -> None:
-        if when is TRUE:
-            builder.call(routine, *operands[:-1])
-            return
-        with builder.when(operands[-1], rare=True):
-            builder.call(routine, *operands[:-1])
+        *passed, condition = operands
+        with contextlib.nullcontext() if when is TRUE else builder.when(condition, rare=True):
+            builder.call(routine, *passed)
 
     if when is not FALSE:
         types = routine.params[1 + len(lists) :]
         nodes = [
             const(type, each) if isinstance(each, int) else each for type, each in zip(types, arguments, strict=True)
         ]
-        add_probe(trace, emit, *nodes, when, lists=lists)
+        add_probe(trace, routine.name, emit, *nodes, when, lists=lists)
 
 
-def lanes_of_access(args: Sequence[Node]) -> list[Sequence[Node]]:
-    """Return the lists `low`, `high` and `room` for a probe that is given an access's operands."""
-    _, low, high, _, _, room = args[:6]
-    return [[low], [] if high is const("i32", 0) else [high], [] if room is const("i32", UNLIMITED) else [room]]
+class AccessLanes(NamedTuple):
+    """The lists that tell a probe where each lane of an access goes. `high` and `room` are empty if not needed."""
+
+    low: Sequence[Node]
+    high: Sequence[Node]
+    room: Sequence[Node]
+
+
+def lanes_of_access(access: Node) -> AccessLanes:
+    """Return the operands of an access that may differ between its lanes."""
+    return AccessLanes(
+        [access["low"]], [access["high"]] if has_high(access) else [], [access["room"]] if has_limit(access) else []
+    )
 
 
 def tool_record(group: Var, layout: object) -> Record:

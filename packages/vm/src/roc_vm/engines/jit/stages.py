@@ -4,284 +4,262 @@ Within a loop, values stay in the host's vector registers. A whole-wave operatio
 lanes, a subroutine) takes its varying operands from memory and leaves its results there, so it runs after the loop
 that computes them. Each such operation runs as early as it can, which gathers them into few groups, and each
 lane-wise one as late as it can, which keeps few values waiting in memory.
+
+A *stage* is one loop and the group of whole-wave operations after it. For `v1 = load(v0 + 4) * v2`, stage 0 adds and
+then loads, and stage 1 multiplies.
 """
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from roc_isa.semantics.ir import BITS, File, Node, in_order
-from roc_isa.semantics.machine import UNLIMITED
+from roc_isa.semantics.addresses import has_limit, pattern, split_base
+from roc_isa.semantics.ir import File, Node, in_order
+from roc_isa.semantics.ops import OPS, Flag, having
+from roc_vm.engines.jit.schedule import LANE_BYTES, Loop, Parameter, Place, Schedule, Temporary
 
-ACCESSES = frozenset(("load", "store", "atomic"))
-EFFECTS = ACCESSES | {"load_scalar", "probe", "fence", "fault", "get_indexed", "put_indexed"}
-WHOLE_WAVE = EFFECTS | {"read_lane", "shuffle", "permute", "push", "contract", "call"}
+_WHOLE_WAVE, _ACCESSES, _INDEXED = having(Flag.WHOLE_WAVE), having(Flag.ACCESS), having(Flag.INDEXED)
+_KEEP_THEIR_ORDER, _ORDER_LOADS = having(Flag.EFFECT | Flag.INDEXED), having(Flag.ORDERS_LOADS)
+_CHEAP = having(Flag.CHEAP)
+
+_BEFORE_ANY_LOOP = -1
+"""The stage of the whole-wave operations whose operands are in memory from the start."""
+
 _BATCH_SPAN = 1 << 16
-_REMADE = frozenset(("lane_bit", "bitcast"))  # Cheaper to compute again than to keep.
+"""Loads are batched only within so many bytes."""
 
 
-class Place(NamedTuple):
-    """Where a value for each lane is in memory: so many bytes into an area."""
+class _Copy(NamedTuple):
+    """Some values that the loop of a stage stores side by side."""
 
-    area: object
-    """`File.VECTOR`, the number of a subroutine's parameter, a node of constants, or a `Temporary`."""
-
-    offset: int = 0
+    place: Place
+    stage: int
 
 
-@dataclass(eq=False)
-class Temporary:
-    """Memory that is needed from one step to another."""
-
-    size: int
-    first: int = 0
-    last: int = 0
-    offset: int = 0
-
-
-@dataclass(eq=False)
-class Loop:
-    """One pass over the lanes."""
-
-    nodes: list[Node] = field(default_factory=list)
-    """The varying values that it computes or reads, in order."""
-
-    stores: list[tuple[Node, Place]] = field(default_factory=list)
-    ballots: list[Node] = field(default_factory=list)
+def make_schedule(roots: Sequence[Node], outputs: Mapping[Place, Node], lanes: int) -> Schedule:
+    """Return the steps that compute the roots, and that store each output in its place."""
+    schedule = Schedule(lanes, in_order([*roots, *outputs.values()]))
+    stages = _Stages(schedule)
+    stages.place_whole_wave_operations()
+    stages.store_outputs(outputs)
+    stages.place_lane_wise_operations()
+    schedule.steps = stages.steps()
+    schedule.lay_out_temporaries()
+    return schedule
 
 
-def lane_bytes(node: Node) -> int:
-    """Return how much memory one lane of a value takes."""
-    return max(BITS[node.type] // 8, 1)
+def _memory_operands(node: Node) -> dict[str, Sequence[Node]]:
+    """Return, by name, each list of values that a whole-wave operation wants side by side in memory.
 
-
-def memory_operands(node: Node) -> list[Sequence[Node]]:
-    """Return the lists of values that a whole-wave operation wants side by side in memory. An empty one is unused."""
-    args = node.args
-    if node.op in ACCESSES:
-        no_limit = args[5].op == "const" and args[5].attr == UNLIMITED
-        return [args[1:2], args[2:3] if args[2].varying else (), () if no_limit else args[5:6], args[6:]]
+    Those are its operands that may be varying. A list is empty if the operation can do without it.
+    """
+    if node.op in _ACCESSES:
+        return {
+            "low": [node["low"]],
+            "high": [node["high"]] if node["high"].varying else [],  # A uniform one is added to the base.
+            "room": [node["room"]] if has_limit(node) else [],
+            "data": [] if node.op == "load" else node.operands("data"),
+        }
     if node.op == "call":
-        return _cut(args, [len(group) for group in node.attr.params])
-    if node.op == "contract":
-        return _cut(args, [node.attr.a_count, node.attr.b_count, len(node.attr.a_index)])
+        return _cut(node.operands("arguments"), [len(group) for group in node.attr.params])
     if node.op == "probe":
-        return _cut(args, node.attr.lists)
-    if node.op in ("permute", "push"):
-        return [args[:1], args[1:2]]
-    if node.op == "put_indexed":
-        return [args[1:]] if node.attr is File.VECTOR else []
-    return [args[:1]] if node.op in ("read_lane", "shuffle") else []
+        return _cut(node.operands("values"), node.attr.lists)
+    if node.op in _INDEXED and node.attr is not File.VECTOR:
+        return {}
+    return {each.name: node.operands(each.name) for each in OPS[node.op].operands if each.varying is not False}
 
 
-def _cut(args: Sequence[Node], sizes: Sequence[int]) -> list[Sequence[Node]]:
-    return [args[sum(sizes[:index]) :][:size] for index, size in enumerate(sizes)]
-
-
-def split_base(access: Node) -> tuple[Node | None, int]:
-    """Return an access's base as a value and a signed constant."""
-    base = access.args[0]
-    root, constant = base.args if base.op == "add" else (None, base)
-    return (root, (constant.attr ^ 1 << 63) - (1 << 63)) if constant.op == "const" else (base, 0)
+def _cut(values: Sequence[Node], lengths: Sequence[int]) -> dict[str, Sequence[Node]]:
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return {f"list {number}": values[start:end] for number, (start, end) in enumerate(bounds)}
 
 
 def _result_bytes(node: Node) -> int:
-    """Return the size of one lane of all the results of a whole-wave operation."""
-    if node.op in ACCESSES:
-        return 0 if node.op == "store" else max(node.attr.size, 4)
-    if node.op == "call":
-        return sum(map(lane_bytes, node.attr.results))
-    if node.op == "contract":
-        return len(node.attr.a_index) * lane_bytes(node.args[0])
-    return lane_bytes(node) if node.varying else 0
+    """Return how much memory one lane of all the results of a whole-wave operation takes."""
+    if not node.varying:
+        return 0
+    return sum([LANE_BYTES[type] for type in node.result_types()]) if node.type == "void" else LANE_BYTES[node.type]
 
 
-class Schedule:
-    """The steps that compute some roots and write some outputs, and where every value is between them."""
+class _Stages:
+    """Fills a schedule in. Its public methods are the passes, in order."""
 
-    def __init__(self, roots: Sequence[Node], outputs: Mapping[Place, Node], lanes: int) -> None:
-        self.lanes = lanes
-        self.homes: dict[Node, Place] = {}
-        """Where a varying value can be read, in any loop after the one that computes it."""
-        self.operands: dict[Node, list[Place | None]] = {}
-        self._computed_in: dict[Node, Loop] = {}
-        self.batches: dict[Node, list[Node]] = {}
-        """For each load among the steps, the loads that it stands for."""
-        self._open_batches: dict[tuple[object, ...], Node] = {}
+    def __init__(self, schedule: Schedule) -> None:
+        self._schedule, self._lanes, self._homes = schedule, schedule.lanes, schedule.homes
         self._loops: defaultdict[int, Loop] = defaultdict(Loop)
         self._operations: defaultdict[int, list[Node]] = defaultdict(list)
+        """Each stage's whole-wave operations."""
         self._ready: dict[Node, int] = {}
+        """For each value, the first stage whose loop can use it."""
         self._wanted: defaultdict[Node, set[int]] = defaultdict(set)
-        self._copies: dict[tuple[Node, ...], Place] = {}
+        """For each value, the stages whose loops use it."""
+        self._copies: dict[tuple[Node, ...], _Copy] = {}
+        self._open_batches: dict[tuple[object, ...], Node] = {}
+        """The loads that later ones may still join, by what those must have in common with them."""
 
-        self.nodes = nodes = in_order([*roots, *outputs.values()])
-        self._find_stages(nodes)
-        last = max([0, *self._loops, *[self._ready[node] for node in outputs.values()]])
-        if any(node.op in ("get_indexed", "put_indexed") for node in nodes):
-            last = max(last, max(self._operations) + 1)
-        self._copy_what_outputs_overwrite(last, outputs)
-        for place, node in outputs.items():
-            self._store(node, place, last)
-        self._place_lane_wise(nodes)
-        self.steps: list[Loop | Node] = []
-        for stage in range(-1, max([last, *self._operations]) + 1):
-            self.steps += [self._loops[stage]] if stage in self._loops else []
-            self.steps += self._operations[stage]
-        self.temporary_bytes = self._share_temporaries()
-
-    def computes(self, loop: Loop, node: Node) -> bool:
-        """Tell whether a loop computes one of its values, rather than reading it from memory."""
-        return node not in self.homes or self._computed_in.get(node) is loop
-
-    def _find_stages(self, nodes: list[Node]) -> None:
-        """Stage `s` is a loop and then some operations. A value is *ready* for the first loop that can use it."""
-        ready, last_effect = self._ready, -1
-        for node in nodes:
+    def place_whole_wave_operations(self) -> None:
+        """Put each whole-wave operation and ballot in the first stage that has its operands."""
+        ready, last_effect = self._ready, _BEFORE_ANY_LOOP
+        for node in self._schedule.nodes:
             stage = max([ready[arg] for arg in node.args], default=0)
             if node.op == "load" and (leader := self._join_batch(node)):
                 stage = ready[leader]
-            elif node.op in WHOLE_WAVE:
-                if node.op in ("store", "atomic", "fence"):
+            elif node.op in _WHOLE_WAVE:
+                if node.op in _ORDER_LOADS:
                     self._open_batches.clear()
-                lists = memory_operands(node)
-                in_place = [self._in_place(values) for values in lists]
-                waits = [
-                    ready[value] for values, place in zip(lists, in_place, strict=True) if not place for value in values
-                ]
-                stage = max([stage - 1, *waits, last_effect if node.op in EFFECTS else -1])
-                last_effect = stage if node.op in EFFECTS else last_effect
-                self._operations[stage].append(node)
-                self.operands[node] = [
-                    place or self._copy(values, stage) for values, place in zip(lists, in_place, strict=True)
-                ]
-                if size := _result_bytes(node):
-                    self.homes[node] = Place(Temporary(size * self.lanes))
+                # Operands that are ready for a stage's loop were made before it, unless that loop computes them.
+                if node.op in _KEEP_THEIR_ORDER:
+                    last_effect = stage = self._add_operation(node, earliest=max(stage - 1, last_effect))
+                else:
+                    stage = self._add_operation(node, earliest=stage - 1)
                 stage += 1
-            elif node.op == "ballot":
+            elif node.op == "ballot":  # The mask is complete only when the loop has ended.
                 self._loops[stage].ballots.append(node)
-                self._wanted[node.args[0]].add(stage)
+                self._wanted[node["condition"]].add(stage)
                 stage += 1
-            elif node.varying and (home := self._own_home(node)):
-                self.homes[node] = home
+            elif node.varying and (home := self._existing_home(node)):
+                self._homes[node] = home
             ready[node] = stage
 
-    def _join_batch(self, load: Node) -> Node | None:
-        """Have an earlier load do this one too, if their addresses differ by a constant. Return that one."""
-        root, distance = split_base(load)
-        key = load.attr.space, load.attr.size, root, distance % 4, distance // _BATCH_SPAN, *load.args[1:]
-        leader = self._open_batches.get(key)
-        if leader is None:
-            self._open_batches[key], self.batches[load] = load, [load]
-            return None
-        results = self.homes[leader].area
-        assert isinstance(results, Temporary)
-        self.homes[load] = Place(results, results.size)
-        results.size += _result_bytes(load) * self.lanes
-        self.batches[leader].append(load)
-        return leader
-
-    def _own_home(self, node: Node) -> Place | None:
-        stride = self.lanes * lane_bytes(node)
-        match node.op:
-            case "get":
-                return Place(File.VECTOR, node.attr[1] * stride)
-            case "param":
-                return Place(str(node.attr[0]), node.attr[1] * stride)
-            case "lanes":
-                return Place(node)
-            case "result":
-                area, offset = self.homes[node.args[0]]
-                return Place(area, offset + node.attr * stride)
-            case "bitcast":
-                return self.homes.get(node.args[0])
-        return None
-
-    def _in_place(self, values: Sequence[Node]) -> Place | None:
-        first = self.homes.get(values[0]) if values else None
-        if first is None:
-            return None
-        stride = self.lanes * lane_bytes(values[0])
-        side_by_side = all(
-            self.homes.get(value) == (first.area, first.offset + index * stride) for index, value in enumerate(values)
-        )
-        return first if side_by_side else None
-
-    def _copy(self, values: Sequence[Node], stage: int) -> Place | None:
-        """Have a loop put values side by side. The first operation to want them is not always the earliest."""
-        if not values:
-            return None
-        key = tuple(values)
-        if key not in self._copies or self._copies[key].area.first > stage:  # type: ignore[attr-defined]
-            stride = self.lanes * lane_bytes(values[0])
-            stage = max([self._ready[value] for value in values] + [loop for loop in self._loops if loop <= stage])
-            self._copies[key] = Place(Temporary(stride * len(values), first=stage))
-            for index, value in enumerate(values):
-                self._store(value, Place(self._copies[key].area, index * stride), stage)
-        return self._copies[key]
-
-    def _store(self, node: Node, place: Place, stage: int) -> None:
-        self._loops[stage].stores.append((node, place))
-        self._wanted[node].add(stage)
-
-    def _copy_what_outputs_overwrite(self, last: int, outputs: Mapping[Place, Node]) -> None:
+    def store_outputs(self, outputs: Mapping[Place, Node]) -> None:
+        """Have the last loop store the outputs. They overwrite registers, which every other loop may still read."""
+        last = max([0, *self._loops, *[self._ready[node] for node in outputs.values()]])
+        if any(node.op in _INDEXED for node in self._schedule.nodes):  # There is no telling which register it uses.
+            last = max(last, max(self._operations) + 1)
         for stage, operations in self._operations.items():
             for node in operations if stage >= last else ():
-                for index, values in enumerate(memory_operands(node)):
-                    if any(self.homes.get(value) in outputs for value in values) and self._in_place(values):
-                        self.operands[node][index] = self._copy(values, last)
+                self._spare_operands(node, outputs, last)
+        for place, node in outputs.items():
+            self._store(node, place, last)
 
-    def _place_lane_wise(self, nodes: list[Node]) -> None:
-        copies = {
-            node: (place, stage)
+    def place_lane_wise_operations(self) -> None:
+        """Working back from the uses, put each lane-wise operation in the first loop that uses its value."""
+        first_copies = {
+            node: _Copy(place, stage)
             for stage in sorted(self._loops, reverse=True)
             for node, place in self._loops[stage].stores
             if isinstance(place.area, Temporary)
         }
-        for node in reversed(nodes):
+        for node in reversed(self._schedule.nodes):
             stages = self._wanted.get(node)
             if not stages or not node.varying:
                 continue
             for stage in stages:
                 self._loops[stage].nodes.append(node)
-            if node in self.homes:
+            if node in self._homes:
                 continue
-            if node.op not in _REMADE:
+            if node.op not in _CHEAP:  # A cheap one is computed again in each loop that uses it.
                 first = min(stages)
-                self._computed_in[node] = self._loops[first]
+                self._schedule.computed_in[node] = self._loops[first]
                 if len(stages) > 1:
-                    place, copied_in = copies.get(node, (None, None))
-                    if place is None or copied_in != first:
-                        place = Place(Temporary(self.lanes * lane_bytes(node)))
-                        self._loops[first].stores.append((node, place))
-                    self.homes[node] = place
+                    self._homes[node] = self._keep(node, first, first_copies.get(node))
                 stages = {first}
             for arg in node.args:
                 self._wanted[arg] |= stages
         for loop in self._loops.values():
             loop.nodes.reverse()
 
-    def _share_temporaries(self) -> int:
-        """Give each temporary an offset that none uses while it is needed. Return the size of them all."""
-        temporaries: dict[Temporary, None] = {}
-        for number, step in enumerate(self.steps):
-            if isinstance(step, Loop):
-                places = [place for _, place in step.stores] + [self.homes.get(node) for node in step.nodes]
-            else:
-                places = [*self.operands[step], self.homes.get(step)]
-            for area in [place.area for place in places if place and isinstance(place.area, Temporary)]:
-                area.first, area.last = area.first if area in temporaries else number, number
-                temporaries[area] = None
-        total = 0
-        by_size: defaultdict[int, list[Temporary]] = defaultdict(list)
-        for area in temporaries:
-            users = by_size[area.size]
-            done = next((index for index, user in enumerate(users) if user.last < area.first), None)
-            if done is None:
-                area.offset, total = total, total + -(-area.size // 64) * 64
-            else:
-                area.offset = users.pop(done).offset
-            users.insert(0, area)
-        return total
+    def steps(self) -> list[Loop | Node]:
+        """Return the loops and operations of all stages, in order."""
+        steps: list[Loop | Node] = []
+        for stage in sorted({*self._loops, *self._operations}):
+            steps += [self._loops[stage]] if stage in self._loops else []
+            steps += self._operations[stage]
+        return steps
+
+    def _add_operation(self, node: Node, earliest: int) -> int:
+        """Put a whole-wave operation in a stage whose loop can store the operands that need it. Return that stage."""
+        lists = _memory_operands(node)
+        found = {name: self._side_by_side(values) for name, values in lists.items()}
+        to_store = [value for name, values in lists.items() if not found[name] for value in values]
+        stage = max([earliest, *[self._ready[value] for value in to_store]])
+        self._operations[stage].append(node)
+        self._schedule.operands[node] = {name: found[name] or self._copy(lists[name], stage) for name in lists}
+        if size := _result_bytes(node):
+            self._homes[node] = Place(Temporary(size * self._lanes))
+        return stage
+
+    def _join_batch(self, load: Node) -> Node | None:
+        """Have an earlier load do this one too, if their addresses differ by a constant. Return that one."""
+        root, distance = split_base(load)
+        key = load.attr.space, load.attr.size, root, distance % 4, distance // _BATCH_SPAN, pattern(load)
+        leader = self._open_batches.get(key)
+        if leader is None:
+            self._open_batches[key], self._schedule.batches[load] = load, [load]
+            return None
+        results = self._homes[leader].area
+        assert isinstance(results, Temporary)
+        self._homes[load] = Place(results, results.size)
+        results.size += _result_bytes(load) * self._lanes
+        self._schedule.batches[leader].append(load)
+        return leader
+
+    def _existing_home(self, node: Node) -> Place | None:
+        """Return where a varying value is in memory without any loop having stored it."""
+        match node.op:
+            case "get":
+                file, index = node.attr
+                return Place(file, index * self._stride(node))
+            case "param":
+                group, index = node.attr
+                return Place(Parameter(group), index * self._stride(node))
+            case "lanes":
+                return Place(node)
+            case "result":
+                area, offset = self._homes[node["of"]]
+                return Place(area, offset + node.attr * self._stride(node))
+            case "bitcast":
+                return self._homes.get(node["value"])
+        return None
+
+    def _stride(self, node: Node) -> int:
+        return self._lanes * LANE_BYTES[node.type]
+
+    def _side_by_side(self, values: Sequence[Node]) -> Place | None:
+        """Return where some values start, if they already follow one another in memory."""
+        first = self._homes.get(values[0]) if values else None
+        if first is None:
+            return None
+        stride = self._stride(values[0])
+        in_a_row = all(
+            self._homes.get(value) == (first.area, first.offset + index * stride) for index, value in enumerate(values)
+        )
+        return first if in_a_row else None
+
+    def _copy(self, values: Sequence[Node], deadline: int) -> Place | None:
+        """Have a loop store values side by side, in the stage `deadline` or before it. Return where.
+
+        Operations that want the same values share one copy, if it is made early enough for them.
+        """
+        if not values:
+            return None
+        copy = self._copies.get(tuple(values))
+        if copy is None or copy.stage > deadline:
+            stride = self._stride(values[0])
+            existing_loops = [stage for stage in self._loops if stage <= deadline]
+            stage = max([self._ready[value] for value in values] + existing_loops)
+            copy = self._copies[tuple(values)] = _Copy(Place(Temporary(stride * len(values))), stage)
+            for index, value in enumerate(values):
+                self._store(value, Place(copy.place.area, index * stride), stage)
+        return copy.place
+
+    def _store(self, node: Node, place: Place, stage: int) -> None:
+        self._loops[stage].stores.append((node, place))
+        self._wanted[node].add(stage)
+
+    def _spare_operands(self, node: Node, outputs: Mapping[Place, Node], last: int) -> None:
+        """Give an operation that runs after the last loop a copy of any operands that the outputs overwrite."""
+        for name, values in _memory_operands(node).items():
+            if any(self._homes.get(value) in outputs for value in values) and self._side_by_side(values):
+                self._schedule.operands[node][name] = self._copy(values, last)
+
+    def _keep(self, node: Node, stage: int, copy: _Copy | None) -> Place:
+        """Return where a stage's loop leaves a value for later loops. It may be storing a copy anyway."""
+        if copy and copy.stage == stage:
+            return copy.place
+        place = Place(Temporary(self._stride(node)))
+        self._loops[stage].stores.append((node, place))
+        return place

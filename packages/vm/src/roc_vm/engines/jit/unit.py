@@ -3,37 +3,24 @@
 from __future__ import annotations
 
 import heapq
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from roc_isa.semantics import File, Machine, Slot, Stop
+from roc_isa.semantics import Machine, Slot, Stop
 from roc_isa.semantics.build import FALSE, TRUE
-from roc_isa.semantics.ir import Node
-from roc_isa.semantics.machine import Exit, MustComeFirst, Register
+from roc_isa.semantics.ir import Node, Register
+from roc_isa.semantics.machine import Exit, MustComeFirst
+from roc_isa.semantics.ops import OPS
 from roc_vm.engines.jit.coverage import Coverage, Span
-from roc_vm.engines.jit.stages import WHOLE_WAVE
-from roc_vm.runtime.state import START, STORED_REGISTERS, Location
+from roc_vm.engines.jit.liveness import ALL_REGISTERS, ALWAYS_LIVE, RegisterUse, bit
+from roc_vm.runtime.state import START, Location
 from roc_vm.runtime.tracer import Tracer
 
 _UNIT_INSTRUCTIONS = 2000
 _BLOCK_INSTRUCTIONS = 200
 _THIRD_COPY_BLOCK_INSTRUCTIONS = 8
-_COSTS = {"probe": 0, "atomic": 100}
+"""Code that two units hold already is cut into such short blocks, each an entry; see `coverage.py`."""
 
-_FIRST_BIT = {file: sum(STORED_REGISTERS[lower] + 1 for lower in File if lower < file) for file in File}
-_EVERYTHING = -1
-
-
-def _bit(register: Register) -> int:
-    return 1 << _FIRST_BIT[register[0]] + register[1]
-
-
-def _whole_file(file: File) -> int:
-    return (1 << STORED_REGISTERS[file]) - 1 << _FIRST_BIT[file]
-
-
-_READ_BY_OTHERS = _whole_file(File.GROUP) | sum(
-    _bit((File.SCALAR, slot)) for slot in (Slot.MODE, Slot.SIGNALS, Slot.WAITS, Slot.POLLED, Slot.POLL_SIGNATURE)
-)
+_COSTS = {name: op.cost for name, op in OPS.items() if op.cost}
 
 
 def _cost(operations: list[Node]) -> int:
@@ -44,17 +31,18 @@ def _cost(operations: list[Node]) -> int:
             total += _cost(node.attr.operations) + len(node.attr.operations) // 2
         elif node.op == "contract":
             total += len(node.attr.a_index) * len(node.attr.a_step)
-        elif node.op in WHOLE_WAVE:
-            total += _COSTS.get(node.op, 10)
+        elif node.op in _COSTS:
+            total += _COSTS[node.op]
     return total
 
 
-@dataclass(frozen=True)
-class Edge:
+class Edge(NamedTuple):
     """One way out of a block."""
 
     target: int | Node
     mode: int | None
+    """The MODE register after the block, unless that is computed at run time."""
+
     stop: Stop = Stop.JUMP
 
     @property
@@ -83,33 +71,18 @@ class Block:
         self.return_point = Location(trace.next_offset, mode or 0) if returns_here else None
         """Where a function that the block calls will probably return to."""
         operations = trace.operations()
-        reads: dict[Node, int] = {}
-        for node in operations:
-            bits = _bit(node.attr) if node.op == "get" else _whole_file(node.attr) if node.op == "get_indexed" else 0
-            for arg in node.args:
-                bits |= reads[arg]
-            reads[node] = bits
-        self._always_reads = 0
-        for node in trace.roots():
-            self._always_reads |= reads[node]
-        self._writes = [(_bit(register), reads[node]) for register, node in trace.writes.items()]
+        self.registers = RegisterUse(trace, operations)
         self.live_in = self.live_out = 0
-        only_retries = exit.stop is Stop.BLOCKED and trace.instructions == 1  # The scheduler sees that it got nowhere.
+        """The sets of registers that matter before and after it; see `liveness.py`."""
+        # A wave that only tries a blocked instruction again uses no fuel, which tells the scheduler that it is stuck.
+        only_retries = exit.stop is Stop.BLOCKED and trace.instructions == 1
         self.cost = 0 if only_retries else trace.instructions + _cost(operations)
+        """The fuel that running it takes."""
 
     def live_writes(self) -> dict[Register, Node]:
         """Return the writes that change a register which may be read later."""
         writes = self.trace.writes.items()
-        return {key: node for key, node in writes if _bit(key) & self.live_out and (node.op, node.attr) != ("get", key)}
-
-    def reads_given(self, live_out: int) -> int:
-        """Return the registers that matter before the block. A masked write reads its register only if that is live."""
-        written, needed = 0, self._always_reads
-        for bit, reads in self._writes:
-            written |= bit
-            if bit & live_out:
-                needed |= reads
-        return needed | (live_out & ~written)
+        return {key: node for key, node in writes if bit(key) & self.live_out and (node.op, node.attr) != ("get", key)}
 
 
 class Unit:
@@ -118,7 +91,7 @@ class Unit:
     def __init__(self, tracer: Tracer, root: Location, coverage: Coverage, number: int) -> None:
         """`number` says how many of the units in `coverage` came before this one."""
         self._tracer, self.root, self.lanes = tracer, root, tracer.lanes
-        self._region, self._leaders, returns = tracer.survey(
+        self._region, self._branch_targets, return_points = tracer.survey(
             root, _UNIT_INSTRUCTIONS, lambda offset: coverage.can_enter(Location(offset, root.mode), number)
         )
         self._third_copies: list[Location] = []
@@ -133,13 +106,14 @@ class Unit:
                 if coverage.copies(location, number) >= 2:
                     limit = _THIRD_COPY_BLOCK_INSTRUCTIONS
                     self._third_copies.append(location)
-                block = self.blocks[location] = Block(location, self._trace(location, limit), returns)
+                block = self.blocks[location] = Block(location, self._trace(location, limit), return_points)
                 self.instructions += block.trace.instructions
                 for successor in filter(None, [*(edge.location for edge in block.edges), block.return_point]):
                     heapq.heappush(pending, successor)
         self._find_live_registers()
 
     def _trace(self, location: Location, limit: int) -> Machine:
+        """Trace up to `limit` instructions, as far as the next branch or branch target."""
         trace, offset = self._tracer.begin(location.mode), location.offset
         while True:
             try:
@@ -149,7 +123,7 @@ class Unit:
                 break
             offset = trace.next_offset
             full = trace.instructions >= limit
-            if full or not trace.is_open or offset in self._leaders or offset not in self._region:
+            if full or not trace.is_open or offset in self._branch_targets or offset not in self._region:
                 break
         self._tracer.finish(trace)
         return trace
@@ -159,13 +133,12 @@ class Unit:
         while changed:
             changed = False
             for block in reversed(self.blocks.values()):
-                block.live_out = _READ_BY_OTHERS
+                block.live_out = ALWAYS_LIVE
                 for edge in block.edges:
                     if edge.stop is not Stop.END:
-                        block.live_out |= (
-                            self.blocks[edge.location].live_in if edge.location in self.blocks else _EVERYTHING
-                        )
-                live_in = block.reads_given(block.live_out)
+                        successor = self.blocks.get(edge.location) if edge.location else None
+                        block.live_out |= successor.live_in if successor else ALL_REGISTERS
+                live_in = block.registers.live_before(block.live_out)
                 changed |= live_in != block.live_in
                 block.live_in = live_in
 

@@ -1,7 +1,11 @@
-"""The state that a trace is evaluated on, and the primitives that touch it."""
+"""The state that a trace is evaluated on, and the operations that touch it.
+
+An access gets its operands by their names in the table of operations: `where` has those that say where it goes.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,19 +42,19 @@ class Frame:
     def put(self, file: File, index: int, value: Array) -> None:
         self.file(file)[index : index + 1] = value
 
-    def load(self, access: Access, *operands: Array) -> list[Array]:
-        addresses, moved = self._bytes(access, operands, writing=False)
+    def load(self, access: Access, **where: Array) -> list[Array]:
+        addresses, moved = self._bytes(access, where, writing=False)
         values = np.zeros((len(addresses), max(access.size, 4)), np.uint8)
         values[:, : access.size][moved] = self._gather(access.space, addresses[moved])
         return list(values.view(np.uint32).T.copy())
 
-    def store(self, access: Access, *operands: Array) -> None:
-        addresses, moved = self._bytes(access, operands, writing=True)
-        values = np.stack([np.broadcast_to(dword, len(addresses)) for dword in operands[6:]], axis=1).view(np.uint8)
+    def store(self, access: Access, data: Sequence[Array], **where: Array) -> None:
+        addresses, moved = self._bytes(access, where, writing=True)
+        values = np.stack([np.broadcast_to(dword, len(addresses)) for dword in data], axis=1).view(np.uint8)
         self._scatter(access.space, addresses[moved], values[:, : access.size][moved])
 
-    def atomic(self, access: Access, update: Evaluator, *operands: Array) -> list[Array]:
-        addresses, moved = self._bytes(access, operands, writing=True)
+    def atomic(self, access: Access, update: Evaluator, data: Sequence[Array], **where: Array) -> list[Array]:
+        addresses, moved = self._bytes(access, where, writing=True)
         waiting = np.flatnonzero(moved.any(axis=1) if access.size == 4 else moved.all(axis=1))
         for lane in waiting[addresses[waiting, 0] % access.size != 0]:
             raise Trap(Cause.MISALIGNED, access.offset, int(lane), int(addresses[lane, 0]), access.size)
@@ -60,7 +64,7 @@ class Frame:
             turn = np.unique(addresses[waiting, 0], return_index=True)[1]
             now, waiting = np.isin(np.arange(len(old)), waiting[turn])[:, None], np.delete(waiting, turn)
             old[now & moved] = self._gather(access.space, addresses[now & moved])
-            new = np.resize(update(elements, *operands[6:])[0], len(old)).view(np.uint8).reshape(old.shape)
+            new = np.resize(update(elements, *data)[0], len(old)).view(np.uint8).reshape(old.shape)
             for lane in np.flatnonzero((now & ~moved & (new != 0)).any(axis=1)):
                 raise Trap(Cause.STORE, access.offset, int(lane), int(addresses[lane, 0]), access.size)
             self._scatter(access.space, addresses[now & moved], new[now & moved])
@@ -80,20 +84,19 @@ class Frame:
         values[:size][allowed] = self.memory.gather(addresses[allowed])
         return list(values.view(np.uint32).reshape(-1, 1))
 
-    def fault(self, fault: Fault, lanes: Array) -> None:
-        mask = int(lanes[0])
-        if mask:
-            lane = None if mask == (1 << 64) - 1 else (mask & -mask).bit_length() - 1
+    def fault(self, fault: Fault, mask: Array) -> None:
+        if bits := int(mask[0]):
+            lane = None if bits == (1 << 64) - 1 else (bits & -bits).bit_length() - 1
             raise Trap(Cause.INSTRUCTION, fault.offset, lane, reason=fault.reason)
 
-    def _bytes(self, access: Access, operands: tuple[Array, ...], writing: bool) -> tuple[Array, Array]:
+    def _bytes(self, access: Access, where: Mapping[str, Array], writing: bool) -> tuple[Array, Array]:
         """Return the address of each byte of each lane, and which of them are moved."""
-        base, low, high, mask, pitch, room = operands[:6]
+        base, low, mask, room = where["base"], where["low"], where["mask"], where["room"]
         lanes = self.vectors.shape[1]
-        first = np.broadcast_to(base + (high.astype(np.uint64) << 32 | low), lanes)[:, None]
+        first = np.broadcast_to(base + (where["high"].astype(np.uint64) << 32 | low), lanes)[:, None]
         byte = np.arange(access.size, dtype=np.uint64)
         place = (first & 3) + byte
-        addresses = first - (first & 3) + (place >> 2) * pitch.astype(np.uint64) + (place & 3)
+        addresses = first - (first & 3) + (place >> 2) * where["pitch"].astype(np.uint64) + (place & 3)
         dword_end = np.minimum((byte | 3) + 1, access.size)
         moved = lanes_of(mask, lanes)[:, None] & (dword_end <= room[:, None])
         if access.space is Space.LOCAL:

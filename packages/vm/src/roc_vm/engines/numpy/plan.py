@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from roc_isa.semantics import Machine, Stop
 from roc_isa.semantics.evaluate import Evaluator, evaluator, subroutine_evaluator
-from roc_isa.semantics.ir import Node
+from roc_isa.semantics.ir import File, Node
+from roc_isa.semantics.ops import OPS
 from roc_vm.engines.numpy.frame import Frame
 
-_FRAME = 0  # The place of the frame among the values.
+_FRAME = 0
+"""A plan keeps the value of each node in a list, and refers to it by its place there. This place has the frame."""
+
+
+class _Step(NamedTuple):
+    result: int
+    function: Evaluator
+    operands: list[int]
+
+
+class _IndexedWrite(NamedTuple):
+    file: File
+    number: int
+    value: int
 
 
 def _stateful(node: Node, lanes: int) -> Evaluator | None:
-    """Return the function of the frame and the arguments, for a primitive that needs the frame."""
-    attr = node.attr
+    """Return the function of the frame and the arguments, for an operation that needs the frame."""
+    attr, bind = node.attr, OPS[node.op].bind
     match node.op:
         case "get":
             return lambda frame: frame.get(*attr)
@@ -26,10 +40,10 @@ def _stateful(node: Node, lanes: int) -> Evaluator | None:
             return lambda frame, index: frame.get(attr, int(index[0]))
         case "load" | "store" | "load_scalar" | "fault":
             method = getattr(Frame, node.op)
-            return lambda frame, *operands: method(frame, attr, *operands)
+            return lambda frame, *operands: method(frame, attr, **bind(operands))
         case "atomic":
             update = subroutine_evaluator(attr.update, lanes)
-            return lambda frame, *operands: frame.atomic(attr, update, *operands)
+            return lambda frame, *operands: frame.atomic(attr, update, **bind(operands))
         case "fence":
             return lambda frame: None
     return None
@@ -42,16 +56,16 @@ class Plan:
         operations = trace.operations()
         place = {node: index for index, node in enumerate(operations, _FRAME + 1)}
         self._values: list[Any] = [None] * (len(operations) + 1)
-        self._steps: list[tuple[int, Evaluator, list[int]]] = []
-        self._indexed_writes = []
+        self._steps: list[_Step] = []
+        self._indexed_writes: list[_IndexedWrite] = []
         for node in operations:
             args = [place[arg] for arg in node.args]
             if node.op == "put_indexed":
-                self._indexed_writes.append((node.attr, args[0], args[1]))
+                self._indexed_writes.append(_IndexedWrite(node.attr, place[node["index"]], place[node["value"]]))
             elif function := _stateful(node, trace.lanes):
-                self._steps.append((place[node], function, [_FRAME, *args]))
+                self._steps.append(_Step(place[node], function, [_FRAME, *args]))
             elif args:
-                self._steps.append((place[node], evaluator(node, trace.lanes), args))
+                self._steps.append(_Step(place[node], evaluator(node, trace.lanes), args))
             else:
                 self._values[place[node]] = evaluator(node, trace.lanes)()
         self._writes = [(file, index, place[node]) for (file, index), node in trace.writes.items()]

@@ -12,12 +12,11 @@ from typing import Any
 
 from roc_isa.semantics import U32, UNSIGNED, Bool, File, Machine, Slot, ballot, select
 from roc_isa.semantics.build import FALSE, const, make
-from roc_isa.semantics.ir import BITS, FILE_SIZES, Node, Subroutine
-from roc_isa.semantics.machine import Register
+from roc_isa.semantics.ir import FILE_SIZES, Node, Register, Subroutine
+from roc_isa.semantics.ops import BITS, OPS, Flag, having
 
-_MOVES_BITS = {"zext", "sext", "trunc", "high", "pack", "bitreverse", "lane_bit", "ballot", "shuffle"}
-_MOVES_FIRST = {"shl": 1, "lshr": 1, "ashr": 1, "fshr": 2, "read_lane": 1, "permute": 1}
-"""For these, how many operands are moved as the last one says."""
+_MOVES_BITS = having(Flag.MOVES_BITS)
+_PURE_WHOLE_WAVE = having(Flag.WHOLE_WAVE) - having(Flag.EFFECT | Flag.INDEXED)
 
 
 def is_tracked(register: Register) -> bool:
@@ -27,7 +26,9 @@ def is_tracked(register: Register) -> bool:
 
 
 def shadow_register(register: Register) -> Register:
-    return register[0], register[1] + FILE_SIZES[register[0]]
+    """Return the register that holds another's shadow."""
+    file, index = register
+    return file, index + FILE_SIZES[file]
 
 
 def _word(node: Node) -> Any:
@@ -82,14 +83,15 @@ class Shadows:
         return shadows[root]
 
     def _sources(self, node: Node) -> Sequence[Node]:
+        """Return the nodes whose shadows a node's shadow is derived from."""
         if node.op == "rarely" and _is_worth_expanding(node.attr):
-            return [make("select", node.type, node.args[0], _expanded(node)[0], node.args[1])]
+            return [make("select", node.type, node["condition"], _expanded(node)[0], node["usual"])]
         if node.op != "result":
             return node.args
-        origin = node.args[0]
+        origin = node["of"]
         if origin.op == "call" and _is_worth_expanding(origin.attr):
             return [_expanded(origin)[node.attr]]
-        return origin.args if origin.op in ("call", "contract") else ()
+        return origin.args if origin.op in _PURE_WHOLE_WAVE else ()
 
     def _derive(self, node: Node) -> Node:
         op, args = node.op, node.args
@@ -97,7 +99,7 @@ class Shadows:
             tracked = is_tracked(node.attr)
             return Node("get", "i32", (), shadow_register(node.attr), node.varying) if tracked else FALSE
         if op == "get_indexed" and node.attr is not File.GROUP:
-            return Node(op, "i32", ((U32(args[0]) + FILE_SIZES[node.attr]).node,), node.attr, node.varying)
+            return Node(op, "i32", ((U32(node["index"]) + FILE_SIZES[node.attr]).node,), node.attr, node.varying)
         if op == "result":
             return self._of_result(node)
         if op == "rarely" and _is_worth_expanding(node.attr):
@@ -105,21 +107,27 @@ class Shadows:
         if all(self._shadows[arg] is FALSE for arg in args) or op == "get_indexed":
             return FALSE
         if op == "bitcast":
-            return self._shadows[args[0]]
+            return self._shadows[node["value"]]
         if op in _MOVES_BITS:
-            return make(op, node.type, *[self.bits(arg).node for arg in args], attr=node.attr)
-        if op in _MOVES_FIRST or op == "push":
-            count = _MOVES_FIRST.get(op, 1)
-            moved = _word(make(op, node.type, *[self.bits(arg).node for arg in args[:count]], *args[count:]))
-            vague = (self.bits(args[count]) & 63 != 0) & Bool(op != "push")
-            return select(vague, type(moved)(-1), moved).node  # type: ignore[no-any-return]
+            return self._of_move(node)
         rule = _RULES.get(op)
         result: Node = (rule(self, *args) if rule else either(map(self.any, args))).node
         return result
 
+    def _of_move(self, node: Node) -> Node:
+        """Move the operands' shadows as their bits are moved. If where they go is uninitialised, so is all of it."""
+        steered_by = OPS[node.op].steered_by
+        moved = [operand.name for operand in OPS[node.op].operands].index(steered_by) if steered_by else len(node.args)
+        operands = [self.bits(arg).node if place < moved else arg for place, arg in enumerate(node.args)]
+        shadow = make(node.op, node.type, *operands, attr=node.attr)
+        if not steered_by or node.op == "push":  # An inactive lane's target may be anything.
+            return shadow
+        is_lost = self.bits(node[steered_by]) & 63 != 0
+        return make("select", node.type, is_lost.node, const(node.type, -1), shadow)
+
     def _of_result(self, node: Node) -> Node:
-        origin, sources = node.args[0], self._sources(node)
-        if origin.op not in ("call", "contract"):
+        origin, sources = node["of"], self._sources(node)
+        if origin.op not in _PURE_WHOLE_WAVE:
             return self._results[origin][node.attr] if origin in self._results else FALSE
         if origin.op == "call" and _is_worth_expanding(origin.attr):
             return self._shadows[sources[0]]
@@ -132,7 +140,7 @@ class Shadows:
 
 @functools.cache
 def _crosses_lanes(subroutine: Subroutine) -> bool:
-    return any(node.type == "void" or node.op in ("shuffle", "permute", "read_lane") for node in subroutine.operations)
+    return any(node.op in _PURE_WHOLE_WAVE for node in subroutine.operations)
 
 
 def _is_worth_expanding(subroutine: Subroutine) -> bool:
@@ -142,8 +150,8 @@ def _is_worth_expanding(subroutine: Subroutine) -> bool:
 
 @functools.lru_cache(maxsize=8)
 def _expanded(call: Node) -> list[Node]:
-    params = [param for group in call.attr.params for param in group]
-    values = dict(zip(params, call.args[-len(params) :], strict=True))
+    """Return the results of a `call` or `rarely`, with the subroutine's body traced in place."""
+    values = dict(zip(call.attr.parameters, call.operands("arguments"), strict=True))
     for node in call.attr.operations:
         if node not in values:
             values[node] = (

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.analysis.objects import register_allocation
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, split_register
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
 from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
-from roc_isa.semantics.build import const, make
-from roc_isa.semantics.ir import FILE_SIZES, Access, Node
+from roc_isa.semantics.addresses import addressing
+from roc_isa.semantics.build import const, effect, make, results
+from roc_isa.semantics.ir import FILE_SIZES, UNLIMITED, Access, Node
+from roc_isa.semantics.ops import Flag, having
 from roc_vm.engines.jit.probe import add_probe, call_routine, lanes_of_access, tool_record
 from roc_vm.native.builder import Builder, Var
 from roc_vm.runtime.state import LDS_MIRROR, NOWHERE, START, scratch_mirror
@@ -112,9 +114,9 @@ class _TraceChecks:
         if "gws" in inst.flags or (inst.opcode in _BARRIERS and barrier_number(inst) != WORKGROUP):
             call_routine(trace, OTHER_BARRIER, *self._clock())
         if inst.opcode == "ds_atomic_async_barrier_arrive_b64":
-            call_routine(trace, LAND, self._clock()[0], 1)
+            call_routine(trace, LAND, self._epoch(), 1)
         if trace.scalar(Slot.SIGNALS).node is not signals_before:
-            add_probe(trace, _limit_epochs, self._clock()[0], const("i32", self.site))
+            add_probe(trace, "limit_epochs", _limit_epochs, self._epoch(), const("i32", self.site))
 
     def finish(self) -> None:
         self.script.flush()
@@ -133,8 +135,13 @@ class _TraceChecks:
             self.shadows.assume_defined(node)
         return halves
 
+    def _epoch(self) -> Node:
+        """Return how often the wave has arrived at its workgroup's barrier."""
+        return self.trace.scalar(Slot.SIGNALS).node
+
     def _clock(self) -> tuple[Node, Node]:
-        return self.trace.scalar(Slot.SIGNALS).node, self.trace.scalar(Slot.WAITS).node
+        """Return the epoch, and how many completions of the barrier the wave has waited for."""
+        return self._epoch(), self.trace.scalar(Slot.WAITS).node
 
     def _script_instruction(self) -> None:
         if not self.is_scripted:
@@ -159,22 +166,22 @@ class _TraceChecks:
 
     # Effects
 
-    def _effect(self, op: str, args: tuple[Node, ...], attr: Any, varying: bool) -> Node:
-        trace = self.trace
+    def _effect(self, draft: Node) -> Node:
+        """Record an effect of the current instruction, with its checks before it."""
+        trace, op, attr = self.trace, draft.op, draft.attr
         if self.site == NOWHERE:
-            return trace.record(op, args, attr, varying)
-        if op in ("load", "store", "atomic"):
-            return self._access(op, args, attr)
+            return trace.record(draft)
+        if op in having(Flag.ACCESS):
+            return self._access(draft)
         if op == "load_scalar":
-            self._report_uniform(Problem.UNDEFINED_ADDRESS, list(args))
-            whole = (U32(args[1]) >= attr.size).to(U64).node
-            operands = args[0], const("i32", 0), const("i32", 0), whole, const("i32", 4), const("i32", -1)
-            self._watch(Use.READ_FLAG if self._is_coherent() else Use.WIDENED_READ, attr, operands)
+            self._report_uniform(Problem.UNDEFINED_ADDRESS, [draft["address"], draft["room"]])
+            self._watch(Use.READ_FLAG if self._is_coherent() else Use.WIDENED_READ, _as_load_in_lane_0(draft))
         elif op == "put_indexed" and attr is not File.GROUP:
-            trace.record(op, ((U32(args[0]) + FILE_SIZES[attr]).node, self.shadows.bits(args[1]).node), attr)
+            shadow_index = (U32(draft["index"]) + FILE_SIZES[attr]).node
+            trace.record(effect(op, attr, index=shadow_index, value=self.shadows.bits(draft["value"]).node))
         elif op == "fence" and not self.inst.operands.keys() & {"vdst", "sdst", "vdata"}:
-            call_routine(trace, INVALIDATE, self._clock()[0])
-        return trace.record(op, args, attr, varying)
+            call_routine(trace, INVALIDATE, self._epoch())
+        return trace.record(draft)
 
     def _is_coherent(self) -> bool:
         return any(map(self.inst.modifiers.get, ("glc", "sc0", "sc1", "scope")))
@@ -193,34 +200,37 @@ class _TraceChecks:
             return Use.WRITE
         return Use.WIDENED_READ if access.size == 4 and precedes_exchange(self.tracer, self.site) else Use.READ
 
-    def _watch(self, use: Use, access: Access, args: tuple[Node, ...]) -> None:
-        base, _, _, mask, pitch, _, *data = args
+    def _watch(self, use: Use, draft: Node) -> None:
+        """Check an access for races. Scratch, where the pitch is not 4, is private to a lane and has none."""
+        access, pitch = draft.attr, draft["pitch"]
         if pitch.op != "const" or pitch.attr == 4:
-            lists = [*lanes_of_access(args), data if use in (Use.WRITE, Use.TRANSFER) else []]
+            lanes, data = lanes_of_access(draft), draft.operands("data") if use in (Use.WRITE, Use.TRANSFER) else ()
             routine = check_access(access.space, use, access.size, self.trace.lanes)
-            if (access.space, use) == (Space.LOCAL, Use.READ) and not any(lists[1:]):
+            if (access.space, use) == (Space.LOCAL, Use.READ) and not (lanes.high or lanes.room):
                 routine = deferring(routine, access.size, self.trace.lanes)
-            call_routine(self.trace, routine, base, mask, pitch, *self._clock(), self.site, lists=lists)
+            arguments = draft["base"], draft["mask"], pitch, *self._clock(), self.site
+            call_routine(self.trace, routine, *arguments, lists=[*lanes, data])
 
-    def _access(self, op: str, args: tuple[Node, ...], access: Access) -> Node:
-        base, low, high, mask, pitch, room, *data = args
-        if access.space is Space.LOCAL:
-            self._before_lds_access(op, U64(mask))
-        moving = U64(mask) & _lanes(U32(room) >= min(access.size, 4))
-        lost = _lanes(either(map(self.shadows.any, (base, low, high))))
-        self._report(Problem.UNDEFINED_ADDRESS, lost & moving | _lanes(self.shadows.any(room)) & U64(mask))
-        self._watch(self._use(op, access), access, args)
-        private = U64(-1) if access.space is Space.LOCAL else self._lanes_in_scratch(base, low, high, pitch)
+    def _access(self, draft: Node) -> Node:
+        op, access, active, room = draft.op, draft.attr, U64(draft["mask"]), draft["room"]
+        in_lds = access.space is Space.LOCAL
+        if in_lds:
+            self._before_lds_access(op, active)
+        moving = active & _lanes(U32(room) >= min(access.size, 4))
+        lost = _lanes(either(self.shadows.any(draft[name]) for name in ("base", "low", "high")))
+        self._report(Problem.UNDEFINED_ADDRESS, lost & moving | _lanes(self.shadows.any(room)) & active)
+        self._watch(self._use(op, access), draft)
+        mirrored = U64(-1) if in_lds else self._lanes_in_scratch(draft)
         if op != "load":
-            unset = [self.shadows.bits(each) for each in data]
+            unset = [self.shadows.bits(each) for each in draft.operands("data")]
             stored = either(bits.field(0, 8 * access.size) != 0 if access.size < 4 else bits != 0 for bits in unset)
-            self._report(Problem.UNDEFINED_STORE, _lanes(stored) & (moving if op == "atomic" else moving & ~private))
-        effect = self.trace.record(op, args, access, True)
-        if private.known != 0:
-            in_lds = access.space is Space.LOCAL
+            self._report(Problem.UNDEFINED_STORE, _lanes(stored) & (moving if op == "atomic" else moving & ~mirrored))
+        node = self.trace.record(draft)
+        if mirrored.known != 0:
             distance = LDS_MIRROR if in_lds else scratch_mirror(self.trace.scalar(Slot.SCRATCH_BYTES).to(U64))
-            self._mirror(effect, ((U64(base) + distance).node, low, high, (U64(mask) & private).node, pitch, room))
-        return effect
+            moved = {"base": (U64(draft["base"]) + distance).node, "mask": (active & mirrored).node}
+            self._mirror(node, addressing(draft) | moved)
+        return node
 
     def _before_lds_access(self, op: str, mask: U64) -> None:
         if _fills_lds(self.inst):
@@ -228,27 +238,35 @@ class _TraceChecks:
         if self.script.affects_lds:
             self.script.flush()
         if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
-            call_routine(self.trace, LAND, self._clock()[0], 1, when=(mask != 0).node)
+            call_routine(self.trace, LAND, self._epoch(), 1, when=(mask != 0).node)
 
-    def _lanes_in_scratch(self, base: Node, low: Node, high: Node, pitch: Node) -> U64:
-        if U32(pitch).known == 4:
+    def _lanes_in_scratch(self, access: Node) -> U64:
+        if access["pitch"].is_const(4):
             return U64(0)
         trace = self.trace
-        place = join(U32(low), U32(high), U64) + (U64(base) - trace.pair(Slot.SCRATCH))
+        place = join(U32(access["low"]), U32(access["high"]), U64) + (U64(access["base"]) - trace.pair(Slot.SCRATCH))
         return _lanes(place < (trace.scalar(Slot.SCRATCH_BYTES) * trace.lanes).to(U64))
 
-    def _mirror(self, effect: Node, where: tuple[Node, ...]) -> None:
+    def _mirror(self, node: Node, where: dict[str, Node]) -> None:
         """LDS and scratch keep the shadows of their contents in a mirror. Do there what an access does to them."""
-        trace, access = self.trace, dataclasses.replace(effect.attr, update=None)
-        if effect.op == "store":
-            trace.record("store", (*where, *[self.shadows.bits(each).node for each in effect.args[6:]]), access, True)
+        trace, update = self.trace, node.attr.update
+        access = dataclasses.replace(node.attr, update=None)
+        if node.op == "store":
+            shadows = [self.shadows.bits(each).node for each in node.operands("data")]
+            trace.record(effect("store", access, data=shadows, **where))
             return
-        found = trace.record("load", where, access, True)
-        dwords = [make("result", "i32", found, attr=index) for index in range(-(-access.size // 4))]
-        update = effect.attr.update
-        self.shadows.set_results(effect, [make("pack", "i64", *dwords)] if update and access.size == 8 else dwords)
-        if update and update.params[0][0] not in update.operations:  # An exchange.
-            trace.record("store", (*where, *[const("i32", 0)] * len(dwords)), access, True)
+        dwords = results(trace.record(effect("load", access, **where)))
+        self.shadows.set_results(node, [make("pack", "i64", *dwords)] if update and access.size == 8 else dwords)
+        if update and update.parameters[0] not in update.operations:  # An exchange: the old value is gone.
+            trace.record(effect("store", access, data=[const("i32", 0)] * len(dwords), **where))
+
+
+def _as_load_in_lane_0(scalar_load: Node) -> Node:
+    """Return the `load` that reads what a `load_scalar` does, or nothing if that is cut short."""
+    access, zero = scalar_load.attr, const("i32", 0)
+    mask = (U32(scalar_load["room"]) >= access.size).to(U64).node
+    pitch, room = const("i32", 4), const("i32", UNLIMITED)
+    return effect("load", access, base=scalar_load["address"], low=zero, high=zero, mask=mask, pitch=pitch, room=room)
 
 
 def _lanes(condition: Bool) -> U64:

@@ -152,7 +152,7 @@ class Script:
                 builder.call(_PLAY, group, table, _STEP_BYTES * len(steps), epoch)
 
         if steps:
-            add_probe(self._trace, emit, self._trace.scalar(Slot.SIGNALS).node)
+            add_probe(self._trace, "check_waits", emit, self._trace.scalar(Slot.SIGNALS).node)
 
 
 def _play(builder: Builder, group: Var, script: Var, size: Var, epoch: Var) -> None:

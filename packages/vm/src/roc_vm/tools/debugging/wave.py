@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -43,8 +44,8 @@ class RecordingFrame(Frame):
         """Return the bytes that are now where a store has moved some, lane after lane."""
         return self._gather(store.space, store.addresses[store.moved])
 
-    def _bytes(self, access: Access, operands: tuple[Array, ...], writing: bool) -> tuple[Array, Array]:
-        addresses, moved = super()._bytes(access, operands, writing)
+    def _bytes(self, access: Access, where: Mapping[str, Array], writing: bool) -> tuple[Array, Array]:
+        addresses, moved = super()._bytes(access, where, writing)
         if writing and moved.any():
             self.stores.append(Store(access.space, addresses, moved))
         return addresses, moved

@@ -10,10 +10,11 @@ from roc_isa import target
 from roc_isa.amdgpu.registers import EXEC
 from roc_isa.lazy import cached_property
 from roc_isa.semantics import U32, U64, Bool, Machine, Space, minimum, popcount, select
+from roc_isa.semantics.addresses import pattern, split_base
 from roc_isa.semantics.build import TRUE
 from roc_isa.semantics.ir import Node
+from roc_isa.semantics.ops import Flag, having
 from roc_vm.engines.jit.probe import add_probe, lanes_of_access
-from roc_vm.engines.jit.stages import ACCESSES, split_base
 from roc_vm.native.builder import Builder, Cell, Var, vector
 from roc_vm.runtime.state import START
 from roc_vm.runtime.tracer import Tracer
@@ -34,6 +35,8 @@ _PAIRED = {
 
 @dataclass
 class _Stretch:
+    """Consecutive instructions that run under one EXEC, and so are counted together."""
+
     first: int
     last: int
     exec: Node
@@ -59,7 +62,7 @@ class ProfilingTracer(Tracer):
         known = len(trace.effects)
         super().add(trace, offset)
         if offset == START:
-            add_probe(trace, lambda _, group: counters(group).waves.add(1))
+            add_probe(trace, "count_wave", lambda _, group: counters(group).waves.add(1))
         elif not isinstance(inst := self.decode(offset), str):
             with trace:
                 self._count_instruction(trace, inst, offset, exec)
@@ -73,7 +76,7 @@ class ProfilingTracer(Tracer):
             for stretch in self._stretches:
                 counts = Bool(stretch.counts)
                 lanes = select(counts, popcount(U64(stretch.exec)).to(U64), 0)
-                add_probe(trace, partial(_count_stretch, stretch), counts.to(U64).node, lanes.node)
+                add_probe(trace, "count_stretch", partial(_count_stretch, stretch), counts.to(U64).node, lanes.node)
 
     def _count_instruction(self, trace: Machine, inst: Instruction, offset: int, exec: Node) -> None:
         stretches = self._stretches
@@ -86,30 +89,30 @@ class ProfilingTracer(Tracer):
 
     def _count_effect(self, trace: Machine, inst: Instruction, effect: Node) -> None:
         if effect.op == "load_scalar":
-            size, room = effect.attr.size, U32(effect.args[1])
+            size, room = effect.attr.size, U32(effect["room"])
             moved = select(room >= size, U32(size), minimum(room, size) & ~3)
-            add_probe(trace, partial(_count_scalar_load, effect.attr.offset), moved.to(U64).node)
-        elif effect.op in ACCESSES:
+            add_probe(trace, "count_scalar_load", partial(_count_scalar_load, effect.attr.offset), moved.to(U64).node)
+        elif effect.op in having(Flag.ACCESS):
             self._count_access(trace, effect, _PAIRED.get(inst.opcode, effect.attr.size))
 
     def _count_access(self, trace: Machine, effect: Node, size: int) -> None:
         """Accesses that must cost the same, as those of an unrolled loop do, share one probe."""
-        arch, (base, _, _, mask, pitch, *_) = trace.arch, effect.args
+        arch = trace.arch
         if effect.attr.space is Space.LOCAL:
             phases = model.lds_phases(arch, self.lanes, size, effect.op == "load")
             shape = Shape(effect.op, size, self.lanes, target(arch).conventions.lds_line_bytes, phases)
         else:
             shape = Shape(effect.op, size, self.lanes, target(arch).generation.cache_line_bytes, ())
         root, distance = split_base(effect)
-        sites = self._alike.setdefault((shape, root, distance % shape.period, *effect.args[1:6]), [])
+        sites = self._alike.setdefault((shape, root, distance % shape.period, pattern(effect)), [])
         if not sites:
-            lists = lanes_of_access(effect.args)
-            routine = count_access(shape, *map(bool, lists[1:]))
+            lists = lanes_of_access(effect)
+            routine = count_access(shape, bool(lists.high), bool(lists.room))
 
             def emit(builder: Builder, *operands: Var) -> None:
                 builder.call(routine, *operands, sites[0], builder.table("i64", sites), 8 * len(sites))
 
-            add_probe(trace, emit, base, mask, pitch, lists=lists)
+            add_probe(trace, routine.name, emit, effect["base"], effect["mask"], effect["pitch"], lists=lists)
         sites += [effect.attr.offset] * (effect.attr.size // size)
 
 
