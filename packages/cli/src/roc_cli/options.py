@@ -30,6 +30,10 @@ Flags = Annotated[
 Engine = Annotated[
     str | None, typer.Option("--engine", metavar="NAME", help="jit (the default), numpy, or one that a plugin adds.")
 ]
+Matrix = Annotated[
+    str | None,
+    typer.Option("--matrix", metavar="exact|fast", help="Sum matrices as the hardware does (the default), or faster."),
+]
 Check = Annotated[
     bool | None, typer.Option("--check/--no-check", help="Look for missing waits, races, unset values and overruns.")
 ]

@@ -9,7 +9,7 @@ import typer
 
 from roc_cli import tools
 from roc_cli.inputs import input_path
-from roc_cli.options import Arch, Check, Engine, Flags, Timeout, UsageError, WaveSize
+from roc_cli.options import Arch, Check, Engine, Flags, Matrix, Timeout, UsageError, WaveSize
 from roc_cli.output import progress
 from roc_cli.overwriting import sparing_inputs
 
@@ -46,6 +46,7 @@ def run(
     flags: Flags = None,
     wave_size: WaveSize = None,
     engine: Engine = None,
+    matrix: Matrix = None,
     threads: Annotated[int | None, typer.Option(metavar="N", help="How many CPU threads; all by default.")] = None,
     timeout: Timeout = None,
     check: Check = None,
@@ -101,7 +102,13 @@ def run(
         job.expected = _expectations(job.expected, expect or [], rtol, atol)
         launch = Launch(job)
     results = Results(launch, show or [], save or [])
-    options: dict[str, Any] = {"engine": engine, "threads": threads, "timeout": timeout, "shuffle": shuffle}
+    options: dict[str, Any] = {
+        "engine": engine,
+        "matrix": matrix,
+        "threads": threads,
+        "timeout": timeout,
+        "shuffle": shuffle,
+    }
     with tool.watching():
         with progress(launch.kernel.info.name) as options["progress"]:
             options |= tool.launch_options()

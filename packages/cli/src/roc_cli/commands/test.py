@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from roc_cli.options import Check, Engine, UsageError, refuse_together
+from roc_cli.options import Check, Engine, Matrix, UsageError, refuse_together
 from roc_cli.output import is_stream, printable, progress, write_atomically
 from roc_cli.overwriting import refuse_source_name, sparing_inputs
 from roc_cli.signals import unwinding_on_signals
@@ -39,6 +39,7 @@ def test(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a JUnit XML report.")] = None,
     check: Check = None,
     engine: Engine = None,
+    matrix: Matrix = None,
     timeout: Annotated[float, typer.Option(metavar="SECONDS", help="Fail a kernel that runs for longer.")] = 300,
     verbose: Annotated[bool, typer.Option("--verbose", "-v", help="Print the cases that pass, too.")] = False,
 ) -> None:
@@ -52,7 +53,7 @@ def test(
       roc test examples/kernels --arch gfx942,gfx1100 --junit report.xml
     """
     from roc_testing.suite import Result, Status
-    from roc_vm.launch.settings import check_setting
+    from roc_vm.launch.settings import check_setting, matrix_setting
 
     started, paths = time.monotonic(), paths or [Path()]
     with unwinding_on_signals():
@@ -67,7 +68,8 @@ def test(
             find_engine(engine)  # A misspelt name is one error, and not one for each case.
         setting = check_setting()
         is_checked = setting is not False if check is None else check
-        options = {"timeout": timeout, "check": is_checked} | ({"engine": engine} if engine else {})
+        options = {"timeout": timeout, "check": is_checked, "matrix": matrix_setting(matrix)}
+        options |= {"engine": engine} if engine else {}
         cases = _collect(paths, arch)
         pending = [case for case, result in cases.items() if result is None]
         try:

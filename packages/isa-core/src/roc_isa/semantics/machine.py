@@ -89,6 +89,8 @@ class Machine(Scope):
         self.traced: list[Traced] = []
         self.mode = mode
         """The MODE register. A trace ends where that stops being known."""
+        self.fast_matrix = False
+        """Whether matrix instructions may sum f32 results as a chain of FMAs, and not as the hardware does."""
         self.effects: list[Node] = []
         self.writes: dict[Register, Node] = {}
         """The final value of each register that the finished instructions wrote."""

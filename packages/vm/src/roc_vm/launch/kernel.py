@@ -22,7 +22,7 @@ from roc_vm.engines.plugin import find_engine
 from roc_vm.errors import KernelFault, LaunchError, whole_number
 from roc_vm.launch.arguments import Arguments, Signature
 from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, settle
-from roc_vm.launch.settings import check_setting
+from roc_vm.launch.settings import check_setting, matrix_setting
 from roc_vm.native.library import current_library
 from roc_vm.runtime.dispatch import MAX_RESIDENT_WORKGROUPS
 from roc_vm.runtime.engine import Engine, Options, Progress
@@ -64,8 +64,8 @@ class Kernel:
         self._tracer = Tracer(image, info, launch_abi(self.arch))
         self._signature = Signature(info)
         self._needs_services = any(arg.value_kind in _SERVED_KINDS for arg in info.args)
-        self._engines: dict[str, Engine] = {}
-        self._programs: dict[type[Tracer], Program] = {}
+        self._engines: dict[tuple[str, str], Engine] = {}
+        self._programs: dict[tuple[type[Tracer], str], Program] = {}
         """The code that is compiled with each tool's instrumentation."""
         self._spare: list[tuple[str, Workspace]] = []
         """The last launch's workspace, if any, with its key. In a list, so that only one thread can pop it."""
@@ -82,6 +82,7 @@ class Kernel:
         shared_bytes: int = 0,
         buffers: Sequence[Any] = (),
         engine: str = "jit",
+        matrix: str | None = None,
         threads: int | None = None,
         timeout: float | None = None,
         global_size: Size | None = None,
@@ -101,7 +102,8 @@ class Kernel:
         `buffers` are arrays that the kernel reaches through pointers stored in memory. `output` takes what it prints,
         and `progress` is called now and then with the workgroups finished and their total.
 
-        `engine` is "jit", "numpy" or one that a plugin adds.
+        `engine` is "jit", "numpy" or one that a plugin adds. `matrix` is "exact", where matrix instructions sum as the
+        hardware does, or "fast", a chain of FMAs; by default it is `ROC_MATRIX`, or else "exact".
         One tool may watch: `check` (by default, if `ROC_CHECK` is 1), `profile`, which is then returned, or `trace`.
         `shuffle` seeds another legal order of the waves and workgroups. With `strict_buffers`, a lane that fails a
         buffer descriptor's range check faults, unless its offset is the 2**31 with which compilers mask lanes.
@@ -121,7 +123,7 @@ class Kernel:
                     strict_buffers=bool(strict_buffers),
                 )
                 self._signature.bind(args, buffers, arguments)
-                runner = self._engine(engine, check, profile, trace)
+                runner = self._engine(engine, matrix_setting(matrix), check, profile, trace)
                 request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
                 key, workspace = self._workspace(request, runner.needs_mirrors)
             except LaunchError as error:
@@ -141,14 +143,14 @@ class Kernel:
         from roc_vm.engines.jit import dump
 
         with shared_state:
-            return dump.traces(self._tracer)
+            return dump.traces(self._new_tracer(Tracer, matrix_setting()))
 
     def llvm_ir(self) -> str:
         """Return the LLVM IR that the JIT writes for the kernel on this CPU, before it is optimised."""
         from roc_vm.engines.jit import dump
 
         with shared_state:
-            return dump.llvm_ir(self._tracer)
+            return dump.llvm_ir(self._new_tracer(Tracer, matrix_setting()))
 
     def unload(self) -> None:
         """Free the compiled code. A launch that is under way keeps what it needs."""
@@ -171,41 +173,46 @@ class Kernel:
         image, abi = self._tracer.image, self._tracer.abi
         return key, Workspace(image, self.info, abi, settle(request, self.info, abi), mirrored)
 
-    def _engine(self, name: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:
+    def _engine(self, name: str, matrix: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:
         """Return the engine for a launch. A tool brings its own, which takes the place of the one that is named."""
         if check is None and (check := check_setting()) and (profile or trace is not None):
             raise LaunchError("ROC_CHECK is set, and a launch with profile or trace can't be checked: pass check=False")
         if check or profile or trace is not None:
             with shared_state:
                 find_engine(name)  # A misspelt name is still an error.
-                return self._tool_engine(bool(check), bool(profile), trace)
-        return self._engines.get(name) or self._named_engine(name)
+                return self._tool_engine(matrix, bool(check), bool(profile), trace)
+        return self._engines.get((name, matrix)) or self._named_engine(name, matrix)
 
-    def _named_engine(self, name: str) -> Engine:
+    def _named_engine(self, name: str, matrix: str) -> Engine:
         with shared_state:
-            engine = self._engines[name] = self._engines.get(name) or find_engine(name)(self._tracer)
+            engine = self._engines.get((name, matrix)) or find_engine(name)(self._new_tracer(Tracer, matrix))
+            self._engines[name, matrix] = engine
         return engine
 
-    def _tool_engine(self, check: bool, profile: bool, trace: Watcher | None) -> Engine:
+    def _tool_engine(self, matrix: str, check: bool, profile: bool, trace: Watcher | None) -> Engine:
         if check + profile + (trace is not None) > 1:
             raise LaunchError("use only one of check, profile and trace in a launch")
         if trace is not None:
             from roc_vm.tools.debugging.engine import WatchingEngine
 
-            return WatchingEngine(cast(JitEngine, self._named_engine("jit")), trace)
+            return WatchingEngine(cast(JitEngine, self._named_engine("jit", matrix)), trace)
         if profile:
             from roc_vm.tools.profiling.engine import ProfilingEngine, ProfilingTracer
 
-            return ProfilingEngine(self._program(ProfilingTracer))
+            return ProfilingEngine(self._program(ProfilingTracer, matrix))
         from roc_vm.tools.checks.engine import CheckingEngine, CheckingTracer
 
-        return CheckingEngine(self._program(CheckingTracer))
+        return CheckingEngine(self._program(CheckingTracer, matrix))
 
-    def _program(self, kind: type[Tracer]) -> Program:
-        if kind not in self._programs:
-            tracer = kind(self._tracer.image, self.info, self._tracer.abi)
-            self._programs.setdefault(kind, Program(tracer, current_library()))
-        return self._programs[kind]
+    def _program(self, kind: type[Tracer], matrix: str) -> Program:
+        if (kind, matrix) not in self._programs:
+            self._programs.setdefault((kind, matrix), Program(self._new_tracer(kind, matrix), current_library()))
+        return self._programs[kind, matrix]
+
+    def _new_tracer(self, kind: type[Tracer], matrix: str) -> Tracer:
+        tracer = kind(self._tracer.image, self.info, self._tracer.abi)
+        tracer.fast_matrix = matrix == "fast"
+        return tracer
 
     def _start_services(self, workspace: Workspace, arguments: Arguments, output: TextIO | None) -> Services:
         from roc_vm.device.hostcall import Services

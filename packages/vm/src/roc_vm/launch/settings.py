@@ -16,3 +16,14 @@ def check_setting() -> bool | None:
     if word and word not in _ON + _OFF:
         raise LaunchError(f"ROC_CHECK is {text!r}: use 1 or 0")
     return word in _ON if word else None
+
+
+def matrix_setting(given: str | None = None) -> str:
+    """Return how matrix instructions sum, "exact" or "fast": as given, or else as `ROC_MATRIX` says."""
+    name, text = (
+        ("ROC_MATRIX", os.environ.get("ROC_MATRIX", "").strip() or "exact") if given is None else ("matrix", given)
+    )
+    word = str(text).lower()
+    if word not in ("exact", "fast"):
+        raise LaunchError(f"{name} is {text!r}: use exact or fast")
+    return word

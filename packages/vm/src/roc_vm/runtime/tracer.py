@@ -25,6 +25,9 @@ class Tracer:
     It loads the decoder and the semantics only when it first needs them, which a cached kernel never does.
     """
 
+    fast_matrix = False
+    """Whether its traces have `Machine.fast_matrix` set."""
+
     def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi) -> None:
         self.image, self.info, self.abi, self.lanes = image, info, abi, info.wave_size
         self._decoded: dict[int, Instruction | str] = {}
@@ -41,7 +44,7 @@ class Tracer:
 
     def identity(self, starts: bool) -> tuple[object, ...]:
         """Return what traces depend on, besides the sources. Only those that start a wave depend on the kernel."""
-        return self.image.digest, self.lanes, self.info.descriptor_address if starts else None
+        return self.image.digest, self.lanes, self.fast_matrix, self.info.descriptor_address if starts else None
 
     def decode(self, offset: int) -> Instruction | str:
         """Return the instruction at an offset, or why there is none."""
@@ -103,7 +106,9 @@ class Tracer:
 
     def begin(self, mode: int) -> Machine:
         """Start a trace."""
-        return self._semantics.machine(self.lanes, mode)
+        trace = self._semantics.machine(self.lanes, mode)
+        trace.fast_matrix = self.fast_matrix
+        return trace
 
     def add(self, trace: Machine, offset: int) -> None:
         """Add the instruction at an offset to a trace; or, for `START`, what precedes the kernel's first."""
