@@ -131,6 +131,8 @@ def _register(real: Real, name: str, with_modifiers: bool) -> Slot:
     }
     if "_mix" in real.mnemonic and name.startswith("src"):
         settings |= {"narrow": real.modifier_bit(name, 3), "high": real.modifier_bit(name, 2)}
+        # The records allow these sources no literal, but LLVM's assembler and the hardware do.
+        settings["accepts"] = _accepts(group, kind).replace("c", "cl")
     if with_modifiers:
         is_float = real.operands[f"{name}_modifiers"]["PrintMethod"] == "printOperandAndFPInputMods"
         places = {"neg": 0, "abs": 1} if is_float else {"sext": 4}
