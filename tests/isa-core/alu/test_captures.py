@@ -97,6 +97,20 @@ def test_results_are_flushed_before_they_round_as_subnormals(suffix, direction, 
 
 
 @pytest.mark.parametrize("direction", range(4))
+@pytest.mark.parametrize("suffix", TYPES)
+def test_the_largest_sources_are_flushed_by_their_results_too(suffix, direction):
+    info, mode = limits(TYPES[suffix]), IEEE | direction * 5
+    largest, to_smallest_normal = np.full(2, info.max), info.minexp - info.maxexp + 1
+    powers = np.array([to_smallest_normal, to_smallest_normal - 1], np.int16 if suffix == "f16" else np.int32)
+    scaled = on_floats(plain("gfx942", f"v_ldexp_{suffix}"), info.dtype, largest, powers, mode=mode)
+    assert scaled.tolist() == [np.ldexp(float(info.max), to_smallest_normal), 0]
+    halved = on_floats(
+        plain("gfx942", f"v_fma_{suffix}"), info.dtype, largest, largest / largest, largest / -2, mode=mode
+    )
+    assert (halved == largest / 2).all()
+
+
+@pytest.mark.parametrize("direction", range(4))
 @pytest.mark.parametrize(("omod", "factor"), [("mul:2", 2), ("mul:4", 4), ("div:2", Fraction(1, 2))])
 @pytest.mark.parametrize(("arch", "suffix"), [("gfx942", "f32"), ("gfx1030", "f16"), ("gfx1250", "f32")])
 def test_omod_scales_the_rounded_result(arch, suffix, omod, factor, direction, rng):

@@ -42,16 +42,18 @@ def type_of(opcode):
     return TYPES[re.findall(r"b?f\d\d", opcode)[-1]]
 
 
-def exact_fma(a, b, c, direction=0):
+def exact_fma(a, b, c, direction=0, dtype=None):
+    dtype = dtype or a.dtype
+
     def one(x, y, z):
         if not (math.isfinite(x) and math.isfinite(y)):
             return x * y + z
         if not math.isfinite(z):
             return z
         exact = Fraction(x) * Fraction(y) + Fraction(z)
-        return rounded(exact, a.dtype, direction) if exact else -(-x * y - z) if direction == 2 else x * y + z
+        return rounded(exact, dtype, direction) if exact else -(-x * y - z) if direction == 2 else x * y + z
 
-    return np.array([one(*map(float, each)) for each in zip(a, b, c, strict=True)]).astype(a.dtype)
+    return np.array([one(*map(float, each)) for each in zip(a, b, c, strict=True)]).astype(dtype)
 
 
 def flushed(a):
@@ -80,6 +82,11 @@ def legacy_product(a, b):
     return np.where((a == 0) | (b == 0), np.float32(0), a * b)
 
 
+def legacy_fma(*sources):
+    a, b, c = map(flushed, sources)
+    return flushed(np.where((a == 0) | (b == 0), np.float32(0) + c, exact_fma(a, b, c)))
+
+
 def unfused(product):
     return lambda a, b, c: flushed(flushed(product(flushed(a), flushed(b))) + flushed(c))
 
@@ -99,7 +106,7 @@ ARITHMETIC = {
     "(mad|mac|madak|madmk|mad_legacy(?=_f16))": (3, unfused(operator.mul)),
     "mul_legacy": (2, legacy_product),
     "(mad|mac)_legacy(?=_f32)": (3, unfused(legacy_product)),
-    "fmac?_legacy(?=_f32)": (3, lambda a, b, c: np.where((a == 0) | (b == 0), c, exact_fma(a, b, c))),
+    "fmac?_legacy(?=_f32)": (3, legacy_fma),
     "mullit": (3, lighting),
     "floor": (1, np.floor),
     "ceil": (1, np.ceil),
@@ -184,7 +191,7 @@ def test_fp16_overflow_mode_keeps_only_true_infinities():
         assert run_elementwise(plain("gfx942", opcode), [a, b], saturating).tolist() == [65504, -65504, np.inf, 4]
     inverses = run_elementwise(plain("gfx942", "v_rcp_f16"), [np.float16([0, 2**-24])], saturating)
     narrowed = on_floats(plain("gfx942", "v_cvt_f16_f32"), np.float16, np.float32([np.inf, 1e9]), mode=saturating)
-    assert inverses.tolist() == narrowed.tolist() == [np.inf, 65504]
+    assert (inverses.tolist(), narrowed.tolist()) == ([65504, 65504], [np.inf, 65504])
 
 
 @pytest.mark.parametrize(("arch", "mode", "wins"), [("gfx942", 0x3F0, 1), ("gfx942", 0x1F0, 0), ("gfx1200", 0xF0, 0)])
@@ -308,12 +315,14 @@ def test_packing_conversions_ignore_the_rounding_mode(opcode, rng):
 
 def test_other_conversions(rng):
     a, words = any_values(rng, np.float32, 256), any_values(rng, TYPES["u32"], 256)
+    a[0] = np.nextafter(np.float32(0.5), np.float32(0))
     halves, places = floats(rng, np.float16, 256), words[::-1] % 4
     with_byte = words.copy()
     with_byte.view(np.uint8).reshape(-1, 4)[np.arange(256), places] = converted(np.rint(a), np.uint8)
+    no_nans = np.where(np.isnan(a), np.copysign(np.inf, a), a).astype(np.float64)
     for opcode, sources, expected in [
-        ("v_cvt_flr_i32_f32", [a], converted(np.floor(a), np.int32)),
-        ("v_cvt_rpi_i32_f32", [a], converted(np.floor(a + np.float32(0.5)), np.int32)),
+        ("v_cvt_flr_i32_f32", [a], converted(np.floor(no_nans), np.int32)),
+        ("v_cvt_rpi_i32_f32", [a], converted(np.floor(no_nans + 0.5), np.int32)),
         ("v_cvt_norm_i16_f16", [halves], normalized(halves, np.int16)),
         ("v_cvt_norm_u16_f16", [halves], normalized(halves, np.uint16)),
         ("v_cvt_off_f32_i4", [words], np.float32(((words + 8) % 16 - 8.0) / 16)),
@@ -334,7 +343,7 @@ def test_mixed_multiply_add(arch, suffix, rng):
     operands = "v0, -v1, |v2|, v3 op_sel:[1,0,0] op_sel_hi:[1,0,1]"
     single = parse(arch, f"v_fma_mix_f32{'_bf16' * (suffix == 'bf16')} {operands}")
     assert_same_floats(whole_registers(single, sources).view(np.float32), exact_fma(*terms))
-    expected = exact_fma(*terms).astype(dtype)
+    expected = exact_fma(*terms, dtype=dtype)
     for half, name in enumerate(("lo", "hi")):
         results = whole_registers(parse(arch, f"v_fma_mix{name}_{suffix} {operands}"), sources)
         assert_same_floats(results.view(dtype)[half::2], expected)

@@ -246,7 +246,7 @@ def test_vskip_skips_only_vector_instructions():
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("v_interp_p10_f32 v0, v1, v2, v3", "v_interp_p10_f32 is a graphics"), ("v_illegal", "v_illegal is an illegal")],
+    [("lds_param_load v0, attr0.x", "lds_param_load is a graphics"), ("v_illegal", "v_illegal is an illegal")],
 )
 def test_faults_by_name(text, message):
     with pytest.raises(roc_vm.KernelFault, match=message):

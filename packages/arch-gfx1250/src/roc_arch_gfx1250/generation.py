@@ -16,7 +16,7 @@ _GFX1250 = replace(
     table=_TABLES / "gfx12.txt",
     more_tables=(_TABLES / "gfx1251.txt",),
     generic_target="gfx12-5-generic",
-    quirks=RDNA4.quirks - {Quirk.NARROW_BUS_FOR_WIDE_SHIFTS}
+    quirks=RDNA4.quirks - {Quirk.NARROW_BUS_FOR_WIDE_SHIFTS, Quirk.PLAIN_FLOAT8_SPECIALS}
     | {Quirk.SIGNED_OFFSETS, Quirk.SCALED_OFFSETS, Quirk.NON_VOLATILE},
     hardware_registers={**RDNA4.hardware_registers, **numbered("IB_STS2=28 XNACK_STATE_PRIV=33 XNACK_MASK=34")},
     messages={**RDNA4.messages, **numbered("SAVEWAVE_HAS_TDM=10 RTN_GET_CLUSTER_BARRIER_STATE=136")},

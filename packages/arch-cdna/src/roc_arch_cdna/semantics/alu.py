@@ -46,7 +46,7 @@ for _name, _relation in compare.CONSTANT_RELATIONS.items():
 valu(v_mad_legacy_u16=U16, v_mad_legacy_i16=I16)(integer.multiply_add)
 valu(Rule.FLUSHES, v_mad_legacy_f16=F16)(floating.multiply_add)
 valu(v_fma_legacy_f16=F16)(floating.fused_multiply_add)
-valu(Rule.HAS_POLE, v_div_fixup_legacy_f16=F16)(division.fix_up)
+valu(*division.FIXES_UP, v_div_fixup_legacy_f16=F16)(division.fix_up)
 
 DEFINITIONS.exclude("graphics", "v_screen_partition_4se_b32", "v_interp_p2_f16")
 

@@ -8,6 +8,7 @@ from roc_isa.amdgpu.semantics.extending import (
     FloatMode,
     Pair,
     Rule,
+    VectorAlu,
     Wave,
     convert,
     floating,
@@ -57,9 +58,6 @@ valu(*FLUSHES_ITSELF, v_s_exp_f32=F32)(transcendental.exponential)
 valu(*APPROXIMATES, v_s_log_f16=F16)(transcendental.logarithm)
 valu(*FLUSHES_ITSELF, v_s_log_f32=F32)(transcendental.logarithm)
 
-DEFINITIONS.exclude("graphics", "v_interp_p10_f32", "v_interp_p10_f16_f32", "v_interp_p10_rtz_f16_f32")
-DEFINITIONS.exclude("graphics", "v_interp_p2_f16_f32", "v_interp_p2_rtz_f16_f32")
-
 
 @DEFINITIONS.define("v_illegal")
 def refuse(wave: Wave, inst: Instruction) -> None:
@@ -78,17 +76,18 @@ def pack_truncated(a: F32, b: F32, *, result: type[N]) -> Pair[N]:
     return Pair(a.to(result), b.to(result))
 
 
-@valu("v_fma_legacy_f32")
-@valu(Rule.ACCUMULATES, "v_fmac_legacy_f32")
-def legacy_fused_multiply_add(a: F32, b: F32, c: F32) -> F32:
-    """As in Direct3D 9, zero times anything adds nothing."""
-    return select((a == 0.0) | (b == 0.0), c, fma(a, b, c))
+@valu(Rule.FLUSHES, "v_fma_legacy_f32")
+@valu(Rule.FLUSHES, Rule.ACCUMULATES, "v_fmac_legacy_f32")
+def legacy_fused_multiply_add(a: F32, b: F32, c: F32, *, alu: VectorAlu) -> F32:
+    """As in Direct3D 9, zero times anything is +0."""
+    is_zero = (a == 0.0) | (b == 0.0)
+    return alu.rounded(F32, fma, select(is_zero, 0.0, a), select(is_zero, 0.0, b), c)
 
 
 @valu("v_mullit_f32")
-def multiply_for_lighting(a: F32, b: F32, c: F32) -> F32:
+def multiply_for_lighting(a: F32, b: F32, c: F32, *, alu: VectorAlu) -> F32:
     lowest = -F32.from_bits(F32.exponent_mask - 1)
-    return select((b > lowest) & (c > 0.0), floating.legacy_multiply(a, b), lowest)
+    return select((b > lowest) & (c > 0.0), floating.legacy_multiply(a, b, alu=alu), lowest)
 
 
 @valu(v_minmax_u32=U32, v_minmax_i32=I32)

@@ -72,6 +72,7 @@ class Quirk(enum.Enum):
     LEGACY_FLOAT_MODE = "MODE has the IEEE and DX10_CLAMP bits, which also decide whether omod works"
     CLEARS_OTHER_HALF = "most instructions with a 16-bit result clear the upper half of its register"
     FNUZ_FLOAT8 = "fp8 and bf8 are the FNUZ formats, not the OCP ones"
+    PLAIN_FLOAT8_SPECIALS = "fp8 and bf8 conversions make every NaN the negative one, and never saturate an infinity"
 
     # Operands
     OLD_BOUND_CONTROL = "bound_ctrl:0 is another spelling of bound_ctrl:1"

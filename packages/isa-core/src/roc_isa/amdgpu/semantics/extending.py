@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     )
     from roc_isa.amdgpu.semantics.alu.lanes import move_scalars, swap_registers, swap_rows
     from roc_isa.amdgpu.semantics.alu.minmax import PICKS
-    from roc_isa.amdgpu.semantics.alu.mixed import define_mixed
+    from roc_isa.amdgpu.semantics.alu.mixed import define_mixed, mixed_multiply_add
     from roc_isa.amdgpu.semantics.alu.packing import concatenate
     from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES, FLUSHES_ITSELF
     from roc_isa.amdgpu.semantics.barriers import CLUSTER, ENDED_WAVES, MEMBER, SIGNAL, barrier_number, settle
@@ -131,6 +131,7 @@ __all__ = [
     "load_transposed",
     "matrix_definitions",
     "minmax",
+    "mixed_multiply_add",
     "move_scalars",
     "multiply",
     "nothing",

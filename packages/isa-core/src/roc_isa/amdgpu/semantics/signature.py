@@ -47,6 +47,15 @@ class Rule(enum.Enum):
     NEAREST = enum.auto()
     """It ignores the rounding mode."""
 
+    TRANSCENDENTAL = enum.auto()
+    """Its `omod` too ignores the rounding mode and, in f32, the subnormal mode."""
+
+    ALWAYS_SCALES = enum.auto()
+    """Its `omod` ignores the subnormal mode."""
+
+    ALWAYS_QUIETS = enum.auto()
+    """It makes a signalling NaN quiet even with IEEE mode off."""
+
     HAS_POLE = enum.auto()
     """An infinity that comes of a zero source is exact, and so no overflow."""
 

@@ -61,6 +61,8 @@ class Conversion:
 
     stochastic: bool = False
     saturate: bool = False
+    plain_specials: bool = False
+    """See `Quirk.PLAIN_FLOAT8_SPECIALS`."""
 
     def in_context(self, alu: VectorAlu) -> Conversion:
         """Return the conversion with the format and the overflow rule that the processor and the wave give it."""
@@ -69,7 +71,8 @@ class Conversion:
             small += "fnuz"
         if arch.has("fp8e5m3-insts") and alu.modifiers.get("clamp") and (small, self.wide) == ("fp8", F32):
             small = "e5m3" if self.scale is Scale.NONE else small
-        return replace(self, small=small, saturate=alu.mode.saturates_halves)
+        plain_specials = Quirk.PLAIN_FLOAT8_SPECIALS in alu.wave.quirks
+        return replace(self, small=small, saturate=alu.mode.saturates_halves, plain_specials=plain_specials)
 
     @property
     def small_bits(self) -> int:
@@ -148,7 +151,7 @@ def _elements(alu: VectorAlu, role: str, type: type[Float], count: int) -> list[
 def _widen(conversion: Conversion, source: list[U32], scale: U32 | None = None) -> list[U32]:
     format, codes = FORMATS[conversion.small], []
     for code in unpack(source, format.width)[: conversion.count]:
-        value = decode(code, format)
+        value = decode(code, format, negative_nan=conversion.plain_specials)
         scaled = value if scale is None else value * power_of_two(scale)
         saturate = Bool(conversion.saturate and conversion.wide.width == 16) & ~value.is_inf
         codes.append(narrow(scaled, conversion.wide, saturate).bits.to(U32))
@@ -167,8 +170,12 @@ def _narrow(conversion: Conversion, elements: list[Float], seed: U32 | None, sca
     if scale is not None:
         values = [value * power_of_two(254 - scale) for value in values]
     randoms = itertools.repeat(None) if seed is None else random_fractions(seed, by_halves=conversion.count in (8, 16))
-    saturate = Bool(conversion.saturate)
-    return pack([encode(value, format, saturate, next(randoms)) for value in values], format.width)
+    saturate, plain = Bool(conversion.saturate), conversion.plain_specials
+    codes = [
+        encode(value, format, saturate & ~value.is_inf if plain else saturate, next(randoms), negative_nan=plain)
+        for value in values
+    ]
+    return pack(codes, format.width)
 
 
 def random_fractions(seed: U32, by_halves: bool) -> Iterator[U32]:

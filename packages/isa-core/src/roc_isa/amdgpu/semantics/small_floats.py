@@ -76,10 +76,12 @@ def from_code(code: U32, type: type[F]) -> F:
     return (code.to(U16) if type.width == 16 else code).view(type)
 
 
-def decode(code: U32, format: FloatFormat) -> F32:
+def decode(code: U32, format: FloatFormat, *, negative_nan: bool = False) -> F32:
     """Return a small float's value. No step has a subnormal operand, which would slow some hosts down greatly."""
+    nan = _QUIET_NAN | F32.sign_mask * negative_nan
     if format.infinity is not None:  # It is the top of a half.
-        return from_code(code << 16 - format.width, F16).to(F32)
+        widened = from_code(code << 16 - format.width, F16).to(F32)
+        return select(widened.is_nan, F32.from_bits(nan), widened) if negative_nan else widened
     ones, shift = (1 << format.width) - 1, 23 - format.mantissa_bits
     magnitude = code << shift & (ones ^ format.sign) << shift
     if_normal = magnitude + (127 - format.bias << 23)
@@ -88,11 +90,13 @@ def decode(code: U32, format: FloatFormat) -> F32:
     value = minimum(if_normal, if_subnormal.view(U32))
     if format.nan is not None:
         is_nan = magnitude == format.nan << shift if format.has_negative_zero else code & ones == format.nan
-        value = select(is_nan, _QUIET_NAN, value)
+        value = select(is_nan, nan, value)
     return (value | code << 32 - format.width & F32.sign_mask if format.signed else value).view(F32)
 
 
-def encode(value: F32, format: FloatFormat, saturate: Bool, random: U32 | None = None) -> U32:
+def encode(
+    value: F32, format: FloatFormat, saturate: Bool, random: U32 | None = None, *, negative_nan: bool = False
+) -> U32:
     """Return the code nearest to a value or, given `random`, round away from zero as often as the value is nearer.
 
     What is too large becomes the largest number if `saturate` holds, or if the format has only numbers.
@@ -108,7 +112,7 @@ def encode(value: F32, format: FloatFormat, saturate: Bool, random: U32 | None =
         code = select(value.sign_bit, 0, code)
     if not format.has_negative_zero:
         sign = select(code == 0, 0, sign)
-    return select(value.is_nan, format.nan, code) | sign
+    return select(value.is_nan, format.nan | format.sign * negative_nan, code) | sign
 
 
 def _round_magnitude(magnitude: U32, format: FloatFormat, random: U32 | None) -> U32:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.nans import still_signalling
 from roc_isa.amdgpu.semantics.signature import Pair, Rule, Signature
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.operand import Operand
-from roc_isa.semantics import U16, U32, UNSIGNED, Bool, Float, Int, Value, join, rounding, split
+from roc_isa.semantics import F32, U16, U32, UNSIGNED, Bool, Float, Int, Value, join, rounding, split
 from roc_isa.semantics.values import F, V
 
 if TYPE_CHECKING:
@@ -57,9 +58,39 @@ class Alu:
         given = {"alu": self, "mode": self.mode, "result": signature.result}
         keywords = {name: given[name] if name in given else self.modifiers.get(name, 0) for name in signature.keywords}
         result = signature.function(*arguments, **keywords)
-        if isinstance(result, Float):
-            return self.mode.saturate(result, self._exact_infinities(arguments))
+        if type(result) is tuple and isinstance(result[0], Float):
+            return self.adjusted(result[0], arguments), result[1]
+        return self.adjusted(result, arguments) if isinstance(result, Float) else result
+
+    def adjusted(self, result: F, sources: Sequence[Any]) -> F:
+        """Apply what the mode says of a float result that depends on its sources: FP16_OVFL, and which NaN it is."""
+        was_flushed = bool(self.wave.flushed) and result.bits.node in self.wave.flushed
+        result = self.mode.saturate(result, self._exact_infinities(sources))
+        if not self.mode.quiets and Rule.ALWAYS_QUIETS not in self.rules:
+            result = still_signalling(result, [source for source in sources if isinstance(source, Float)])
+        if was_flushed:
+            self.wave.flushed.add(result.bits.node)
         return result
+
+    def rounded(self, kind: type[F], function: Callable[..., Any], *sources: Any) -> F:
+        """Call a product, a multiply-add or a narrowing, and apply `FloatMode.flush_rounded` if it is called for."""
+        result = kind.of(function(*sources))
+        if not self.drops_subnormals(kind):
+            return result
+        doubled = [source if place % 2 else source.apply("fadd", source) for place, source in enumerate(sources)]
+        return self.mode.flush_rounded(result, function(*doubled))
+
+    def drops_subnormals(self, kind: type[Float]) -> bool:
+        """Tell whether a subnormal result becomes zero, because of the mode, the opcode or `omod`."""
+        return self._flushes_results(kind) or bool(self.omod(kind))
+
+    def omod(self, kind: type[Float]) -> int:
+        """Return the output modifier, or 0 if it has no effect on this result in this mode."""
+        omod = self.modifiers.get("omod", 0)
+        if not omod:
+            return 0
+        forced = {Rule.FLUSHES, Rule.ALWAYS_SCALES} & self.rules or (Rule.TRANSCENDENTAL in self.rules and kind is F32)
+        return omod if self.mode.allows_scaling(flushes=bool(forced) or self.mode.flushes_results(kind)) else 0
 
     def _exact_infinities(self, arguments: Sequence[Any]) -> Iterator[Bool]:
         for argument in arguments:
@@ -73,12 +104,13 @@ class Alu:
             return self.mode.flush(value)
         return value
 
+    def _flushes_results(self, kind: type[Float]) -> bool:
+        return Rule.FLUSHES in self.rules or (
+            self.mode.flushes_results(kind) and Rule.KEEPS_SUBNORMAL_RESULT not in self.rules
+        )
+
     def _flush_result(self, value: F) -> F:
-        if Rule.FLUSHES in self.rules or (
-            self.mode.flushes_results(type(value)) and Rule.KEEPS_SUBNORMAL_RESULT not in self.rules
-        ):
-            return self.mode.flush(value)
-        return value
+        return self.mode.flush(value) if self._flushes_results(type(value)) else value
 
 
 class ScalarAlu(Alu):

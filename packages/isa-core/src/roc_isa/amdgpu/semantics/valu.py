@@ -22,12 +22,14 @@ from roc_isa.semantics import (
     UNSIGNED,
     Bool,
     Float,
+    Rounding,
     Value,
     ballot,
     join,
     lane_bit,
     mask_type,
     read_lane,
+    rounding,
     select,
     split,
 )
@@ -182,7 +184,7 @@ class VectorAlu(Alu):
         if isinstance(value, Pair):
             value = join(self.finished(value.low), self.finished(value.high), UNSIGNED[2 * value.low.width])
         else:
-            value = self.finished(value, self.modifiers.get("omod", 0))
+            value = self.finished(value, self.omod(type(value)) if isinstance(value, Float) else 0)
         if "dst_sel" in self.modifiers:
             self.write_dwords([self._in_field(to_dwords(value)[0])])
         elif value.width == 16 and self.operand("dst").is_vgpr:
@@ -194,7 +196,11 @@ class VectorAlu(Alu):
         """Apply `omod`, the denormal mode and `clamp` to a float. Integer instructions clamp for themselves."""
         if not isinstance(value, Float):
             return value
-        value = self._flush_result(self.mode.scale(value, omod) if omod else value)
+        if omod:
+            with rounding(Rounding.NEAREST if Rule.TRANSCENDENTAL in self.rules else self.mode.rounding(type(value))):
+                value = self.mode.scale(value, omod)
+        else:
+            value = self._flush_result(value)
         return self.mode.clamp(value) if self.modifiers.get("clamp") else value
 
     def write_half(self, value: Value, *, high: bool) -> None:

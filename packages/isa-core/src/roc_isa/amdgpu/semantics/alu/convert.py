@@ -5,6 +5,7 @@ from typing import TypeVar
 from roc_isa.amdgpu.semantics.mode import FloatMode
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.unit import Alu
 from roc_isa.semantics import (
     BF16,
     F16,
@@ -22,6 +23,7 @@ from roc_isa.semantics import (
     floor,
     maximum,
     rint,
+    select,
     trunc,
 )
 from roc_isa.semantics.functions import N
@@ -38,7 +40,9 @@ Result = TypeVar("Result", bound=Int | Float)
 @valu(v_cvt_f16_i16=(I16, F16), v_cvt_f16_u16=(U16, F16), v_cvt_i16_f16=(F16, I16), v_cvt_u16_f16=(F16, U16))
 @valu(v_cvt_f16_f32=(F32, F16), v_cvt_f32_f16=(F16, F32), v_cvt_f64_f32=(F32, F64), v_cvt_f32_f64=(F64, F32))
 @valu(Rule.KEEPS_SUBNORMAL_RESULT, v_cvt_f32_bf16=(BF16, F32))
-def convert(a: Source, *, result: type[Result]) -> Result:
+def convert(a: Source, *, result: type[Result], alu: Alu) -> Result:
+    if isinstance(a, Float) and issubclass(result, Float) and result.width < a.width:
+        return result.of(alu.rounded(result, Float.to, a, result))
     return a.to(result)
 
 
@@ -57,14 +61,21 @@ def sixteenths(a: I32) -> F32:
     return a.field(0, 4).to(F32) * (1 / 16)
 
 
+def _saturating_nan(whole: F32) -> I32:
+    """Convert to an integer, with a NaN taken for the infinity of its sign."""
+    return select(whole.is_nan, whole.view(I32) >> 31 ^ I32.max, whole.to(I32))
+
+
 @valu("v_cvt_flr_i32_f32")
 def floor_to_integer(a: F32) -> I32:
-    return floor(a).to(I32)
+    return _saturating_nan(floor(a))
 
 
 @valu("v_cvt_rpi_i32_f32")
 def round_half_up(a: F32) -> I32:
-    return floor(a + 0.5).to(I32)
+    """Adding a half first, as the manuals do, would round."""
+    below = floor(a)
+    return _saturating_nan(select(a - below >= 0.5, below + 1.0, below))
 
 
 @valu("v_cvt_pk_u8_f32")
@@ -92,6 +103,6 @@ def pack_toward_zero(a: F32, b: F32) -> Pair[F16]:
     return Pair(a.to(F16, Rounding.ZERO), b.to(F16, Rounding.ZERO))
 
 
-@valu(v_cvt_pk_f16_f32=F16, v_cvt_pk_bf16_f32=BF16)
-def pack_to_nearest(a: F32, b: F32, *, result: type[F], mode: FloatMode) -> Pair[F]:
-    return Pair(*[mode.saturate(each.to(result, Rounding.NEAREST), [each.is_inf]) for each in (a, b)])
+@valu(Rule.NEAREST, v_cvt_pk_f16_f32=F16, v_cvt_pk_bf16_f32=BF16)
+def pack_to_nearest(a: F32, b: F32, *, result: type[F], alu: Alu) -> Pair[F]:
+    return Pair(*[alu.adjusted(alu.rounded(result, Float.to, each, result), [each]) for each in (a, b)])

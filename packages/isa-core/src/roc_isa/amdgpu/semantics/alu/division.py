@@ -8,9 +8,10 @@ import math
 
 from roc_isa.amdgpu.semantics.alu.floating import biased_exponent
 from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.nans import quiet
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.semantics import F16, F32, F64, Bool, Float, Rounding, fma, maximum, rarely, select
+from roc_isa.semantics import F16, F32, F64, I32, Bool, Float, Rounding, fma, maximum, rarely, select
 from roc_isa.semantics.values import F
 
 DEFINITIONS = AmdDefinitions()
@@ -36,28 +37,25 @@ def scale_operand(operand: F, denominator: F, numerator: F) -> tuple[F, Bool]:
     )
 
 
-def _has_huge_quotient(denominator: F, numerator: F) -> Bool:
-    return biased_exponent(numerator) - biased_exponent(denominator) >= _HUGE_QUOTIENT[numerator.width]
+def _exponent_of_quotient(denominator: F, numerator: F) -> I32:
+    """The hardware looks at the exponent fields alone, so a zero counts as a subnormal does."""
+    return biased_exponent(numerator) - biased_exponent(denominator)
 
 
 def _changes_ratio(denominator: F, numerator: F) -> Bool:
-    has_tiny_quotient = abs(numerator) * 2.0 ** (numerator.bias - 1) < abs(denominator)
-    return (_has_huge_quotient(denominator, numerator) | has_tiny_quotient) & ~_has_zero(denominator, numerator)
-
-
-def _has_zero(denominator: Float, numerator: Float) -> Bool:
-    return (numerator == 0.0) | (denominator == 0.0)
+    return abs(_exponent_of_quotient(denominator, numerator)) >= _HUGE_QUOTIENT[numerator.width]
 
 
 def _scaled(operand: F, denominator: F, numerator: F) -> F:
-    up, smallest_normal = operand.of(_SCALE[operand.width]), 2.0 ** (1 - operand.bias)
-    huge_denominator, changes_ratio = abs(denominator) > 1 / smallest_normal, _changes_ratio(denominator, numerator)
+    up, changes_ratio = operand.of(_SCALE[operand.width]), _changes_ratio(denominator, numerator)
+    huge_denominator = biased_exponent(denominator) >= 2 * operand.bias - 1
     # The remainder lies two mantissas' lengths below the numerator's top, and must not lose bits.
-    tiny_operand = (abs(denominator) < smallest_normal) | (biased_exponent(numerator) <= operand.mantissa_bits + 1)
+    tiny_operand = (biased_exponent(denominator) == 0) | (biased_exponent(numerator) <= operand.mantissa_bits + 1)
     factor = select(huge_denominator, 1.0 / up, select(changes_ratio | tiny_operand, up, 1.0))
-    moves_denominator = _has_huge_quotient(denominator, numerator) | huge_denominator
-    is_spared = changes_ratio & ((operand == denominator) ^ moves_denominator)
-    return select(_has_zero(denominator, numerator), -math.nan, operand * select(is_spared, 1.0, factor))
+    moves_denominator = (_exponent_of_quotient(denominator, numerator) > 0) | huge_denominator
+    is_spared = changes_ratio & ((operand.bits == denominator.bits) ^ moves_denominator)
+    has_zero = (abs(numerator).bits == 0) | (abs(denominator).bits == 0)
+    return select(has_zero, -math.nan, operand * select(is_spared, 1.0, factor))
 
 
 @valu(Rule.KEEPS_SUBNORMAL_SOURCES, v_div_fmas_f32=F32, v_div_fmas_f64=F64)
@@ -82,10 +80,15 @@ def _corrected_and_unscaled(remainder: F, reciprocal: F, quotient: F, direction:
     return select(went_wrong, corrected + lost, corrected) * factor
 
 
-@valu(Rule.KEEPS_OTHER_HALF, Rule.HAS_POLE, v_div_fixup_f16=F16, v_div_fixup_f32=F32, v_div_fixup_f64=F64)
+FIXES_UP = Rule.HAS_POLE, Rule.ALWAYS_QUIETS
+"""The rules for `fix_up`."""
+
+
+@valu(*FIXES_UP, Rule.KEEPS_OTHER_HALF, v_div_fixup_f16=F16, v_div_fixup_f32=F32, v_div_fixup_f64=F64)
 def fix_up(quotient: F, denominator: F, numerator: F) -> F:
     if quotient.width == 16:
-        is_special = maximum(abs(denominator).bits - 1, abs(numerator).bits - 1) >= quotient.exponent_mask - 1
+        sizes = abs(denominator).bits - 1, abs(numerator).bits - 1
+        is_special = (maximum(*sizes) >= quotient.exponent_mask - 1) | (abs(quotient).bits >= quotient.exponent_mask)
     else:
         is_special = _is_extreme(denominator, numerator) | ~(abs(quotient) < math.inf)
     usual = _signed(quotient, denominator, numerator)
@@ -98,16 +101,18 @@ def _signed(value: F, denominator: F, numerator: F) -> F:
 
 def _special_quotient(quotient: F, denominator: F, numerator: F) -> F:
     kind = type(quotient)
-    result = _signed(quotient, denominator, numerator)
-    if kind.width > 16:  # What overflow and underflow give depends on the rounding mode, so make them happen.
-        large, small = kind(2.0**kind.bias), kind(2.0 ** (1 - kind.bias))
-        underflows = biased_exponent(numerator) - biased_exponent(denominator) < -kind.bias - kind.mantissa_bits
-        extreme = select(underflows, small, large)
-        is_in_range = (abs(quotient) < math.inf) & ~underflows
-        result = select(is_in_range, result, _signed(extreme, denominator, numerator) * extreme)
+    # What overflow and underflow give depends on the rounding mode, so make them happen.
+    large, small = kind(2.0**kind.bias), kind(2.0 ** (1 - kind.bias))
+    is_far_below = _exponent_of_quotient(denominator, numerator) < -kind.bias - kind.mantissa_bits
+    underflows = is_far_below & Bool(kind.width > 16)
+    extreme = select(underflows, small, large)
+    is_in_range = (abs(quotient) < math.inf) & ~underflows
+    result = select(
+        is_in_range, _signed(quotient, denominator, numerator), _signed(extreme, denominator, numerator) * extreme
+    )
     is_zero = (abs(numerator).bits == 0) | denominator.is_inf
     is_infinite = (abs(denominator).bits == 0) | numerator.is_inf
     limit = _signed(select(is_zero, kind(0.0), math.inf), denominator, numerator)
     result = select(is_zero & is_infinite, -math.nan, select(is_zero | is_infinite, limit, result))
     nan = select(numerator.is_nan, numerator, denominator)
-    return select(nan.is_nan, (nan.bits | kind.quiet_bit).view(kind), result)
+    return select(nan.is_nan, quiet(nan), result)

@@ -6,7 +6,10 @@ The polynomials are minimax fits, lowest power first. Each function is within 1 
 import math
 from collections.abc import Sequence
 
-from roc_isa.semantics import F32, I32, Bool, fma, rarely, rint, select, shared
+from roc_isa.amdgpu.semantics.alu.floating import power_of_two
+from roc_isa.amdgpu.semantics.alu.fused import is_tie_of_halves
+from roc_isa.semantics import F16, F32, F64, I32, Bool, fma, rarely, rint, select, shared
+from roc_isa.semantics.values import F
 
 _EXP2 = 1.0, 0.6931472, 0.24022648, 0.0555036, 0.009618506, 0.0013390806, 0.00015326461
 # These two follow a first term that is added last, and start with what rounding took from its coefficient.
@@ -22,8 +25,8 @@ _SMALLEST_NORMAL = 2.0**-126
 _LOG2_E = 1 / math.log(2)
 
 
-def _polynomial(x: F32, coefficients: Sequence[float]) -> F32:
-    total = F32(coefficients[-1])
+def _polynomial(x: F, coefficients: Sequence[float]) -> F:
+    total = x.of(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
         total = fma(total, x, coefficient)
     return total
@@ -40,6 +43,17 @@ def exp2(x: F32) -> F32:
     shifted = x + shifter
     power = (_polynomial(x - (shifted - shifter), _EXP2).bits + (shifted.bits << 23)).view(F32)
     return select(x < 128.0, select(x < -126.0, 0.0, power), x + math.inf)
+
+
+def exp2_of_half(x: F16) -> F16:
+    """Return 2 to a power, correctly rounded. Where the f32 result is a tie, one in f64 decides."""
+    single = exp2(x.to(F32))
+    return rarely(is_tie_of_halves(single.bits), _exp2_in_f64, x, otherwise=single.to(F16))
+
+
+def _exp2_in_f64(x: F16) -> F16:
+    whole = rint(x.to(F64))
+    return (_polynomial(x.to(F64) - whole, _EXP2) * power_of_two(whole.to(I32), F64)).to(F16)
 
 
 def log2(x: F32) -> F32:

@@ -1,8 +1,13 @@
 """Floating-point arithmetic, rounding to integers, and exponents."""
 
+import operator
+
+from roc_isa.amdgpu.semantics.alu import fused
 from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.nans import quiet_if_nan
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.unit import Alu
 from roc_isa.semantics import (
     F16,
     F32,
@@ -13,6 +18,7 @@ from roc_isa.semantics import (
     U32,
     Bool,
     Float,
+    Rounding,
     ceil,
     floor,
     fma,
@@ -24,7 +30,7 @@ from roc_isa.semantics import (
     trunc,
 )
 from roc_isa.semantics.functions import N
-from roc_isa.semantics.values import F
+from roc_isa.semantics.values import F, current_rounding
 
 DEFINITIONS = AmdDefinitions()
 valu, packed = DEFINITIONS.valu, DEFINITIONS.packed
@@ -48,8 +54,8 @@ def subtract_reversed(a: F, b: F) -> F:
 
 @valu(v_mul_f16=F16, v_mul_f32=F32, v_mul_f64=F64)
 @packed(v_pk_mul_f16=F16, v_pk_mul_f32=F32)
-def multiply(a: F, b: F) -> F:
-    return a * b
+def multiply(a: F, b: F, *, alu: Alu) -> F:
+    return alu.rounded(type(a), operator.mul, a, b)
 
 
 @valu(Rule.KEEPS_OTHER_HALF, v_fma_f16=F16, v_fma_f32=F32, v_fma_f64=F64)
@@ -57,13 +63,12 @@ def multiply(a: F, b: F) -> F:
 @valu(Rule.ACCUMULATES, v_fmac_f16=F16, v_fmac_f32=F32, v_fmac_f64=F64)
 @packed(v_pk_fma_f16=F16, v_pk_fma_f32=F32)
 @packed(Rule.ACCUMULATES, v_pk_fmac_f16=F16)
-def fused_multiply_add(a: F, b: F, c: F, *, mode: FloatMode) -> F:
-    if type(a) is not F16 or mode.rounding(F16):
-        return fma(a, b, c)
-    # Rounding to f32 on the way does harm only if that lands on a tie, and where ties lie differs among subnormals.
-    single = fma(a.to(F32), b.to(F32), c.to(F32))
-    is_doubtful = (single.bits & 0x1FFF == 0x1000) | (abs(single).bits - 1 < F32(2.0**-14).bits)
-    return rarely(is_doubtful, fma, a, b, c, otherwise=single.to(type(a)))
+def fused_multiply_add(a: F, b: F, c: F, *, alu: Alu) -> F:
+    """Which NaN comes of zero times infinity plus a NaN takes a test, too slow for f32 and f64 in the usual mode."""
+    if type(a) is F16:
+        return alu.rounded(type(a), fused.into_narrow, a, b, c, type(a))
+    is_usual = alu.mode.quiets and not current_rounding.get()
+    return alu.rounded(type(a), fma if is_usual else fused.invalid_product_first, a, b, c)
 
 
 @valu(Rule.FLUSHES, Rule.KEEPS_OTHER_HALF, v_mad_f32=F32)
@@ -74,19 +79,23 @@ def multiply_add(a: F, b: F, c: F) -> F:
 
 
 @valu("v_mul_legacy_f32")
-def legacy_multiply(a: F32, b: F32) -> F32:
+def legacy_multiply(a: F32, b: F32, *, alu: Alu) -> F32:
+    return alu.rounded(type(a), _legacy_product, a, b)
+
+
+def _legacy_product(a: F32, b: F32) -> F32:
     """As in Direct3D 9, zero times anything is +0."""
     return select((a == 0.0) | (b == 0.0), 0.0, a * b)
 
 
 @valu(Rule.FLUSHES, "v_mad_legacy_f32")
 def legacy_multiply_add(a: F32, b: F32, c: F32) -> F32:
-    return legacy_multiply(a, b).flushed() + c
+    return _legacy_product(a, b).flushed() + c
 
 
-@valu("v_pack_b32_f16")
-def pack(a: F16, b: F16) -> Pair[F16]:
-    return Pair(a, b)
+@valu(Rule.KEEPS_SUBNORMAL_RESULT, "v_pack_b32_f16")
+def pack(a: F16, b: F16, *, mode: FloatMode) -> Pair[F16]:
+    return Pair(quiet_if_nan(a), quiet_if_nan(b)) if mode.quiets else Pair(a, b)
 
 
 @valu(v_floor_f16=F16, v_floor_f32=F32, v_floor_f64=F64)
@@ -111,8 +120,10 @@ def round_to_even(a: F) -> F:
 
 @valu(v_fract_f16=F16, v_fract_f32=F32, v_fract_f64=F64)
 def fraction(a: F) -> F:
-    """It stays below 1, even where rounding would take it there."""
+    """It stays below 1, even where rounding would take it there, and is never -0."""
     part = a - floor(a)
+    if current_rounding.get() is Rounding.DOWN:
+        part = select(part.bits == part.sign_mask, 0.0, part)
     return select(part >= 1.0, a.from_bits((a.bias << a.mantissa_bits) - 1), part)
 
 
@@ -131,8 +142,16 @@ def _within(value: I32, low: int, high: int) -> I32:
 
 
 @valu(v_ldexp_f16=(F16, I16), v_ldexp_f32=(F32, I32), v_ldexp_f64=(F64, I32))
-def scale(a: F, exponent: N) -> F:
+def scale(a: F, exponent: N, *, alu: Alu) -> F:
     power = exponent.to(I32)
+    result = times_power_of_two(a, power)
+    if not alu.drops_subnormals(type(a)):
+        return result
+    return alu.mode.flush_rounded(result, times_power_of_two(a, minimum(power, I32.max - 1) + 1))
+
+
+def times_power_of_two(a: F, power: I32) -> F:
+    """Return the product, rounded once, for any power."""
     is_beyond_normals = (power + (a.bias - 1)).view(U32) >= 2 * a.bias
     return rarely(is_beyond_normals, _scale_in_steps, a, power, otherwise=a * power_of_two(power, type(a)))
 
@@ -161,7 +180,8 @@ def _has_exponent(a: Float) -> Bool:
 @valu(v_frexp_mant_f16=F16, v_frexp_mant_f32=F32, v_frexp_mant_f64=F64)
 def significand(a: F) -> F:
     normal, _ = _normalized(a)
-    return select(_has_exponent(a), (normal.bits & ~a.exponent_mask | a.bias - 1 << a.mantissa_bits).view(type(a)), a)
+    below_one = (normal.bits & ~a.exponent_mask | a.bias - 1 << a.mantissa_bits).view(type(a))
+    return select(_has_exponent(a), below_one, normal)
 
 
 @valu(v_frexp_exp_i16_f16=(F16, I16), v_frexp_exp_i32_f32=(F32, I32), v_frexp_exp_i32_f64=(F64, I32))

@@ -1,9 +1,10 @@
 """Minima, maxima and medians. Among floats, -0 is less than +0."""
 
 from roc_isa.amdgpu.semantics.mode import FloatMode
+from roc_isa.amdgpu.semantics.nans import is_signalling, quiet, quiet_if_nan
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
-from roc_isa.semantics import F16, F32, F64, I16, I32, SIGNED, U16, U32, Bool, Float, maximum, minimum, rarely, select
+from roc_isa.semantics import F16, F32, F64, I16, I32, SIGNED, U16, U32, Bool, maximum, minimum, rarely, select
 from roc_isa.semantics.functions import N
 from roc_isa.semantics.values import F
 
@@ -63,33 +64,25 @@ def _ordered_max(a: F, b: F) -> F:
     return select(maximum(x, y) < 0, minimum(x, y), maximum(x, y)).view(type(a))
 
 
-def _quiet(a: F) -> F:
-    return (a.bits | a.quiet_bit).view(type(a))
-
-
 def _first_nan(a: F, b: F) -> F:
-    return _quiet(select(a.is_nan, a, b))
+    return quiet(select(a.is_nan, a, b))
 
 
 def _unless_nan(a: F, b: F, otherwise: F) -> F:
     return rarely(a.is_nan | b.is_nan, _first_nan, a, b, otherwise=otherwise)
 
 
-def _is_signalling(a: Float) -> Bool:
-    return a.is_nan & (a.bits & a.quiet_bit == 0)
-
-
 def _beside_nan(a: F, b: F, signalling_wins: bool) -> F:
     """Choose between two floats of which at least one is a NaN."""
     number = select(b.is_nan, a, b)
     if signalling_wins:
-        number = select(_is_signalling(a), a, select(_is_signalling(b), b, number))
-    return select(number.is_nan, _quiet(number), number)
+        number = select(is_signalling(a), a, select(is_signalling(b), b, number))
+    return quiet_if_nan(number)
 
 
 def _number_preferred(a: F, b: F, *, largest: bool, signalling_wins: bool) -> F:
     if a.node is b.node:  # Compilers make a value canonical this way.
-        return select(a.is_nan, _quiet(a), a)
+        return quiet_if_nan(a)
     ordered = _ordered_max(a, b) if largest else _ordered_min(a, b)
     return rarely(a.is_nan | b.is_nan, _beside_nan, a, b, signalling_wins, otherwise=ordered)
 
@@ -128,9 +121,10 @@ def largest_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
 
 @valu(*PICKS, Rule.KEEPS_OTHER_HALF, v_med3_f16=F16, v_med3_f32=F32)
 def median_number(a: F, b: F, c: F, *, mode: FloatMode) -> F:
-    """Drop the first of the sources that equal the largest, and take the larger of the other two."""
-    drops_a = (a >= b) & (a >= c)
-    middle = _ordered_max(select(drops_a, b, a), select(drops_a | (b >= c), c, b))
+    """As signed integers the sources have the same median, unless just two are negative: those are then swapped."""
+    x, y, z = (source.view(SIGNED[a.width]) for source in (a, b, c))
+    between = median(x, y, z)
+    middle = select(between ^ largest(x, y, z) < 0, smallest(x, y, z), between).view(type(a))
     return rarely(a.is_nan | b.is_nan | c.is_nan, _smallest_of_three, a, b, c, mode.ieee, otherwise=middle)
 
 
@@ -150,13 +144,13 @@ def larger_or_nan(a: F, b: F) -> F:
     return _unless_nan(a, b, _ordered_max(a, b))
 
 
-@valu(*PICKS, v_minimum3_f16=F16, v_minimum3_f32=F32)
-@packed(*PICKS, v_pk_minimum3_f16=F16)
+@valu(*PICKS, Rule.ALWAYS_QUIETS, v_minimum3_f16=F16, v_minimum3_f32=F32)
+@packed(*PICKS, Rule.ALWAYS_QUIETS, v_pk_minimum3_f16=F16)
 def smallest_or_nan(a: F, b: F, c: F) -> F:
     return smaller_or_nan(smaller_or_nan(a, b), c)
 
 
-@valu(*PICKS, v_maximum3_f16=F16, v_maximum3_f32=F32)
-@packed(*PICKS, v_pk_maximum3_f16=F16)
+@valu(*PICKS, Rule.ALWAYS_QUIETS, v_maximum3_f16=F16, v_maximum3_f32=F32)
+@packed(*PICKS, Rule.ALWAYS_QUIETS, v_pk_maximum3_f16=F16)
 def largest_or_nan(a: F, b: F, c: F) -> F:
     return larger_or_nan(larger_or_nan(a, b), c)

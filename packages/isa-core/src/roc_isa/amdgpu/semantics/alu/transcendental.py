@@ -3,7 +3,7 @@
 import functools
 
 from roc_isa.amdgpu.semantics.alu import elementary
-from roc_isa.amdgpu.semantics.alu.floating import biased_exponent, scale
+from roc_isa.amdgpu.semantics.alu.floating import biased_exponent, times_power_of_two
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.semantics import F16, F32, F64, I32, U32, U64, Rounding, join, lookup, maximum, rounding, select, sqrt
@@ -12,10 +12,10 @@ from roc_isa.semantics.values import F
 DEFINITIONS = AmdDefinitions()
 valu = DEFINITIONS.valu
 
-APPROXIMATES = Rule.NEAREST, Rule.HAS_POLE
+APPROXIMATES = Rule.NEAREST, Rule.TRANSCENDENTAL
 """The rules for a function that the hardware approximates."""
 
-FLUSHES_ITSELF = Rule.NEAREST, Rule.KEEPS_SUBNORMAL_SOURCES, Rule.KEEPS_SUBNORMAL_RESULT
+FLUSHES_ITSELF = *APPROXIMATES, Rule.KEEPS_SUBNORMAL_SOURCES, Rule.KEEPS_SUBNORMAL_RESULT
 """The rules for an f32 function of `elementary` that flushes subnormals on its own, and more cheaply."""
 
 
@@ -43,7 +43,7 @@ def inverse_root(a: F) -> F:
 @valu(*APPROXIMATES, v_exp_f16=F16)
 @valu(*FLUSHES_ITSELF, v_exp_f32=F32)
 def exponential(a: F) -> F:
-    return elementary.exp2(a.to(F32)).to(type(a))
+    return (elementary.exp2_of_half(a) if isinstance(a, F16) else elementary.exp2(a.to(F32))).to(type(a))
 
 
 @valu(*APPROXIMATES, v_log_f16=F16)
@@ -89,4 +89,4 @@ def segment_of_two_over_pi(a: F64, segment: U32) -> F64:
     high, low = windows
     digits = ((high << 32 | low) >> 11).to(F64)
     with rounding(Rounding.ZERO):
-        return scale(digits, select(exponent >= 1968, I32(128), 0) - 53 - skipped)
+        return times_power_of_two(digits, select(exponent >= 1968, I32(128), 0) - 53 - skipped)
