@@ -21,7 +21,8 @@ def test_each_half_of_an_rdna3_wave_uses_its_own_copy() -> None:
     one = case("gfx1100", "v_wmma_f32_16x16x16_f16")
     inputs = one.inputs()
     inputs[A][:, 16:] ^= 0x8000_8000
-    one.check(np.where(np.arange(16)[:, None] % 2, -one.a, one.a) @ one.b + one.c, inputs=inputs)
+    one.a = np.where(np.arange(16)[:, None] % 2, -one.a, one.a)
+    one.check(inputs=inputs)
 
 
 @pytest.mark.parametrize(

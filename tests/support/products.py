@@ -8,6 +8,7 @@ import numpy as np
 
 import roc_isa
 from roc_isa.amdgpu.matrix import MIXED_FORMATS, SPARE, Layout, MatrixShape
+from tests.support import rdna_sums
 from tests.support.matrices import (
     DTYPES,
     KEEP_SUBNORMALS,
@@ -29,7 +30,7 @@ def registers(layout: Layout, matrix: Array, *axes: str) -> Array:
 
 @dataclass
 class Case:
-    """An instruction with operands whose sums are exact, in any order. Matrices are f64, with blocks first."""
+    """An instruction with operands whose sums are exact in f32, in any order. Matrices are f64, with blocks first."""
 
     target: str
     shape: MatrixShape
@@ -86,6 +87,8 @@ class Case:
 
     def product(self) -> Array:
         a, b = self.a, self.b
+        if self.target in rdna_sums.TARGETS and self.shape.d.type != "i32":
+            return rdna_sums.product(self.target, self.shape, a[0], b[0], self.c[0], self.indices[0])[None]
         if self.shape.sparse:  # Only the rows of B that A has a place for take part.
             rows = self.indices[0] + np.arange(self.shape.k // 2) // 2 * 4
             with np.errstate(invalid="ignore"):

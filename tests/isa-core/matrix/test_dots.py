@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.support import rdna_sums
 from tests.support.matrices import DTYPES, Array, execute, packed, unpacked
 
 ENGINES = pytest.mark.parametrize("engine", ["numpy", "jit"])
@@ -45,7 +46,7 @@ def test_integer_dots_wrap_or_clamp(target: str, text: str, width: int, signs: t
     ("target", "text", "types", "signs"),
     [
         ("gfx90a", "v_dot2_f32_f16 v2, v0, v1, v2", "f16 f16 f32", (1, 1, 1)),
-        ("gfx1030", "v_dot2_f32_f16 v2, v0, v1, v2 neg_lo:[1,0,1] neg_hi:[0,0,1]", "f16 f16 f32", (-1, 1, -1)),
+        ("gfx1030", "v_dot2_f32_f16 v2, v0, v1, v2 neg_lo:[1,0,1]", "f16 f16 f32", (-1, 1, -1)),
         ("gfx942", "v_dot2c_f32_f16 v2, v0, v1", "f16 f16 f32", (1, 1, 1)),
         ("gfx950", "v_dot2c_f32_bf16 v2, v0, v1", "bf16 bf16 f32", (1, 1, 1)),
         ("gfx1100", "v_dot2acc_f32_f16 v2, v0, v1", "f16 f16 f32", (1, 1, 1)),
@@ -67,4 +68,15 @@ def test_float_dots(target: str, text: str, types: str, signs: tuple[int, ...], 
         for index, (values, dtype) in enumerate(zip((a, b, c), dtypes, strict=True))
     }
     result = unpacked(execute(target, text, inputs, engine=engine)[2], 8 * np.dtype(dtypes[2]).itemsize, dtypes[2])
-    np.testing.assert_array_equal(result[:, 0].astype(float), np.hstack([a * b, c]) @ signs)
+    expected = np.hstack([a * b, c]) @ signs
+    if target == "gfx1100":  # Its sums are inexact even for small integers.
+        lanes = zip((a * signs[:2]).tolist(), b.tolist(), (c[:, 0] * signs[2]).tolist(), strict=True)
+        expected = [rdna_sums.step(target, types.split(), *terms) for terms in lanes]
+    np.testing.assert_array_equal(result[:, 0].astype(float), expected)
+
+
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1030", "gfx1200"])
+def test_neg_hi_takes_the_accumulator_s_absolute_value(target: str) -> None:
+    c = np.arange(lanes_of(target), dtype="f4") - 9
+    text = "v_dot2_f32_f16 v3, v0, v1, v2 neg_hi:[0,0,1]\nv_dot2_f32_f16 v4, v0, v1, v2 neg_lo:[0,0,1] neg_hi:[0,0,1]"
+    np.testing.assert_array_equal(execute(target, text, {2: c})[3:5].view("f4"), [abs(c), -abs(c)])

@@ -62,7 +62,8 @@ def test_the_engines_round_alike(target: str) -> None:
 )
 def test_a_constant_is_every_element_of_c(target: str, opcode: str) -> None:
     one = case(target, opcode)
-    one.check(one.a @ one.b + 2, one.text(c="2.0"))
+    one.c[:] = 2
+    one.check(text=one.text(c="2.0"), inputs={**one.inputs(), C: np.zeros(one.shape.wave_size, "u4")})
 
 
 def test_exec_is_ignored() -> None:
@@ -120,7 +121,7 @@ def test_the_overflow_mode_saturates_but_keeps_true_infinities(
     one = case(target, opcode)
     one.a, one.b, one.c = abs(one.a) * large, abs(one.b) * large, one.c * 0
     one.c[0, 3, 5] = np.inf
-    exact = one.product()
+    exact = one.a @ one.b + one.c
     one.check(np.where(exact > largest, np.inf, exact))
     one.check(np.where(np.isinf(exact), exact, exact.clip(max=largest)), mode=KEEP_SUBNORMALS | SATURATE)
 

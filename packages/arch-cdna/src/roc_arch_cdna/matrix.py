@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from roc_arch_cdna.summation import summation
 from roc_isa.amdgpu.extending import MIXED_FORMATS, TYPE_BITS, Layout, MatrixShape, Subnormals, bits
 from roc_isa.extending import Architecture
 
@@ -108,4 +109,5 @@ def _with_float_rules(arch: Architecture, shape: MatrixShape) -> MatrixShape:
     subnormals = Subnormals.BY_MODE if shape.a.type == "f32" else Subnormals.KEEP
     if shape.a.bits == 16 and arch.has("gfx90a-insts") and not arch.has("gfx940-insts"):
         subnormals = Subnormals.FLUSH
-    return replace(shape, subnormals=subnormals, saturable=arch.has("gfx940-insts") and shape.d.type != "f64")
+    saturable = arch.has("gfx940-insts") and shape.d.type != "f64"
+    return replace(shape, summation=summation(arch, shape), subnormals=subnormals, saturable=saturable)

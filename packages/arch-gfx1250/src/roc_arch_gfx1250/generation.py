@@ -25,6 +25,7 @@ _GFX1250 = replace(
         DescriptorField("named_barrier_count", RSRC3 + 14, 3),
         DescriptorField("user_sgpr_count", RSRC2 + 1, 6),
     ),
+    dot_summations={},
     vgpr_granules={32: 16},
     most_preloaded_sgprs=32,
     preload_prologue_bytes=0,

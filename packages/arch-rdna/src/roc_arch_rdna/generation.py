@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
+from roc_arch_rdna.summation import RDNA3_DOTS, RDNA4_DOTS
 from roc_isa.amdgpu.extending import (
     BUFFER_FORMATS,
     PROPERTIES,
@@ -116,11 +117,13 @@ _RDNA3 = replace(
     export_targets={16: "pos4", 20: "prim", 21: "dual_src_blend0", 22: "dual_src_blend1"},
     descriptor_fields=(*_RDNA2.descriptor_fields, DescriptorField("inst_pref_size", RSRC3 + 4, 6)),
     buffer_descriptor=deferred("roc_arch_rdna.semantics.buffers:Rdna3Descriptor"),
+    dot_summations=RDNA3_DOTS,
     buffer_formats={**BUFFER_FORMATS, "10_11_11": "FLOAT", "11_11_10": "FLOAT", "10_10_10_2": "UNORM SNORM UINT SINT"},
 )
 _GFX1170 = replace(
     _RDNA3,
     generic_target="gfx11-7-generic",
+    dot_summations={},
     quirks=_RDNA3.quirks - {Quirk.LEGACY_FLOAT_MODE} | {Quirk.DUAL_MOVES_IGNORE_BANKS},
     descriptor_fields=tuple(each for each in _RDNA3.descriptor_fields if each.name not in ("dx10_clamp", "ieee_mode")),
 )
@@ -145,6 +148,7 @@ RDNA4 = replace(
         DescriptorField("round_robin_scheduling", RSRC1 + 21, 1),
     ),
     buffer_descriptor=deferred("roc_arch_rdna.semantics.buffers:Rdna4Descriptor"),
+    dot_summations=RDNA4_DOTS,
 )
 
 

@@ -7,7 +7,8 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from roc_isa.amdgpu.extending import COPY, SPARE, TYPE_BITS, Bit, Layout, MatrixShape, bits
+from roc_arch_rdna.summation import RDNA3_DOTS, RDNA4_DOTS
+from roc_isa.amdgpu.extending import COPY, SPARE, TYPE_BITS, Bit, Layout, MatrixShape, SaturatingSum, Summation, bits
 from roc_isa.extending import Architecture
 
 FP8_PAIRS = tuple(itertools.product(("fp8", "bf8"), repeat=2))
@@ -26,7 +27,19 @@ def shapes(arch: Architecture) -> tuple[MatrixShape, ...]:
         return ()
     generation = rdna4_shapes if arch.has("gfx12-insts") or arch.has("gfx11-7-insts") else _rdna3
     found = (shape for wave_size in arch.wave_sizes for shape in generation(wave_size // 32))
-    return tuple(replace(shape, saturable=shape.d.type == "f16") for shape in found)
+    return tuple(replace(shape, saturable=shape.d.type == "f16", summation=_summation(arch, shape)) for shape in found)
+
+
+def _summation(arch: Architecture, shape: MatrixShape) -> Summation | None:
+    """A step is one dot product on RDNA 3, and two side by side on RDNA 4. Nobody has measured gfx117x."""
+    width, integers = shape.a.bits, shape.d.type == "i32"
+    if arch.has("gfx12-insts"):
+        if integers:
+            return SaturatingSum(shape.k // (4 if shape.sparse else 2))
+        return replace(RDNA4_DOTS[width], products=2 * RDNA4_DOTS[width].products, groups=2)
+    if arch.has("gfx11-7-insts"):
+        return None
+    return SaturatingSum(16 // width) if integers else RDNA3_DOTS[width]
 
 
 def opcode(kind: str, result: str, k: int, a: str, b: str) -> str:

@@ -37,7 +37,9 @@ def _execute(m: Wave, inst: Instruction, shape: MatrixShape) -> list[U32]:
     mode = FloatMode(m)
     by_mode = shape.subnormals is Subnormals.BY_MODE and mode.flushes_inputs(F32)
     flush = by_mode or shape.subnormals is Subnormals.FLUSH
-    product = Product(shape, saturate=shape.saturable and mode.saturates_halves, flush_factors=flush)
+    product = Product(
+        shape, saturate=shape.saturable and mode.saturates_halves, flush_factors=flush, fast=m.fast_matrix
+    )
     a, b, c = read_operands(m, inst, shape)
     cbsz, abid, blgp = (inst.modifiers.get(name, 0) for name in ("cbsz", "abid", "blgp"))
     if shape.indices:

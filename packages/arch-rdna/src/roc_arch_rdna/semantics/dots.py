@@ -5,12 +5,14 @@ from __future__ import annotations
 from roc_isa.amdgpu.semantics.extending import (
     FORMATS,
     AmdDefinitions,
-    FloatFormat,
     VectorAlu,
     Wave,
     decode,
     define_float_dot,
+    dot_step,
+    dot_sum,
     unpack,
+    with_packed_signs,
 )
 from roc_isa.extending import BF16, F16, F32, U32, Instruction, shared
 
@@ -22,9 +24,14 @@ define_float_dot(DEFINITIONS, BF16, BF16, "v_dot2_bf16_bf16")
 
 
 @shared
-def _sum_of_small_floats(a: U32, a_format: FloatFormat, b: U32, b_format: FloatFormat, total: F32) -> F32:
-    for x, y in zip(unpack([a], 8), unpack([b], 8), strict=True):
-        total += decode(x, a_format) * decode(y, b_format)
+def _small_floats(dword: U32, type: str) -> list[F32]:
+    return [decode(code, FORMATS[type]) for code in unpack([dword], 8)]
+
+
+@shared
+def _chain(a: list[F32], b: list[F32], total: F32) -> F32:
+    for x, y in zip(a, b, strict=True):
+        total += x * y
     return total
 
 
@@ -32,9 +39,10 @@ def _define_small_float_dot(a: str, b: str) -> None:
     @DEFINITIONS.define(f"v_dot4_f32_{a}_{b}")
     def dot(m: Wave, inst: Instruction) -> None:
         alu = VectorAlu(m, inst)
-        signs = {"absolute": alu.flag("neg_hi", "src2"), "negate": alu.flag("neg_lo", "src2")}
-        start = alu.modified(alu.dwords("src2")[0].view(F32), flush=False, **signs)
-        total = _sum_of_small_floats(alu.dwords("src0")[0], FORMATS[a], alu.dwords("src1")[0], FORMATS[b], start)
+        start = with_packed_signs(alu, alu.dwords("src2")[0].view(F32))
+        terms = _small_floats(alu.dwords("src0")[0], a), _small_floats(alu.dwords("src1")[0], b), start
+        step = dot_step(m, a, b, "f32")
+        total = dot_sum(step, *terms) if step else _chain(*terms)
         alu.write_dwords([total.view(U32)])
 
 

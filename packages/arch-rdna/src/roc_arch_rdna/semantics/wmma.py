@@ -49,11 +49,16 @@ def prepare(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[Product, li
     if shape.d.type == "i32":
         signs = Factor(signed=bool(low & 1)), Factor(signed=bool(low & 2))
         return Product(shape, *signs, index_set, saturate or bool(clamp)), a, b, c
-    a, b = _negated(a, shape.a, low & 1, high & 1), _negated(b, shape.b, low >> 1 & 1, high >> 1 & 1)
+    a = _negated(a, shape.a, low & 1, high & 1)
+    is_measured = shape.summation is not None
+    if shape.sparse and is_measured:  # B's signs go by the column of A that each element meets.
+        a = _negated(a, shape.a, low >> 1 & 1, high >> 1 & 1)
+    else:
+        b = _negated(b, shape.b, low >> 1 & 1, high >> 1 & 1)
     signs_of_c = 0x8000_8000 if shape.c.bits == 16 else 0x8000_0000
-    if not shape.sparse:
+    if shape.a.bits == 16 if is_measured else not shape.sparse:  # With 8-bit factors, RDNA 4 leaves C as it is.
         c = [register & ~(signs_of_c * (high >> 2 & 1)) ^ signs_of_c * (low >> 2 & 1) for register in c]
-    return Product(shape, index_set=index_set, saturate=saturate), a, b, c
+    return Product(shape, index_set=index_set, saturate=saturate, fast=m.fast_matrix), a, b, c
 
 
 def _negated(registers: list[U32], layout: Layout, low: int, high: int) -> list[U32]:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     )
     from roc_isa.amdgpu.matrix import COPY, MIXED_FORMATS, SPARE, TYPE_BITS, Bit, Layout, MatrixShape, Subnormals, bits
     from roc_isa.amdgpu.selection import amdgpu_selection, eight_bit_floats
+    from roc_isa.amdgpu.summation import AlignedSum, Cut, ExactSum, PairwiseSum, SaturatingSum, Summation
 
 __all__ = [
     "BUFFER_FORMATS",
@@ -30,14 +31,20 @@ __all__ = [
     "RSRC3",
     "SPARE",
     "TYPE_BITS",
+    "AlignedSum",
     "Bit",
+    "Cut",
     "DescriptorField",
+    "ExactSum",
     "Generation",
     "LaunchAbi",
     "Layout",
     "MatrixShape",
+    "PairwiseSum",
     "Quirk",
+    "SaturatingSum",
     "Subnormals",
+    "Summation",
     "amdgpu_selection",
     "bits",
     "eight_bit_floats",

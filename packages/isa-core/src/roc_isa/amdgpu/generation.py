@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.semantics.memory.descriptors import BufferDescriptor
+    from roc_isa.amdgpu.summation import Summation
 
 RSRC3, RSRC1, RSRC2, PROPERTIES, PRELOAD = 44 * 8, 48 * 8, 52 * 8, 56 * 8, 58 * 8
 """The first bit of each word of a kernel descriptor."""
@@ -164,6 +165,9 @@ class Generation:
     buffer_formats: Mapping[str, str] = field(default_factory=lambda: BUFFER_FORMATS)
     """The number formats that each data format comes in."""
     cache_line_bytes: int = 128
+
+    dot_summations: Mapping[int, Summation] = field(default_factory=dict)
+    """How dot products of floats sum, by the width of their factors. Without an entry, as a chain of FMAs."""
 
     def format_codes(self) -> dict[int, tuple[int, int]]:
         """Return the data format and the number format that each valid code stands for, as indices of their names."""

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from roc_isa.amdgpu.summation import Summation
+
 TYPE_BITS = {
     "f64": 64,
     "f32": 32,
@@ -152,7 +154,12 @@ class MatrixShape:
     modifiers: tuple[tuple[str, int], ...] = ()
     """The modifiers that choose these types, if the opcode has several."""
 
+    summation: Summation | None = None
+    """How the hardware sums, where that has been measured. Without it, the sum is a chain of FMAs."""
+
     subnormals: Subnormals = Subnormals.KEEP
+    """What the chain does with them."""
+
     saturable: bool = False
     """Whether a result that overflows becomes the largest finite one when MODE.FP16_OVFL is set."""
 

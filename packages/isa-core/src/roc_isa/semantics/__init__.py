@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         ceil,
         contract,
         floor,
+        fold,
         funnel_shift,
         join,
         lane_bit,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
         trunc,
         uniform,
     )
-    from roc_isa.semantics.ir import Contraction, File, Rounding, Space, Stop
+    from roc_isa.semantics.ir import Contraction, File, Fold, Rounding, Space, Stop
     from roc_isa.semantics.machine import Address, Machine
     from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
     from roc_isa.semantics.values import (
@@ -86,6 +87,7 @@ __all__ = [
     "Definitions",
     "File",
     "Float",
+    "Fold",
     "GroupSlot",
     "Int",
     "Machine",
@@ -103,6 +105,7 @@ __all__ = [
     "coverage",
     "floor",
     "fma",
+    "fold",
     "funnel_shift",
     "join",
     "lane_bit",

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from roc_isa.semantics.ir import Contraction, Node, Rounding, Subroutine
+from roc_isa.semantics.ir import Contraction, Fold, Node, Rounding, Subroutine
 from roc_isa.semantics.ops import BITS
 
 Array = np.ndarray[Any, np.dtype[Any]]
@@ -160,6 +160,19 @@ def _contract(layout: Contraction, operands: Sequence[Array], lanes: int) -> lis
     return list(np.where(total != total, total.dtype.type("nan"), total))
 
 
+def _fold(plan: Fold, ordinary: Array, operands: Sequence[Array], lanes: int) -> list[Array]:
+    layout, stacked = plan.layout, np.stack([_spread(operand, lanes) for operand in operands])
+    a, b, total = (part.ravel() for part in np.split(stacked, [layout.a_count, sum(layout.lengths)]))
+    a_index, b_index = (
+        np.add.outer(plan.a_terms, np.ravel(layout.a_index)),
+        np.add.outer(plan.b_terms, np.ravel(layout.b_index)),
+    )
+    step = subroutine_evaluator(plan.shortcut if ordinary[0] else plan.step, len(total))
+    for a_step, b_step in zip(layout.a_step, layout.b_step, strict=True):
+        total = _spread(step(*a.take(a_index + a_step), *b.take(b_index + b_step), total)[0], len(total))
+    return list(total.reshape(-1, lanes))
+
+
 def _rarely(subroutine: Subroutine, lanes: int) -> Evaluator:
     def apply(condition: Array, usual: Array, *arguments: Array) -> Array:
         if not condition.any():
@@ -244,6 +257,7 @@ _BOUND: dict[str, Callable[[Node, int], Evaluator]] = {
     "shuffle": lambda node, lanes: lambda values: _spread(values, lanes).take(node.attr),
     "push": lambda _, lanes: lambda values, targets, mask: _push(values, targets, mask, lanes),
     "contract": lambda node, lanes: lambda *operands: _contract(node.attr, operands, lanes),
+    "fold": lambda node, lanes: lambda ordinary, *operands: _fold(node.attr, ordinary, operands, lanes),
     "call": _call,
     "result": lambda node, _: lambda results: results[node.attr],
 }

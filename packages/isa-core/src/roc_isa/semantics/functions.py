@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from roc_isa.semantics.build import Scope, current_scope, lane_const, make, results
-from roc_isa.semantics.ir import Contraction, Node, Subroutine
-from roc_isa.semantics.values import U32, U64, UNSIGNED, Bool, F, Int, V, Value, current_rounding
+from roc_isa.semantics.ir import Contraction, Fold, Node, Subroutine
+from roc_isa.semantics.values import F32, U32, U64, UNSIGNED, Bool, F, Int, V, Value, current_rounding
 
 N = TypeVar("N", bound=Int)
 P = ParamSpec("P")
@@ -144,6 +144,14 @@ def contract(layout: Contraction, a: Sequence[F], b: Sequence[F], c: Sequence[F]
     kind = type(c[0])
     product = make("contract", "void", *[kind.of(value).node for value in (*a, *b, *c)], attr=layout)
     return list(map(kind, results(product)))
+
+
+def fold(plan: Fold, ordinary: Bool, a: Sequence[F32], b: Sequence[F32], c: Sequence[F32]) -> list[F32]:
+    """Return what the plan's steps make of each value of `c`. `ordinary` tells whether its shortcut holds."""
+    if (len(a), len(b), len(c)) != (*plan.lengths, len(plan.layout.a_index)):
+        raise TypeError("the operands don't fit the matrix layout")
+    operands = [F32.of(value).node for value in (*a, *b, *c)]
+    return list(map(F32, results(make("fold", "void", uniform(ordinary).node, *operands, attr=plan))))
 
 
 def uniform(value: V) -> V:

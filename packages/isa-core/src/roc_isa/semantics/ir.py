@@ -6,7 +6,7 @@ import enum
 import hashlib
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from roc_isa.lazy import cached_property
@@ -59,7 +59,7 @@ class Node:
                 return [self.attr.update.results[0].type]
             case "call":
                 return [result.type for result in self.attr.results]
-            case "contract":
+            case "contract" | "fold":
                 return [value.type for value in self.operands("c")]
         return []
 
@@ -211,6 +211,35 @@ class Contraction:
     def lengths(self) -> Sequence[int]:
         """The lengths of the operand lists `a` and `b`."""
         return self.a_count, self.b_count
+
+
+@dataclass(frozen=True)
+class Fold:
+    """A matrix product whose sums a lane-wise subroutine makes, a step at a time. All its values are f32.
+
+    Result `r` starts in each lane as `c[r]`. Then, for each `k` in turn, it becomes `step(*xs, *ys, itself)`. With the
+    indices of the layout, `xs` has `a[a_index[r][lane] + a_step[k] + term]` for each of `a_terms`, and `ys` likewise.
+    """
+
+    layout: Contraction
+    a_terms: tuple[int, ...]
+    b_terms: tuple[int, ...]
+    step: Subroutine
+    shortcut: Subroutine
+    """It takes the place of `step` if the operand `ordinary` holds, which promises that both give the same results.
+
+    Unless it is `step` itself, none of its arithmetic then has a NaN as a result. An engine may ignore it.
+    """
+
+    def __post_init__(self) -> None:
+        layout = self.layout  # Making one that has a step for each term checks that all are within the operands.
+        a_step = tuple(step + term for step in layout.a_step for term in self.a_terms)
+        replace(layout, a_step=a_step, b_step=tuple(step + term for step in layout.b_step for term in self.b_terms))
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        """The lengths of the operand lists `a` and `b`."""
+        return self.layout.lengths
 
 
 @dataclass(frozen=True, eq=False, repr=False)

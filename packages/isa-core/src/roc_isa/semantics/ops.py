@@ -92,6 +92,7 @@ class Attr(enum.Enum):
     ROUNDING = "a Rounding toward +inf, -inf or zero"
     SUBROUTINE = "a Subroutine"
     CONTRACTION = "a Contraction"
+    FOLD = "a Fold"
     ACCESS = "an Access"
     FAULT = "a Fault"
     PROBE = "a Probe"
@@ -272,6 +273,8 @@ _TABLE = (
     # Operations with several results
     Op("contract", "a...: float, b...: float, c...: float -> varying void", _WAVE,
        "The matrix product a @ b + c, with a result for each value of c.", attr=Attr.CONTRACTION),
+    Op("fold", "ordinary: uniform i1, a...: f32, b...: f32, c...: f32 -> varying void", _WAVE,
+       "The same, where a subroutine adds some products at a time to each result.", attr=Attr.FOLD),
     Op("call", "arguments...: declared -> varying void", _WAVE, "A subroutine's results.", attr=Attr.SUBROUTINE),
     Op("result", "of: void -> any", Flag.PICKS_RESULT, "One result of an operation.", attr=Attr.INDEX),
 

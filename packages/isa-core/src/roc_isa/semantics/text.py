@@ -7,7 +7,7 @@ import enum
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from roc_isa.semantics.ir import Access, File, Node, Stop, Subroutine
+from roc_isa.semantics.ir import Access, File, Fold, Node, Stop, Subroutine
 from roc_isa.semantics.ops import OPS, Attr, Flag, having
 from roc_isa.semantics.registers import ITEM_ID, GroupSlot, Slot
 
@@ -53,10 +53,11 @@ def subroutine_text(callee: Subroutine, lanes: int) -> str:
 def subroutines(nodes: Iterable[Node]) -> Iterator[Subroutine]:
     """Yield the subroutine of each node that has one, and those that it uses in turn."""
     for node in nodes:
-        callee = node.attr.update if isinstance(node.attr, Access) else node.attr
-        if isinstance(callee, Subroutine):
-            yield callee
-            yield from subroutines(callee.operations)
+        attr = node.attr.update if isinstance(node.attr, Access) else node.attr
+        for callee in (attr.step, attr.shortcut) if isinstance(attr, Fold) else (attr,):
+            if isinstance(callee, Subroutine):
+                yield callee
+                yield from subroutines(callee.operations)
 
 
 def _computed(nodes: Iterable[Node]) -> list[Node]:
@@ -107,6 +108,8 @@ def _attribute(node: Node) -> str:
             return f"[{attr.reason!r}, at {attr.offset:#x}]"
         case Attr.CONTRACTION:
             return f"[{len(attr.a_step)} steps]"
+        case Attr.FOLD:
+            return f"[{len(attr.layout.a_step)} steps of {attr.step}, or of {attr.shortcut}]"
     return f"[{attr.name if isinstance(attr, enum.Enum) or node.op == 'probe' else attr}]"
 
 

@@ -8,7 +8,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from roc_isa.errors import RocError
-from roc_isa.semantics.ir import FILE_SIZES, Access, Contraction, Fault, File, Node, Probe, Rounding, Space, Subroutine
+from roc_isa.semantics.ir import (
+    FILE_SIZES,
+    Access,
+    Contraction,
+    Fault,
+    File,
+    Fold,
+    Node,
+    Probe,
+    Rounding,
+    Space,
+    Subroutine,
+)
 from roc_isa.semantics.ops import BITS, OPS, Attr, Flag, Op, having
 from roc_isa.semantics.registers import ITEM_ID
 
@@ -21,6 +33,7 @@ _CLASSES = {
     Attr.FILE: File,
     Attr.SUBROUTINE: Subroutine,
     Attr.CONTRACTION: Contraction,
+    Attr.FOLD: Fold,
     Attr.ACCESS: Access,
     Attr.FAULT: Fault,
     Attr.PROBE: Probe,
@@ -138,15 +151,23 @@ class _Verifier:
                 result = node.type if op.flags & Flag.LANE_WISE else None
                 yield from self._use_of(attr, [arg.type for arg in node.operands("arguments")], result)
             case Attr.CONTRACTION:
-                rows = *attr.a_index, *attr.b_index
-                if len(node.operands("c")) != len(attr.a_index) or any(len(row) != self._lanes for row in rows):
-                    yield "its operands don't fit the matrix layout"
+                yield from self._matrix(node, attr)
+            case Attr.FOLD:
+                yield from self._matrix(node, attr.layout)
+                for step in attr.step, attr.shortcut:
+                    yield from self._use_of(step, ["f32"] * (len(attr.a_terms) + len(attr.b_terms) + 1), "f32")
             case Attr.ACCESS:
                 yield from self._access(node, attr)
             case Attr.FILE if op.flags & Flag.EFFECT and attr is not File.VECTOR and node["value"].varying:
                 yield "`value` must be uniform"
             case Attr.PROBE if len(node.args) < sum(attr.lists) or any(arg.type == "void" for arg in node.args):
                 yield "its operands don't fill its lists with values"
+
+    def _matrix(self, node: Node, layout: Contraction) -> Iterator[str]:
+        rows = *layout.a_index, *layout.b_index
+        fits = len(node.operands("c")) == len(layout.a_index) and len(layout.a_step) == len(layout.b_step)
+        if not fits or any(len(row) != self._lanes for row in rows):
+            yield "its operands don't fit the matrix layout"
 
     def _access(self, node: Node, access: Access) -> Iterator[str]:
         if access.size not in _ACCESS_SIZES[node.op]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from roc_isa.amdgpu.generation import Quirk
+from roc_isa.amdgpu.matrix import TYPE_BITS
 from roc_isa.amdgpu.semantics.signature import Pair, Rule
 from roc_isa.amdgpu.semantics.small_floats import narrow
+from roc_isa.amdgpu.semantics.sums.step import Step
+from roc_isa.amdgpu.semantics.sums.units import dot_sum, exactly, step_of
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.valu import VectorAlu
 from roc_isa.amdgpu.semantics.wave import Wave
@@ -19,6 +22,7 @@ if TYPE_CHECKING:
 
 DEFINITIONS = AmdDefinitions()
 valu = DEFINITIONS.valu
+F = TypeVar("F", bound=Float)
 N = TypeVar("N", bound=Int)
 Half = TypeVar("Half", bound=Int)
 
@@ -74,6 +78,19 @@ def _factors(alu: VectorAlu, role: str, type: type[Float]) -> Pair[Float]:
     return Pair(*[alu.modified(value, absolute=operand.abs, negate=negate, flush=False) for negate in negations])
 
 
+def with_packed_signs(alu: VectorAlu, start: F) -> F:
+    """Apply a packed instruction's modifiers to its accumulator, for which `neg_hi` is an absolute value."""
+    return alu.modified(start, absolute=alu.flag("neg_hi", "src2"), negate=alu.flag("neg_lo", "src2"), flush=False)
+
+
+def dot_step(m: Wave, a_type: str, b_type: str, result_type: str, saturate: bool = False) -> Step[Any] | None:
+    """Return how a dot product of floats sums, or None if it is a chain of FMAs."""
+    rule = m.generation.dot_summations.get(TYPE_BITS[a_type])
+    if rule is None or (m.fast_matrix and result_type == "f32"):
+        return None
+    return step_of(rule, a_type, b_type, result_type, saturate)
+
+
 def define_float_dot(table: AmdDefinitions, factor: type[Float], result: type[Float], *opcodes: str) -> None:
     """Define instructions that add the products of two pairs of floats to a third."""
 
@@ -81,13 +98,18 @@ def define_float_dot(table: AmdDefinitions, factor: type[Float], result: type[Fl
     def dot(m: Wave, inst: Instruction) -> None:
         alu = VectorAlu(m, inst, frozenset([Rule.KEEPS_SUBNORMAL_RESULT]))
         start = alu.source("src2" if "src2" in alu.operands else "dst", result, flush=False)
-        if inst.encoding == "VOP3P" and alu.flag("neg_lo", "src2"):
-            start = -start
+        if inst.encoding == "VOP3P":
+            start = with_packed_signs(alu, start)
+        a, b = _factors(alu, "src0", factor), _factors(alu, "src1", factor)
+        saturate, name = result is F16 and alu.mode.saturates_halves, factor.__name__.lower()
+        if step := dot_step(m, name, name, result.__name__.lower(), saturate):
+            total = dot_sum(step, [each.to(F32) for each in a], [each.to(F32) for each in b], start.to(F32))
+            alu.write(exactly(total, result))
+            return
         flush = _flushes(m, factor, result)
-        terms = start, *_factors(alu, "src0", factor), *_factors(alu, "src1", factor)
-        c, a_low, a_high, b_low, b_high = ((term.flushed() if flush else term).to(F32) for term in terms)
+        c, a_low, a_high, b_low, b_high = ((term.flushed() if flush else term).to(F32) for term in (start, *a, *b))
         total = fma(a_high, b_high, fma(a_low, b_low, c))
-        rounded = narrow(total, result, Bool(result is F16 and alu.mode.saturates_halves) & ~total.is_inf)
+        rounded = narrow(total, result, Bool(saturate) & ~total.is_inf)
         alu.write(rounded.flushed() if flush else rounded)
 
 

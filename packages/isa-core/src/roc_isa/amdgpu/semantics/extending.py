@@ -25,7 +25,13 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.semantics.alu.transcendental import APPROXIMATES, FLUSHES_ITSELF
     from roc_isa.amdgpu.semantics.barriers import CLUSTER, ENDED_WAVES, MEMBER, SIGNAL, barrier_number, settle
     from roc_isa.amdgpu.semantics.control import branch_target, immediate, nothing, source64
-    from roc_isa.amdgpu.semantics.dot import define_float_dot, dot_of_halves, dot_of_one_sign
+    from roc_isa.amdgpu.semantics.dot import (
+        define_float_dot,
+        dot_of_halves,
+        dot_of_one_sign,
+        dot_step,
+        with_packed_signs,
+    )
     from roc_isa.amdgpu.semantics.dpp import Exchange, is_active
     from roc_isa.amdgpu.semantics.hardware import cluster_size, read_clock, set_mode, sleep
     from roc_isa.amdgpu.semantics.matrix import matrix_definitions, read_operands
@@ -52,6 +58,7 @@ if TYPE_CHECKING:
         write_part,
     )
     from roc_isa.amdgpu.semantics.small_floats import FORMATS, FloatFormat, decode, from_code, pack, unpack
+    from roc_isa.amdgpu.semantics.sums.units import dot_sum
     from roc_isa.amdgpu.semantics.table import AmdDefinitions
     from roc_isa.amdgpu.semantics.valu import VectorAlu
     from roc_isa.amdgpu.semantics.wave import Wave
@@ -113,6 +120,8 @@ __all__ = [
     "division",
     "dot_of_halves",
     "dot_of_one_sign",
+    "dot_step",
+    "dot_sum",
     "elementary",
     "excess",
     "fence",
@@ -149,6 +158,7 @@ __all__ = [
     "transcendental",
     "transposed",
     "unpack",
+    "with_packed_signs",
     "write_back",
     "write_part",
 ]  # fmt: skip

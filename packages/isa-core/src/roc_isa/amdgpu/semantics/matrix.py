@@ -12,7 +12,7 @@ from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.architecture import Architecture
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand
-from roc_isa.semantics import F32, U32, Bool
+from roc_isa.semantics import F32, F64, U32, Bool, Rounding
 from roc_isa.target import target
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def read_matrix(m: Wave, operand: Operand, layout: Layout) -> list[U32]:
         raise Unsupported(f"{operand} can't hold a matrix")
     element = operand.value % (1 << layout.bits)
     if operand.index in _INLINE_FLOATS:  # The operand's own type doesn't tell the width of its elements.
-        element = FLOAT_TYPES.get(layout.type, F32)(float(operand.name)).known or 0
+        direction = Rounding.ZERO if layout.type == "bf16" else Rounding.NEAREST  # It is the upper half of an f32.
+        element = F64(float(operand.name)).to(FLOAT_TYPES.get(layout.type, F32), direction).known or 0
     pattern = sum(element << start for start in range(0, 64, layout.bits))
     return [U32(pattern >> 32 * (index % 2)) for index in range(layout.registers)]
 

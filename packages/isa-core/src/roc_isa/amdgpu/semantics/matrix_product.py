@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 
 from roc_isa.amdgpu.matrix import COPY, SPARE, Bit, Layout, MatrixShape, Subnormals
 from roc_isa.amdgpu.semantics.small_floats import FORMATS, decode, from_code, narrow, pack, power_of_two, unpack
+from roc_isa.amdgpu.semantics.sums.unaligned import INTEGER_ANCHOR, add_anchored
+from roc_isa.amdgpu.semantics.sums.units import exactly, matrix_sums, step_of
 from roc_isa.semantics import (
     BF16,
     F16,
@@ -30,8 +32,7 @@ from roc_isa.semantics import (
 
 FLOAT_TYPES: dict[str, type[Float]] = {"f16": F16, "bf16": BF16, "f32": F32, "xf32": F32, "f64": F64}
 
-# Sums of integer products stay within 2**22 of zero. Added to this, they are exact, and are the low bits of the float.
-_INTEGER_ANCHOR = 1.5 * 2**23
+_XF32_BITS = 0xFFFF_E000
 _SIGN_WEIGHT, _NAN_WEIGHT = 2.0**7, 2.0**22
 
 
@@ -55,16 +56,45 @@ class Product:
     index_set: int = 0
     saturate: bool = False
     flush_factors: bool = False
+    fast: bool = False
+    """Whether an f32 result is a chain of FMAs, however the hardware sums."""
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether the shape's `summation` plays no part. For integers it only does where they saturate."""
+        if self.shape.summation is None:
+            return True
+        return not self.saturate if self.shape.d.type == "i32" else self.fast and self.shape.d.type == "f32"
 
 
 @shared
 def multiply(product: Product, a: list[U32], b: list[U32], c: list[U32], *extra: list[U32]) -> list[U32]:
     """Return D's registers. `extra` has those of the sparse indices, or those of A's scales and of B's."""
+    return (_by_chain if product.is_chain else _by_steps)(product, a, b, c, extra)
+
+
+def _by_steps(product: Product, a: list[U32], b: list[U32], c: list[U32], extra: Sequence[list[U32]]) -> list[U32]:
+    """Sum as the shape's `summation` says."""
+    shape, integers = product.shape, product.shape.d.type == "i32"
+    assert shape.summation and not shape.scale_block
+    step = step_of(shape.summation, shape.a.type, shape.b.type, shape.d.type, product.saturate)
+    if shape.a.type == "xf32":  # Even a NaN loses its low bits.
+        a, b = ([register & _XF32_BITS for register in each] for each in (a, b))
+    a_values = [value.to(F32) for value in _values(a, shape.a, product.a.signed)]
+    b_values = [value.to(F32) for value in _values(b, shape.b, product.b.signed)]
+    start = [register.view(F32) for register in c] if integers else [value.to(F32) for value in _values(c, shape.c)]
+    indices = _matching(extra[0], shape.indices, shape.a, product.index_set) if shape.indices else []
+    sums = matrix_sums(step, _contraction(shape.a, shape.b, shape.d), a_values, b_values, start, indices)
+    return _registers([exactly(total, FLOAT_TYPES.get(shape.d.type, F32)) for total in sums], shape.d)
+
+
+def _by_chain(product: Product, a: list[U32], b: list[U32], c: list[U32], extra: Sequence[list[U32]]) -> list[U32]:
+    """Sum with one FMA for each `k`."""
     shape, wide = product.shape, _accumulator_type(product)
     a_values = [value.to(wide) for value in _values(a, shape.a, product.a.signed, product.flush_factors)]
     b_values = [value.to(wide) for value in _values(b, shape.b, product.b.signed, product.flush_factors)]
     integers, flush = shape.d.type == "i32", shape.subnormals is Subnormals.FLUSH
-    start = [F32(_INTEGER_ANCHOR)] * len(c) if integers else _values(c, shape.c, flush=flush)
+    start = [F32(INTEGER_ANCHOR)] * len(c) if integers else _values(c, shape.c, flush=flush)
     start = [value.to(wide) for value in start]
     if shape.scale_block:
         sums = _scaled_sums(product, a_values, b_values, start, extra)
@@ -74,7 +104,7 @@ def multiply(product: Product, a: list[U32], b: list[U32], c: list[U32], *extra:
     else:
         sums = contract(_contraction(shape.a, shape.b, shape.d), a_values, b_values, start)
     if integers:
-        return [_accumulate(total, old, product.saturate) for total, old in zip(sums, c, strict=True)]
+        return [add_anchored(total.to(F32), old, product.saturate) for total, old in zip(sums, c, strict=True)]
     result_type = FLOAT_TYPES[shape.d.type]
     saturate = Bool(product.saturate and result_type is not type(sums[0]))
     results = [narrow(total, result_type, saturate & ~total.is_inf) for total in sums]
@@ -98,7 +128,7 @@ def _values(registers: list[U32], layout: Layout, signed: bool = True, flush: bo
         fields = (code.to(I32 if signed else U32).field(0, layout.bits) for code in codes)
         return [field.to(I32).to(F32) for field in fields]
     if layout.type == "xf32":
-        return [select(code.view(F32).is_nan, code, code & ~0x1FFF).view(F32) for code in codes]
+        return [select(code.view(F32).is_nan, code, code & _XF32_BITS).view(F32) for code in codes]
     if layout.type == "bf16":  # Kept in whole dwords, it needs no conversion.
         values: list[Float] = [(code << 16).view(F32) for code in codes]
     else:
@@ -110,14 +140,6 @@ def _registers(values: Sequence[Float], layout: Layout) -> list[U32]:
     if layout.bits == 16:
         return pack([value.bits.to(U32) for value in values], 32 if SPARE in layout.elements else 16)
     return [dword for value in values for dword in split(value, U32)]
-
-
-def _accumulate(anchored: Float, old: U32, saturate: bool) -> U32:
-    increase = anchored.view(U32) - F32(_INTEGER_ANCHOR).view(U32)
-    total = old + increase
-    if not saturate:
-        return total
-    return select(((old ^ total) & (increase ^ total)).to(I32) < 0, (old >> 31) + I32.max, total)
 
 
 def _scaled_sums(
@@ -215,13 +237,15 @@ def _first(layout: Layout, spare: int) -> int:
 @functools.cache
 def _contraction(a: Layout, b: Layout, d: Layout) -> Contraction:
     results = [bit for bit in d.elements if bit is not SPARE]
-    k = sorted(bit for bit in b.lanes + b.elements if bit.axis == "k")
+
+    def steps(layout: Layout) -> tuple[int, ...]:
+        return tuple(_offsets(layout, sorted(bit for bit in layout.lanes + layout.elements if bit.axis == "k")))
 
     def index(layout: Layout) -> tuple[tuple[int, ...], ...]:
         by_lane = _offsets(layout, d.lanes, are_lanes=True)
         return tuple(tuple(first + offset for offset in by_lane) for first in _offsets(layout, results))
 
-    return Contraction(a.count, b.count, index(a), index(b), tuple(_offsets(a, k)), tuple(_offsets(b, k)))
+    return Contraction(a.count, b.count, index(a), index(b), steps(a), steps(b))
 
 
 def _matching(registers: list[U32], source: Layout, target: Layout, spare: int) -> list[U32]:

@@ -6,6 +6,7 @@ from roc_isa.semantics.addresses import has_high, split_base
 from roc_isa.semantics.ir import File, Node, Subroutine
 from roc_vm.engines.jit import access, across
 from roc_vm.engines.jit.contract import emit_contraction
+from roc_vm.engines.jit.fold import emit_fold
 from roc_vm.engines.jit.loops import write_loop
 from roc_vm.engines.jit.lower import TYPES
 from roc_vm.engines.jit.operands import Operands
@@ -57,6 +58,8 @@ class BlockWriter:
                 builder.call(subroutine(node.attr, lanes), *pointers.values(), result)
             case "contract":
                 emit_contraction(builder, node.attr, TYPES[node.result_types()[0]], lanes, result=result, **pointers)
+            case "fold":
+                emit_fold(builder, node.attr, lanes, uniform(node["ordinary"]), result=result, **pointers)
             case "read_lane":
                 values.written[node] = (pointers["value"] + (uniform(node["lane"]) & lanes - 1) * 4).load("i32")
             case "shuffle":

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from roc_isa.semantics.ir import Contraction
 from roc_vm.native.builder import Builder, Var, vector
+from roc_vm.native.host import Host
 
 _QUIET_NAN = {"float": 0x7FC0_0000, "double": 0x7FF8 << 48}
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
     """One host vector of the result: where it is, and the elements of A and B that its lanes start at."""
 
     position: int
@@ -19,18 +20,23 @@ class _Tile(NamedTuple):
     b: tuple[int, ...]
 
 
+def tiles_of(host: Host, layout: Contraction, size: int, lanes: int) -> list[Tile]:
+    """Cut a result whose elements have `size` bytes into tiles."""
+    width = min(host.vector_bits // 8 // size, host.chunk)
+    return [
+        Tile((row * lanes + first) * size, a_row[first : first + width], b_row[first : first + width])
+        for row, (a_row, b_row) in enumerate(zip(layout.a_index, layout.b_index, strict=True))
+        for first in range(0, lanes, width)
+    ]
+
+
 def emit_contraction(
     builder: Builder, layout: Contraction, element: str, lanes: int, *, a: Var, b: Var, c: Var, result: Var
 ) -> None:
     """Write `result = a @ b + c`, given pointers to those four."""
     size = 4 if element == "float" else 8
-    width = min(builder.host.vector_bits // 8 // size, builder.host.chunk)
-    type = vector(width, element)
-    tiles = [
-        _Tile((row * lanes + first) * size, a_row[first : first + width], b_row[first : first + width])
-        for row, (a_row, b_row) in enumerate(zip(layout.a_index, layout.b_index, strict=True))
-        for first in range(0, lanes, width)
-    ]
+    tiles = tiles_of(builder.host, layout, size, lanes)
+    type = vector(len(tiles[0].a), element)
     steps = builder.table(
         "i64", [step * size for pair in zip(layout.a_step, layout.b_step, strict=True) for step in pair]
     )
@@ -40,19 +46,19 @@ def emit_contraction(
         with builder.count(16 * len(layout.a_step), 16) as (offset, latch):
             phis = zip(initial, sums, strict=True)
             running = [builder.value(type, f"phi {type} [{x.ref}, %{before}], [{y.ref}, %{latch}]") for x, y in phis]
-            from_a = functools.cache(functools.partial(_fetch, a + (steps + offset).load("i64"), element, size))
-            from_b = functools.cache(functools.partial(_fetch, b + (steps + offset + 8).load("i64"), element, size))
+            from_a = functools.cache(functools.partial(fetch, a + (steps + offset).load("i64"), element, size))
+            from_b = functools.cache(functools.partial(fetch, b + (steps + offset + 8).load("i64"), element, size))
             for tile, total, new in zip(block, running, sums, strict=True):
                 builder.emit(f"{new.ref} = bitcast {from_a(tile.a).intrinsic('fma', from_b(tile.b), total)} to {type}")
         for tile, total in zip(block, sums, strict=True):
             (result + tile.position).store(total.compare("uno", total, "fcmp").select(_QUIET_NAN[element], total))
 
 
-def _blocks(tiles: list[_Tile], capacity: int) -> list[list[_Tile]]:
+def _blocks(tiles: list[Tile], capacity: int) -> list[list[Tile]]:
     """Group the tiles so that each block loads few distinct operands: two whole vectors against many broadcasts."""
     a_is_broadcast = len(set(tiles[0].a)) == 1
 
-    def whole(tile: _Tile) -> tuple[int, ...]:
+    def whole(tile: Tile) -> tuple[int, ...]:
         return tile.b if a_is_broadcast else tile.a
 
     rank = {pattern: index for index, pattern in enumerate(sorted(set(map(whole, tiles))))}
@@ -60,7 +66,7 @@ def _blocks(tiles: list[_Tile], capacity: int) -> list[list[_Tile]]:
     return [ordered[start : start + capacity] for start in range(0, len(ordered), capacity)]
 
 
-def _fetch(pointer: Var, element: str, size: int, indices: tuple[int, ...]) -> Var:
+def fetch(pointer: Var, element: str, size: int, indices: tuple[int, ...]) -> Var:
     """Load the elements at some indices, as one vector."""
     first, span = min(indices), max(indices) - min(indices) + 1
     if span == 1:

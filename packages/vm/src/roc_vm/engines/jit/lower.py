@@ -53,14 +53,25 @@ def _lookup(node: Node, index: Var) -> Var:
 
 def lower_subroutine(callee: Subroutine, arguments: Sequence[Var]) -> Var:
     """Return the result of a lane-wise subroutine, written in place."""
-    model = arguments[0]
-    values = dict(zip(callee.parameters, arguments, strict=True))
+    return lower_subroutines(callee, [arguments])[0]
+
+
+def lower_subroutines(callee: Subroutine, calls: Sequence[Sequence[Var]], without_nans: bool = False) -> list[Var]:
+    """Return its result for each list of arguments, with their operations interleaved.
+
+    If it is known to run `without_nans`, LLVM may choose the instructions for its arithmetic.
+    """
+    model, parameters = calls[0][0], callee.parameters
+    frames = [dict(zip(parameters, arguments, strict=True)) for arguments in calls]
     for node in callee.operations:
-        if node.op == "const":
-            values[node] = model.builder.constant(model.shaped(TYPES[node.type]), node.attr)
-        elif node.op != "param":
-            values[node] = lower(node, [values[arg] for arg in node.args])
-    return values[callee.results[0]]
+        for values in frames:
+            if node.op == "const":
+                values[node] = model.builder.constant(model.shaped(TYPES[node.type]), node.attr)
+            elif node.op != "param":
+                operands = [values[arg] for arg in node.args]
+                is_plain = without_nans and node.op in _X86_ARITHMETIC
+                values[node] = _plain_arithmetic(node, *operands) if is_plain else lower(node, operands)
+    return [values[callee.results[0]] for values in frames]
 
 
 def _rarely(node: Node, condition: Var, usual: Var, *arguments: Var) -> Var:
@@ -81,9 +92,11 @@ def _arithmetic(node: Node, *operands: Var) -> Var:
     first = operands[0]
     if {"avx2", "fma"} <= first.builder.host.features:
         return _x86_arithmetic(_X86_ARITHMETIC[node.op], operands)
-    if node.op in ("fma", "sqrt"):
-        return _with_nan_rule(first.intrinsic(node.op, *operands[1:]), operands)
-    return _with_nan_rule(first.binary(node.op, operands[1]), operands)
+    return _with_nan_rule(_plain_arithmetic(node, *operands), operands)
+
+
+def _plain_arithmetic(node: Node, first: Var, *others: Var) -> Var:
+    return first.intrinsic(node.op, *others) if node.op in ("fma", "sqrt") else first.binary(node.op, *others)
 
 
 def _x86_arithmetic(mnemonic: str, operands: Sequence[Var]) -> Var:

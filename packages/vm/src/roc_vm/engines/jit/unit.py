@@ -31,6 +31,9 @@ def _cost(operations: list[Node]) -> int:
             total += _cost(node.attr.operations) + len(node.attr.operations) // 2
         elif node.op == "contract":
             total += len(node.attr.a_index) * len(node.attr.a_step)
+        elif node.op == "fold":
+            layout = node.attr.layout
+            total += len(layout.a_index) * len(layout.a_step) * len(node.attr.shortcut.operations) // 4
         elif node.op in _COSTS:
             total += _COSTS[node.op]
     return total
