@@ -24,10 +24,13 @@ def example(name: str) -> Command:
 
 
 def run(kernel: CompiledKernel, /, *, engine: str = "jit", check: bool | None = None, **arguments: Any) -> None:
-    """Launch a kernel. The VM forgives a missing wait, so the static checker must find none first."""
+    """Launch a kernel. The VM forgives a missing wait, so the static checker must find none first.
+
+    Matrices are summed as chains of FMAs, which are exact for small integers. RDNA 3's own sums aren't.
+    """
     assert [finding.message for finding in check_code_object(read_code_object(kernel.code_object))] == []
     roc_vm.load(kernel.code_object)[kernel.name].launch(
-        **kernel.bind(**arguments), engine=engine, check=check, timeout=60
+        **kernel.bind(**arguments), engine=engine, matrix="fast", check=check, timeout=60
     )
 
 

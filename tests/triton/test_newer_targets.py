@@ -87,7 +87,8 @@ def test_softmax(arch, rng):
 
 
 @pytest.mark.parametrize("name", DTYPES)
-def test_matmul(arch, name, rng):
+def test_matmul(arch, name, rng, monkeypatch):
+    monkeypatch.setenv("ROC_MATRIX", "fast")  # RDNA 3's own sums are inexact even for small integers.
     a, b = rng.integers(-7, 8, (2, 32, 32)).astype(DTYPES[name])
     c = np.zeros((32, 32), np.int32 if name == "iu8" else np.float32)
     compiled = product[(1,)](tensor(c), tensor(a), tensor(b), SIZE=32)

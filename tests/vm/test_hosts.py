@@ -85,7 +85,7 @@ def test_quick_code_and_its_optimised_successor(monkeypatch, tmp_path):
     )
     long_running, out = kernel(source), np.zeros(1, np.uint32)
     long_running.launch(1, 1, [out])
-    assert long_running._engines["jit"]._program.superseded
+    assert long_running._engines["jit", "exact"]._program.superseded
     assert out[0] == sum(range(3000000)) % 2**32
 
 

@@ -20,6 +20,8 @@ from roc_isa.extending import U32, Architecture, Definitions, Unsupported
 if TYPE_CHECKING:
     from roc_isa.extending import Instruction
 
+_NEG_LO, _NEG_HI = 61, 8  # Where these fields start in an instruction.
+
 
 def wmma_definitions(arch: Architecture) -> Definitions:
     """Return the table of a processor's matrix instructions."""
@@ -53,6 +55,8 @@ def prepare(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[Product, li
     is_measured = shape.summation is not None
     if shape.sparse and is_measured:  # B's signs go by the column of A that each element meets.
         a = _negated(a, shape.a, low >> 1 & 1, high >> 1 & 1)
+        word = int.from_bytes(inst.data[:8], "little")  # The assembly has no way to write C's signs, but they work.
+        low, high = word >> _NEG_LO & 7, word >> _NEG_HI & 7
     else:
         b = _negated(b, shape.b, low >> 1 & 1, high >> 1 & 1)
     signs_of_c = 0x8000_8000 if shape.c.bits == 16 else 0x8000_0000

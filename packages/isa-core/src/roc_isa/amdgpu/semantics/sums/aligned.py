@@ -78,7 +78,7 @@ class AlignedStep(Step[AlignedSum]):
         # The first cut changes nothing that the second keeps. It makes the sum exact in f64.
         finest = grid + (rule.accumulator_bits - rule.total_bits - 1)
         total = _cut_down(in_pairs(operator.add, sums), finest) + _cut_down(start, grid)
-        exponent = (total.bits.field(52, 11).to(I32) - F64.bias).view(I32)
+        exponent = total.bits.field(52, 11).to(I32) - F64.bias
         return _cut_down(total, maximum(exponent, least_exponent("f32")) - rule.total_bits)
 
     def _grouped(self, values: Sequence[T]) -> list[Sequence[T]]:
@@ -111,8 +111,8 @@ class AlignedStep(Step[AlignedSum]):
         payload = bits & kind.quiet_bit - 1
         return F32.from_bits(bits & -F32.quiet_bit | payload << F32.mantissa_bits - kind.mantissa_bits)
 
-    # Ordinary operands. An exponent is held where an f32 has it, with the same bias, and the grid that goes with it is
-    # `_width` bits lower. It is at least `_width`, which gives a unit of 0.0 where all terms are zero.
+    # Ordinary operands. A grid is held as its *top*: the exponent `_width` bits above its unit, biased and placed as in
+    # an f32. Multiplying by `_per_unit` then counts a term's units exactly, and the conversion to I32 cuts them.
 
     @property
     def _width(self) -> int:
@@ -122,25 +122,32 @@ class AlignedStep(Step[AlignedSum]):
         return Bool(False) if self.result_type == "f16" else super().is_ordinary(a, b, c)  # Any step may overflow.
 
     def notes(self, factors: Sequence[F32], *, of_b: bool) -> list[F32]:
-        """Return exponents whose sum, for a factor of A and one of B, goes with their product's grid."""
+        """Return exponents whose sum, for a factor of A and one of B, is the top of their product's own grid."""
         least = F32.bias + least_exponent(self.b_type if of_b else self.a_type) << 23
-        shift = (self._width - self.rule.product_bits - 64 if of_b else 64 - F32.bias) << 23
+        shift = (self._width - self.rule.product_bits - F32.bias if of_b else 0) << 23
+        of_zero = (-200 if of_b else -48) << 23  # Any sum with it is negative, and none overflows.
         fields = [maximum(each.view(I32) & F32.exponent_mask, least) + shift for each in factors]
-        return [select(each == 0.0, -120 << 23, field).view(F32) for each, field in zip(factors, fields, strict=True)]
+        return [select(each == 0.0, of_zero, field).view(F32) for each, field in zip(factors, fields, strict=True)]
 
     def add_ordinary(self, a: Sequence[F32], b: Sequence[F32], c: F32) -> F32:
         count = len(a) // 2
         nominal = [x.view(I32) + y.view(I32) for x, y in zip(a[count:], b[count:], strict=True)]
+        products = [x * y for x, y in zip(a[:count], b[:count], strict=True)]
+        add = self._add_complemented if self.rule.cut is Cut.COMPLEMENT else self._add_grouped
+        return self._shortened(add(products, nominal, c))
+
+    def _add_complemented(self, products: list[F32], nominal: list[I32], c: F32) -> F32:
+        """The unit has the accumulator's sign. Where all terms are zero, so is the unit."""
+        top = maximum(in_pairs(maximum, nominal), c.view(I32) & F32.exponent_mask) | c.view(I32) & F32.sign_mask
+        scaled = [each * self._per_unit(top) for each in products]
+        terms = [_integer(each) + (each.view(I32) >> 31) for each in scaled]
+        units = in_pairs(operator.add, terms) + _integer(c * self._per_unit(top))
+        return fma(units.to(F32), top.view(F32) * 2.0**-self._width, 0.0)
+
+    def _add_grouped(self, products: list[F32], nominal: list[I32], c: F32) -> F32:
         tops = [maximum(in_pairs(maximum, group), self._width << 23) for group in self._grouped(nominal)]
         product_top = in_pairs(maximum, tops)
         top = maximum(product_top, c.view(I32) & F32.exponent_mask)
-        products = [x * y for x, y in zip(a[:count], b[:count], strict=True)]
-        if self.rule.cut is Cut.COMPLEMENT:
-            top |= c.view(I32) & F32.sign_mask
-            scaled = [each * self._per_unit(top) for each in products]
-            terms = [_integer(each) + (each.view(I32) >> 31) for each in scaled]
-            units = in_pairs(operator.add, terms) + _integer(c * self._per_unit(top))
-            return self._shortened(fma(units.to(F32), self._unit(top), 0.0))
         sums = []
         for members, own_top in zip(self._grouped(products), tops, strict=True):
             scaled = [each * self._per_unit(own_top) for each in members]
@@ -153,7 +160,7 @@ class AlignedStep(Step[AlignedSum]):
             units = self._sticky_total(_integer(floor(start)), in_pairs(operator.add, sums), _places(product_top, top))
         else:
             units = _integer(floor(start)) + in_pairs(operator.add, sums)
-        return self._shortened(units.to(F32) * self._unit(top))
+        return units.to(F32) * (top - (self._width << 23)).view(F32)
 
     def _sticky_total(self, start: I32, addend: I32, places: I32) -> I32:
         """Return `start + (addend >> places)`, with its last bit set if `total_bits` reach a set bit beyond it."""
@@ -163,9 +170,6 @@ class AlignedStep(Step[AlignedSum]):
         # The highest bit of `reach` is at the last place of `beyond` that counts.
         reach = (total ^ total << 1).view(U32) << 31 - self.rule.total_bits
         return select(beyond > reach & ~beyond, total | 1, total)
-
-    def _unit(self, top: I32) -> F32:
-        return (top - (self._width << 23)).view(F32)
 
     def _per_unit(self, top: I32) -> F32:
         return ((2 * F32.bias + self._width << 23) - top).view(F32)

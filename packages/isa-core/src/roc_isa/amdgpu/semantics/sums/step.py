@@ -70,7 +70,7 @@ def in_pairs(combine: Callable[[T, T], T], values: Sequence[T]) -> T:
 
 
 def _within(values: Sequence[F32], limit: int, may_be_tiny: bool = True) -> Bool:
-    magnitudes = [abs(value).view(U32) for value in values]
+    magnitudes = [value.view(U32) & (~F32.sign_mask if may_be_tiny else F32.exponent_mask) for value in values]
     within = functools.reduce(maximum, magnitudes) < F32.bias + limit << 23
     if may_be_tiny:  # Taking 1 away makes zero the largest.
         within &= functools.reduce(minimum, [each - 1 for each in magnitudes]) >= (F32.bias - limit << 23) - 1
