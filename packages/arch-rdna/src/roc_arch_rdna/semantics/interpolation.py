@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from roc_isa.amdgpu.semantics.extending import AmdDefinitions, VectorAlu, Wave, mixed_multiply_add
+from roc_isa.amdgpu.semantics.extending import AmdDefinitions, VectorAlu, Wave, check_op_sel, mixed_multiply_add
 from roc_isa.extending import F16, F32, U32, Float, Instruction, Rounding, per_lane, permute
 
 DEFINITIONS = AmdDefinitions()
@@ -26,6 +26,7 @@ class _QuadAlu(VectorAlu):
 
 
 def _interpolate(places: dict[str, int], wave: Wave, inst: Instruction, *, truncates: bool = False) -> None:
+    check_op_sel(inst)
     alu = _QuadAlu(wave, inst, places)
 
     def kind(role: str) -> type[Float]:

@@ -10,6 +10,10 @@ from roc_isa.amdgpu.generation import Quirk
 from roc_isa.errors import InvalidInstruction
 
 _SWIZZLES = ("QUAD_PERM", "BITMASK_PERM", "SWAP", "REVERSE", "BROADCAST", "FFT", "ROTATE")
+# The DPP controls that only some generations have, for naming one in an error.
+_OPTIONAL_CONTROLS = {0x130: "wave_shl", 0x134: "wave_rol", 0x138: "wave_shr", 0x13C: "wave_ror"}
+_OPTIONAL_CONTROLS |= dict.fromkeys((0x142, 0x143), "row_bcast") | dict.fromkeys(range(0x160, 0x170), "row_xmask")
+_OPTIONAL_CONTROLS |= dict.fromkeys(range(0x150, 0x160), "row_share or row_newbcast")
 
 
 def _spell(value: int, count: int, bits: int) -> str:
@@ -42,7 +46,9 @@ class DppControl(Modifier, kind="dpp_control"):
     def text(self, word: int) -> str:
         value = self.field.get(word)
         if (self._only_shares and value >> 4 != 0x15) or (value >= 0x100 and value not in self._texts):
-            raise InvalidInstruction(f"dpp_ctrl {value:#x} is reserved")
+            lacking = value not in self._texts and _OPTIONAL_CONTROLS.get(value)
+            reason = f": {self.processor.arch.name} has no {lacking}" if lacking else ""
+            raise InvalidInstruction(f"dpp_ctrl {value:#x} is reserved{reason}")
         return f" quad_perm:[{_spell(value, 4, 2)}]" if value < 0x100 else f" {self._texts[value]}"
 
     def read(self, statement: Statement, keyword: str) -> int:

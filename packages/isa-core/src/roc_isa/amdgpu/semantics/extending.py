@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.semantics.memory.scalar import in_one_lane, write_back
     from roc_isa.amdgpu.semantics.memory.transposes import WMMA_TILES, Tile, load_transposed, transposed
     from roc_isa.amdgpu.semantics.mode import GPR_INDEXING, FloatMode
+    from roc_isa.amdgpu.semantics.refusals import check_op_sel
     from roc_isa.amdgpu.semantics.signature import Pair, Rule
     from roc_isa.amdgpu.semantics.small_conversions import (
         WIDE_TYPES,
@@ -106,6 +107,7 @@ __all__ = [
     "barriers",
     "bits",
     "branch_target",
+    "check_op_sel",
     "clipped",
     "cluster_size",
     "common_definitions",

@@ -38,6 +38,9 @@ class Rule(enum.Enum):
     KEEPS_OTHER_HALF = enum.auto()
     """A 16-bit result leaves the rest of its register alone even where most instructions clear it."""
 
+    HALF_AMOUNT = enum.auto()
+    """`op_sel` picks a half of its last source, whatever width the encoding gives that."""
+
     FLUSHES = enum.auto()
     """Subnormal sources and results are zero in every mode."""
 

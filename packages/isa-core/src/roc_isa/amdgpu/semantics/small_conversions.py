@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.generation import Quirk
+from roc_isa.amdgpu.semantics.refusals import check_op_sel, undefined
 from roc_isa.amdgpu.semantics.small_floats import (
     FORMATS,
     decode,
@@ -35,6 +36,8 @@ valu = DEFINITIONS.valu
 
 WIDE_TYPES: dict[str, type[Float]] = {"f32": F32, "f16": F16, "bf16": BF16}
 _SDWA_SHIFTS = (0, 8, 16, 24, 0, 16, 0, 0)
+_PLACE_BITS = {8: 0b1100, 16: 0b1000}
+"""The bits of `op_sel` that say where in its register a result of 8 or 16 bits goes."""
 
 
 class Scale(enum.Enum):
@@ -81,16 +84,24 @@ class Conversion:
 
     def widen(self, m: Wave, inst: Instruction) -> None:
         """Execute it from the small format."""
-        alu = VectorAlu(m, inst)
+        alu, result_bits = VectorAlu(m, inst), self.count * self.wide.width
+        check_op_sel(inst, max(32 // self.small_bits - 1, 0) | _PLACE_BITS.get(result_bits, 0))
         source = alu.dwords("src0")
         source[0] >>= _source_shift(alu, self.small_bits)
         scale = [] if self.scale is Scale.NONE else [self._scale(alu, "src1")]
         dwords = (_widen_many if self.count > 2 else _widen)(self.in_context(alu), source, *scale)
-        write_part(alu, dwords, self.count * self.wide.width)
+        # Where there is an E5M3 format, clamp chooses it.
+        clamp = inst.modifiers.get("clamp") and not m.arch.has("fp8e5m3-insts")
+        if clamp or inst.modifiers.get("omod"):
+            if (self.count, self.wide) != (1, F32):
+                raise undefined(inst, "clamp" if clamp else "omod")
+            dwords = [alu.finished(dwords[0].view(F32), alu.omod(F32)).view(U32)]
+        write_part(alu, dwords, result_bits)
 
     def narrow(self, m: Wave, inst: Instruction) -> None:
         """Execute it to the small format."""
         alu = VectorAlu(m, inst)
+        check_op_sel(inst, _PLACE_BITS.get(self.small_bits, 0))
         roles = (f"src{index}" for index in itertools.count())
         columns = [_elements(alu, next(roles), self.wide, self.count // self.sources) for _ in range(self.sources)]
         values = [value for row in zip(*columns, strict=True) for value in row]
@@ -215,4 +226,5 @@ define_byte_conversions(DEFINITIONS, "", "f32")
 
 def half_at_random(alu: VectorAlu, role: str, type: type[Float], random: U32) -> U32:
     """Return the bits of an f32 source, rounded to a 16-bit type by a random fraction."""
+    check_op_sel(alu.inst)
     return round_at_random(alu.source(role, F32), type, random, alu.mode.saturates_halves)

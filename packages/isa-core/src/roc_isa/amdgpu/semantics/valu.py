@@ -9,6 +9,7 @@ from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.registers import EXEC
 from roc_isa.amdgpu.semantics.dpp import dpp_exchange
 from roc_isa.amdgpu.semantics.mode import GPR_INDEXING
+from roc_isa.amdgpu.semantics.refusals import check_dpp_sources, check_op_sel, undefined
 from roc_isa.amdgpu.semantics.signature import Pair, Rule, Signature
 from roc_isa.amdgpu.semantics.unit import Alu, from_dwords, to_dwords
 from roc_isa.amdgpu.semantics.wave import Wave, vector_index
@@ -56,12 +57,19 @@ class VectorAlu(Alu):
         """What is added at run time to the register numbers of some roles."""
         self._exchange = None
         if "dpp_ctrl" in self.modifiers or "dpp8" in self.modifiers:
+            check_dpp_sources(inst)
             self._exchange = dpp_exchange(wave, self.modifiers)
             self.active &= self._exchange.enabled
         if wave.mode & GPR_INDEXING and wave.arch.has("vgpr-index-mode"):
             self.offsets = {role: select(wave.m0.bit(12 + bit), wave.m0 & 0xFF, 0) for role, bit in _POSITIONS.items()}
 
     def run(self, signature: Signature) -> None:
+        if self.inst.encoding != "VOP3P":
+            check_op_sel(self.inst, 0b100 if Rule.HALF_AMOUNT in self.rules else 0)
+        elif not issubclass(signature.result, Float):
+            for name in "neg_lo", "neg_hi":  # A function that takes one has its own use for the factors' bits.
+                if self.modifiers.get(name, 0) & (0b100 if name in signature.keywords else 0b111):
+                    raise undefined(self.inst, name)
         arguments = [
             self.source(role, kind) if shape is None else self.pair(role, kind) if shape is Pair else self.dwords(role)
             for role, kind, shape in signature.sources
@@ -70,6 +78,8 @@ class VectorAlu(Alu):
 
     def run_packed(self, signature: Signature) -> None:
         """Run a function of single elements on the low ones of its sources, and on the high ones."""
+        if any(self.modifiers.get(f"{role}_sel") in _FIELDS for role in _POSITIONS):
+            raise undefined(self.inst, "an SDWA selection")
         halves = zip(*[self.pair(role, kind) for role, kind, _ in signature.sources], strict=True)
         self.deliver(Pair(*[self.call(signature, arguments) for arguments in halves]))
 
@@ -92,7 +102,10 @@ class VectorAlu(Alu):
         return self.modified(value, absolute=operand.abs, negate=operand.neg, flush=flush)
 
     def pair(self, role: str, kind: type[V], *, flush: bool = True) -> Pair[V]:
-        """Return the two elements of a packed source, as picked and negated for the low and the high result."""
+        """Return the two elements of a packed source, as picked and negated for the low and the high result.
+
+        Negation flips an integer's top bit too. The manuals keep it for floats, but LLVM's code relies on that.
+        """
         operand, dwords = self.operand(role), self.dwords(role)
         if kind.width == 16:
             elements = split(dwords[0], kind)
@@ -108,11 +121,7 @@ class VectorAlu(Alu):
             )
         return Pair(
             *[
-                self.modified(
-                    elements[self.flag(picks, role)],
-                    negate=self.flag(negates, role) and issubclass(kind, Float),
-                    flush=flush,
-                )
+                self.modified(elements[self.flag(picks, role)], negate=self.flag(negates, role), flush=flush)
                 for picks, negates in (("op_sel", "neg_lo"), ("op_sel_hi", "neg_hi"))
             ]
         )

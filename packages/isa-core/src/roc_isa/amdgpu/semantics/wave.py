@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.registers import AGPR_BASE, APERTURES, EXEC, M0, NAMED_SCALARS, VCC, flat_scratch_base
+from roc_isa.amdgpu.semantics.refusals import check_memory_modifiers
 from roc_isa.decoder import Decoder
 from roc_isa.errors import Unsupported
 from roc_isa.operand import Operand, OperandKind
@@ -38,6 +39,8 @@ class Wave(Machine):
     def in_mode(self, inst: Instruction) -> Instruction:
         if self.mode & _SKIPS_VECTORS and self.arch.has("vgpr-index-mode") and inst.flags & _VECTOR_UNITS:
             return Decoder(self.arch).decode(_S_NOP)
+        if inst.flags.isdisjoint(("VALU", "SALU")):
+            check_memory_modifiers(inst, self.quirks)
         high_bits = self.mode >> 12 & 0xFF if self.arch.has("1024-addressable-vgprs") else 0
         # MODE has the destination's two bits first; s_set_vgpr_msb has them last.
         return inst.in_mode(vgpr_msb=high_bits >> 2 | (high_bits & 3) << 6) if high_bits else inst

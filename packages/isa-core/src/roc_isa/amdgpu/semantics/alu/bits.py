@@ -187,12 +187,12 @@ def _alignment(alu: VectorAlu) -> U32:
     return dword >> 16 if alu.flag("op_sel", "src2") and not operand.is_constant else dword
 
 
-@valu("v_alignbit_b32")
+@valu(Rule.HALF_AMOUNT, "v_alignbit_b32")
 def align_bits(high: U32, low: U32, *, alu: VectorAlu) -> U32:
     return funnel_shift(high, low, _alignment(alu))
 
 
-@valu("v_alignbyte_b32")
+@valu(Rule.HALF_AMOUNT, "v_alignbyte_b32")
 def align_bytes(high: U32, low: U32, *, alu: VectorAlu) -> U32:
     return funnel_shift(high, low, _alignment(alu) << 3)
 

@@ -2,8 +2,10 @@
 
 from typing import TypeVar
 
+from roc_isa.amdgpu.semantics.refusals import undefined
 from roc_isa.amdgpu.semantics.signature import Rule
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
+from roc_isa.amdgpu.semantics.unit import Alu
 from roc_isa.semantics import I16, I32, I64, U16, U32, U64, Bool, Int, maximum, minimum, select
 from roc_isa.semantics.functions import N
 
@@ -156,7 +158,9 @@ def absolute_of_difference(a: I32, b: I32) -> I32:
 @packed(v_pk_mul_lo_u16=U16)
 @salu(s_mul_i32=I32)
 @salu(Rule.IMMEDIATE, s_mulk_i32=I32)
-def multiply(a: N, b: N) -> N:
+def multiply(a: N, b: N, *, alu: Alu, clamp: int) -> N:
+    if clamp:
+        raise undefined(alu.inst, "clamp")
     return a * b
 
 

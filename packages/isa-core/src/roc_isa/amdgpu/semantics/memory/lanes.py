@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from roc_isa.amdgpu.generation import Quirk
 from roc_isa.amdgpu.semantics.memory.access import read
+from roc_isa.amdgpu.semantics.refusals import undefined
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.instruction import Instruction
@@ -41,6 +42,8 @@ def scatter(m: Wave, inst: Instruction) -> None:
 
 @define("ds_swizzle_b32")
 def swizzle(m: Wave, inst: Instruction) -> None:
+    if inst.modifiers.get("gds"):
+        raise undefined(inst, "gds")
     pattern = inst.modifiers.get("offset", 0) & 0xFFFF
     source = per_lane(U32, lambda lane: lane & 32 | _swizzled(pattern, lane & 31))
     m.write(inst.operands["vdst"], [permute(_offered(m, inst, "addr"), source)])
