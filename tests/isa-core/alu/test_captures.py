@@ -165,6 +165,7 @@ def test_div_scale_compares_exponent_fields(suffix, limit, rng):
         ("v_fma_dx9_zero_f32 v0, v1, v2, v3", 0xF0, [0x8000_0000, 0x3F80_0000, 0x8000_0000], 0),
         ("v_fract_f32 v0, v1", 0xF2, [0x4000_0000], 0),
         ("v_frexp_mant_f32 v0, v1", 0xF0, [0x7F80_0001], 0x7FC0_0001),
+        ("v_div_fixup_f32 v0, v1, v2, v3", 0, [5, 0xC000_0000, 0x0080_0000], 0x8000_0005),
         ("v_cubesc_f32 v0, v1, v2, v3", 0, [1, 0, 0x8000_0002], 1),
     ],
 )

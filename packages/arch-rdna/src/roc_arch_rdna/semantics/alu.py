@@ -4,11 +4,11 @@ from roc_isa.amdgpu.semantics.extending import (
     APPROXIMATES,
     FLUSHES_ITSELF,
     PICKS,
+    Alu,
     AmdDefinitions,
     FloatMode,
     Pair,
     Rule,
-    VectorAlu,
     Wave,
     convert,
     floating,
@@ -66,9 +66,9 @@ def refuse(wave: Wave, inst: Instruction) -> None:
 
 
 @salu("s_cvt_hi_f32_f16")
-def widen_high_half(a: U32, *, mode: FloatMode) -> F32:
+def widen_high_half(a: U32, *, alu: Alu) -> F32:
     half = split(a, F16)[1]
-    return (half.flushed() if mode.flushes_inputs(F16) else half).to(F32)
+    return alu.adjusted((half.flushed() if alu.mode.flushes_inputs(F16) else half).to(F32), [half])
 
 
 @valu(v_cvt_pk_i16_f32=I16, v_cvt_pk_u16_f32=U16)
@@ -78,14 +78,14 @@ def pack_truncated(a: F32, b: F32, *, result: type[N]) -> Pair[N]:
 
 @valu(Rule.FLUSHES, "v_fma_legacy_f32")
 @valu(Rule.FLUSHES, Rule.ACCUMULATES, "v_fmac_legacy_f32")
-def legacy_fused_multiply_add(a: F32, b: F32, c: F32, *, alu: VectorAlu) -> F32:
+def legacy_fused_multiply_add(a: F32, b: F32, c: F32, *, alu: Alu) -> F32:
     """As in Direct3D 9, zero times anything is +0."""
     is_zero = (a == 0.0) | (b == 0.0)
     return alu.rounded(F32, fma, select(is_zero, 0.0, a), select(is_zero, 0.0, b), c)
 
 
 @valu("v_mullit_f32")
-def multiply_for_lighting(a: F32, b: F32, c: F32, *, alu: VectorAlu) -> F32:
+def multiply_for_lighting(a: F32, b: F32, c: F32, *, alu: Alu) -> F32:
     lowest = -F32.from_bits(F32.exponent_mask - 1)
     return select((b > lowest) & (c > 0.0), floating.legacy_multiply(a, b, alu=alu), lowest)
 

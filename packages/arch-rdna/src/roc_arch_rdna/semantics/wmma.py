@@ -49,6 +49,8 @@ def prepare(m: Wave, inst: Instruction, shape: MatrixShape) -> tuple[Product, li
     low, high, clamp, index_set = (inst.modifiers.get(name, 0) for name in ("neg_lo", "neg_hi", "clamp", "index_key"))
     saturate = shape.saturable and FloatMode(m).saturates_halves
     if shape.d.type == "i32":
+        if high or low & 0b100:
+            raise Unsupported(f"no manual says what {'neg_hi' if high else 'neg_lo for C'} does to {inst.mnemonic}")
         signs = Factor(signed=bool(low & 1)), Factor(signed=bool(low & 2))
         return Product(shape, *signs, index_set, saturate or bool(clamp)), a, b, c
     a = _negated(a, shape.a, low & 1, high & 1)

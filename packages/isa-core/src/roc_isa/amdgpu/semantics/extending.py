@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.semantics.small_floats import FORMATS, FloatFormat, decode, from_code, pack, unpack
     from roc_isa.amdgpu.semantics.sums.units import dot_sum
     from roc_isa.amdgpu.semantics.table import AmdDefinitions
+    from roc_isa.amdgpu.semantics.unit import Alu
     from roc_isa.amdgpu.semantics.valu import VectorAlu
     from roc_isa.amdgpu.semantics.wave import Wave
 
@@ -86,6 +87,7 @@ __all__ = [
     "VGPR_MSB",
     "WIDE_TYPES",
     "WMMA_TILES",
+    "Alu",
     "AmdDefinitions",
     "Atomic",
     "BufferDescriptor",

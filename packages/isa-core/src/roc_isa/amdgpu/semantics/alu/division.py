@@ -84,22 +84,26 @@ FIXES_UP = Rule.HAS_POLE, Rule.ALWAYS_QUIETS
 """The rules for `fix_up`."""
 
 
-@valu(*FIXES_UP, Rule.KEEPS_OTHER_HALF, v_div_fixup_f16=F16, v_div_fixup_f32=F32, v_div_fixup_f64=F64)
-def fix_up(quotient: F, denominator: F, numerator: F) -> F:
+@valu(*FIXES_UP, Rule.KEEPS_OTHER_HALF, v_div_fixup_f16=F16)
+@valu(*FIXES_UP, Rule.KEEPS_SUBNORMAL_SOURCES, Rule.KEEPS_SUBNORMAL_RESULT, v_div_fixup_f32=F32, v_div_fixup_f64=F64)
+def fix_up(quotient: F, denominator: F, numerator: F, *, mode: FloatMode) -> F:
+    """In f32 and f64, a subnormal quotient passes in every mode."""
+    if mode.flushes_inputs(type(quotient)):
+        denominator, numerator = mode.flush(denominator), mode.flush(numerator)
     if quotient.width == 16:
         sizes = abs(denominator).bits - 1, abs(numerator).bits - 1
         is_special = (maximum(*sizes) >= quotient.exponent_mask - 1) | (abs(quotient).bits >= quotient.exponent_mask)
     else:
         is_special = _is_extreme(denominator, numerator) | ~(abs(quotient) < math.inf)
-    usual = _signed(quotient, denominator, numerator)
-    return rarely(is_special, _special_quotient, quotient, denominator, numerator, otherwise=usual)
+    usual, flushes = _signed(quotient, denominator, numerator), mode.flushes_results(type(quotient))
+    return rarely(is_special, _special_quotient, quotient, denominator, numerator, flushes, otherwise=usual)
 
 
 def _signed(value: F, denominator: F, numerator: F) -> F:
     return (abs(value).bits | (numerator.bits ^ denominator.bits) & value.sign_mask).view(type(value))
 
 
-def _special_quotient(quotient: F, denominator: F, numerator: F) -> F:
+def _special_quotient(quotient: F, denominator: F, numerator: F, flushes: bool) -> F:
     kind = type(quotient)
     # What overflow and underflow give depends on the rounding mode, so make them happen.
     large, small = kind(2.0**kind.bias), kind(2.0 ** (1 - kind.bias))
@@ -107,9 +111,8 @@ def _special_quotient(quotient: F, denominator: F, numerator: F) -> F:
     underflows = is_far_below & Bool(kind.width > 16)
     extreme = select(underflows, small, large)
     is_in_range = (abs(quotient) < math.inf) & ~underflows
-    result = select(
-        is_in_range, _signed(quotient, denominator, numerator), _signed(extreme, denominator, numerator) * extreme
-    )
+    beyond = _signed(extreme, denominator, numerator) * extreme
+    result = select(is_in_range, _signed(quotient, denominator, numerator), beyond.flushed() if flushes else beyond)
     is_zero = (abs(numerator).bits == 0) | denominator.is_inf
     is_infinite = (abs(denominator).bits == 0) | numerator.is_inf
     limit = _signed(select(is_zero, kind(0.0), math.inf), denominator, numerator)
