@@ -1,6 +1,7 @@
 """The sums of matrix and dot units against models of the hardware, bit for bit, on inputs that make them matter."""
 
 import ctypes
+import os
 import sys
 import types
 
@@ -14,7 +15,7 @@ from tests.support.matrices import DTYPES, execute, packed, positions, shapes_of
 from tests.support.products import Case, D, case, name
 
 CDNA = {"gfx908": "CDNA1", "gfx90a": "CDNA2", "gfx942": "CDNA3"}
-KINDS = ("normal", "wide", "cancelling", "ties", "sparse", "tiny", "any bits")
+KINDS = ("normal", "wide", "cancelling", "ties", "sparse", "tiny", "extremes", "any bits")
 
 
 def draw(random, kind, type, size, is_accumulator=False):
@@ -24,6 +25,11 @@ def draw(random, kind, type, size, is_accumulator=False):
     if kind == "any bits":
         values = random.integers(256, size=(*size, dtype.itemsize), dtype="u1").view(dtype)[..., 0].astype(float)
         return np.where(random.random(size) < 0.02, random.choice([np.inf, -np.inf, 0, -0.0], size), values)
+    if kind == "extremes":  # The ends of the range in which roc takes its shortcut.
+        limit = 96 if is_accumulator else 36
+        low, high = max(info.minexp - 2, -limit), min(info.maxexp - 1, limit) - 1
+        exponents = random.choice([low, low + 1, high], size, p=[0.6, 0.3, 0.1])
+        return random.choice([-1, 1, 0], size) * random.uniform(1, 1.9, size) * 2.0**exponents
     reach = min(info.maxexp - 3, 60 if is_accumulator else 24)
     scaled = normal * 2.0 ** random.integers(max(info.minexp - 3, -reach - 4), reach, size)
     return {
@@ -58,10 +64,10 @@ def assert_same_bits(got, expected, message):
     np.testing.assert_array_equal(got, expected, message)
 
 
-def compare(one, model, engine, seeds=1):
+def compare(one, model, engine):
     layout = one.shape.d
     elements = slice(None, None, 2 if layout.count * one.shape.wave_size > one.c.size else 1)
-    for seed in range(seeds):
+    for seed in range(int(os.environ.get("ROC_FUZZ_ROUNDS", "1"))):
         for kind in KINDS:
             with np.errstate(all="ignore"):
                 fill(one, kind, seed)

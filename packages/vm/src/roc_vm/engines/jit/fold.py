@@ -12,6 +12,8 @@ from roc_vm.engines.jit.lower import lower_subroutines
 from roc_vm.native.builder import Builder, Var, vector
 
 _SIZE = 4
+_FEW_TERMS = 8
+"""A step with no more terms of A leaves registers for four tiles at once."""
 
 
 class _Operand(NamedTuple):
@@ -39,11 +41,9 @@ def emit_fold(builder: Builder, fold: Fold, lanes: int, ordinary: Var, *, a: Var
     """Write the operation `fold`, given pointers to its lists and to room for its results."""
     layout = fold.layout
     operands = _Operand(a, layout.a_step, fold.a_terms), _Operand(b, layout.b_step, fold.b_terms)
-    if fold.shortcut is fold.step:
-        _write_steps(fold, fold.step, lanes, operands, c, result, together=1)
-        return
     with builder.when(ordinary):
-        _write_steps(fold, fold.shortcut, lanes, operands, c, result, together=2)
+        together = 4 if len(fold.a_terms) <= _FEW_TERMS else 2
+        _write_steps(fold, fold.shortcut, lanes, operands, c, result, together)
     with builder.when(~ordinary, rare=True):
         _write_steps(fold, fold.step, lanes, operands, c, result, together=1)
 

@@ -67,11 +67,25 @@ def lower_subroutines(callee: Subroutine, calls: Sequence[Sequence[Var]], withou
         for values in frames:
             if node.op == "const":
                 values[node] = model.builder.constant(model.shaped(TYPES[node.type]), node.attr)
+            elif node.op == "fptosi" and _floors_to_integers(node, model):
+                values[node] = _floor_to_integers(values[node["value"]["value"]])
             elif node.op != "param":
                 operands = [values[arg] for arg in node.args]
                 is_plain = without_nans and node.op in _X86_ARITHMETIC
                 values[node] = _plain_arithmetic(node, *operands) if is_plain else lower(node, operands)
     return [values[callee.results[0]] for values in frames]
+
+
+def _floors_to_integers(node: Node, model: Var) -> bool:
+    """Tell whether a conversion and the `floor` before it are one instruction of AVX-512."""
+    is_whole_vector = model.builder.host.vector_bits == 512 and model.width == 16
+    return is_whole_vector and (node["value"].op, node["value"].type, node.type) == ("floor", "f32", "i32")
+
+
+def _floor_to_integers(value: Var) -> Var:
+    builder, type = value.builder, value.shaped("i32")
+    unused, everywhere, down = builder.constant(type, 0), builder.constant("i16", -1), builder.constant("i32", 9)
+    return builder.intrinsic(type, "x86.avx512.mask.cvtps2dq.512", value, unused, everywhere, down)
 
 
 def _rarely(node: Node, condition: Var, usual: Var, *arguments: Var) -> Var:

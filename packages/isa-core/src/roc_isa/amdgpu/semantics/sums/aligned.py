@@ -118,9 +118,6 @@ class AlignedStep(Step[AlignedSum]):
     def _width(self) -> int:
         return _INTEGER_BITS if self.rule.total_bits else self.rule.accumulator_bits
 
-    def is_ordinary(self, a: Sequence[F32], b: Sequence[F32], c: Sequence[F32]) -> Bool:
-        return Bool(False) if self.result_type == "f16" else super().is_ordinary(a, b, c)  # Any step may overflow.
-
     def notes(self, factors: Sequence[F32], *, of_b: bool) -> list[F32]:
         """Return exponents whose sum, for a factor of A and one of B, is the top of their product's own grid."""
         least = F32.bias + least_exponent(self.b_type if of_b else self.a_type) << 23
@@ -134,20 +131,33 @@ class AlignedStep(Step[AlignedSum]):
         nominal = [x.view(I32) + y.view(I32) for x, y in zip(a[count:], b[count:], strict=True)]
         products = [x * y for x, y in zip(a[:count], b[:count], strict=True)]
         add = self._add_complemented if self.rule.cut is Cut.COMPLEMENT else self._add_grouped
-        return self._shortened(add(products, nominal, c))
+        if self.result_type != "f16":
+            return self._shortened(add(products, nominal, c))
+        total = add(products, nominal, select(c.is_inf, 0.0, c))  # An earlier step may have overflowed.
+        return select(c.is_inf, c, narrow(total, F16, Bool(self.saturate)).to(F32) + 0.0)
+
+    def _own_top(self, c: F32) -> I32:
+        top = c.view(I32) & F32.exponent_mask
+        return maximum(top, F32.bias + least_exponent("f16") << 23) if self.result_type == "f16" else top
+
+    def _as_float(self, units: I32) -> F32:
+        """Round to f32: to nearest, or to odd if the result is to be rounded again."""
+        if self.result_type == "f16":
+            units = select(abs(units) < 1 << 24, units, (units | (units & 63) + 63) & -64)
+        return units.to(F32)
 
     def _add_complemented(self, products: list[F32], nominal: list[I32], c: F32) -> F32:
         """The unit has the accumulator's sign. Where all terms are zero, so is the unit."""
-        top = maximum(in_pairs(maximum, nominal), c.view(I32) & F32.exponent_mask) | c.view(I32) & F32.sign_mask
+        top = maximum(in_pairs(maximum, nominal), self._own_top(c)) | c.view(I32) & F32.sign_mask
         scaled = [each * self._per_unit(top) for each in products]
         terms = [_integer(each) + (each.view(I32) >> 31) for each in scaled]
         units = in_pairs(operator.add, terms) + _integer(c * self._per_unit(top))
-        return fma(units.to(F32), top.view(F32) * 2.0**-self._width, 0.0)
+        return fma(self._as_float(units), top.view(F32) * 2.0**-self._width, 0.0)
 
     def _add_grouped(self, products: list[F32], nominal: list[I32], c: F32) -> F32:
         tops = [maximum(in_pairs(maximum, group), self._width << 23) for group in self._grouped(nominal)]
         product_top = in_pairs(maximum, tops)
-        top = maximum(product_top, c.view(I32) & F32.exponent_mask)
+        top = maximum(product_top, self._own_top(c))
         sums = []
         for members, own_top in zip(self._grouped(products), tops, strict=True):
             scaled = [each * self._per_unit(own_top) for each in members]
@@ -155,12 +165,15 @@ class AlignedStep(Step[AlignedSum]):
             sums.append(in_pairs(operator.add, terms) >> _places(own_top, product_top if self.rule.total_bits else top))
         start = c * self._per_unit(top)
         if self.rule.negligible:
-            start = select(abs(start) < self.rule.negligible, 0.0, start)
+            is_negligible = abs(start) < self.rule.negligible
+            if self.result_type == "f16":
+                is_negligible &= top > F32.bias + least_exponent("f16") + self._width << 23
+            start = select(is_negligible, 0.0, start)
         if self.rule.total_bits:
             units = self._sticky_total(_integer(floor(start)), in_pairs(operator.add, sums), _places(product_top, top))
         else:
             units = _integer(floor(start)) + in_pairs(operator.add, sums)
-        return units.to(F32) * (top - (self._width << 23)).view(F32)
+        return self._as_float(units) * (top - (self._width << 23)).view(F32)
 
     def _sticky_total(self, start: I32, addend: I32, places: I32) -> I32:
         """Return `start + (addend >> places)`, with its last bit set if `total_bits` reach a set bit beyond it."""

@@ -62,8 +62,7 @@ def matrix_sums(
     by_step = replace(
         layout, a_count=len(a), b_count=len(b), a_step=layout.a_step[::count], b_step=layout.b_step[::b_count]
     )
-    shortcut = _any_step if is_ordinary.known == 0 else _ordinary_step
-    plan = Fold(by_step, a_terms, b_terms, traced(_any_step), traced(shortcut))
+    plan = Fold(by_step, a_terms, b_terms, traced(_any_step), traced(_ordinary_step))
     return fold(plan, ballot(~is_ordinary) == 0, a, b, c)
 
 
