@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.latency import latency
+from benchmarks.matrix import matrix
 from benchmarks.measure import Row
 from benchmarks.opcodes import opcodes
 from benchmarks.throughput import scaling, throughput
@@ -18,7 +19,7 @@ from benchmarks.toolchain import PROGRAMS, Toolchain
 from benchmarks.tools import tools
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {part.__name__: part for part in (throughput, latency, scaling, opcodes, tools)}
+PARTS = {part.__name__: part for part in (throughput, latency, scaling, opcodes, tools, matrix)}
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
 
 

@@ -1,7 +1,6 @@
 """The sums of matrix and dot units against models of the hardware, bit for bit, on inputs that make them matter."""
 
-import ctypes
-import os
+import ctypes.util
 import sys
 import types
 
@@ -11,7 +10,7 @@ import pytest
 
 import roc_isa
 from tests.support import rdna_sums
-from tests.support.matrices import DTYPES, execute, packed, positions, shapes_of, unpacked
+from tests.support.matrices import DTYPES, KEEP_SUBNORMALS, SATURATE, execute, packed, positions, shapes_of, unpacked
 from tests.support.products import Case, D, case, name
 
 CDNA = {"gfx908": "CDNA1", "gfx90a": "CDNA2", "gfx942": "CDNA3"}
@@ -46,8 +45,8 @@ def in_type(values, type):
     return values.astype(DTYPES[type]).astype(float)
 
 
-def fill(one, kind, seed):
-    shape, random = one.shape, np.random.default_rng([seed, KINDS.index(kind), one.shape.k])
+def fill(one, kind):
+    shape, random = one.shape, np.random.default_rng([KINDS.index(kind), one.shape.k])
     one.a = in_type(draw(random, kind, shape.a.type, one.a.shape), shape.a.type)
     one.b = in_type(draw(random, kind, shape.b.type, one.b.shape), shape.b.type)
     one.c = draw(random, kind, shape.c.type, one.c.shape, is_accumulator=True)
@@ -67,14 +66,13 @@ def assert_same_bits(got, expected, message):
 def compare(one, model, engine):
     layout = one.shape.d
     elements = slice(None, None, 2 if layout.count * one.shape.wave_size > one.c.size else 1)
-    for seed in range(int(os.environ.get("ROC_FUZZ_ROUNDS", "1"))):
-        for kind in KINDS:
-            with np.errstate(all="ignore"):
-                fill(one, kind, seed)
-                after = execute(one.target, one.text(), one.inputs(), engine=engine)
-                got = unpacked(after[D : D + layout.registers], layout.bits, DTYPES[layout.type]).astype(float)
-                expected = model(one)[positions(layout, "block", "m", "n")]
-            assert_same_bits(got[:, elements], expected[:, elements], f"{kind} inputs, seed {seed}")
+    for kind in KINDS:
+        with np.errstate(all="ignore"):
+            fill(one, kind)
+            after = execute(one.target, one.text(), one.inputs(), engine=engine)
+            got = unpacked(after[D : D + layout.registers], layout.bits, DTYPES[layout.type]).astype(float)
+            expected = model(one)[positions(layout, "block", "m", "n")]
+        assert_same_bits(got[:, elements], expected[:, elements], f"{kind} inputs")
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +80,7 @@ def mmasim():
     """MMA-Sim's model. Its f32 and f64 steps are the C library's `fma`, which it would compile a wrapper for."""
     torch = pytest.importorskip("torch")
     pytest.importorskip("mmasim")
-    libm = ctypes.CDLL("libm.so.6")
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
     for function, kind in (libm.fma, ctypes.c_double), (libm.fmaf, ctypes.c_float):
         function.restype, function.argtypes = kind, [kind] * 3
 
@@ -176,7 +174,7 @@ def test_rdna_dots_equal_the_model(target, text, types, engine):
 )
 def test_fast_sums_are_a_chain_of_fmas(monkeypatch, target, opcode):
     one = case(target, opcode)
-    fill(one, "normal", 0)
+    fill(one, "normal")
     chain = one.c
     for k in range(one.shape.k):  # f64 holds these sums exactly.
         chain = in_type(chain + one.a[..., k, None] * one.b[:, None, k], "f32")
@@ -191,3 +189,33 @@ def test_fast_sums_leave_16_bit_results_exact(monkeypatch):
     one = case("gfx1200", "v_wmma_bf16_16x16x16_bf16")
     one.a[:], one.b[:], one.c[:] = 1, 1, 1024
     one.check(one.c, engine="jit")
+
+
+@pytest.mark.parametrize(
+    ("target", "opcode", "group"),
+    [
+        ("gfx1100", "v_wmma_i32_16x16x16_iu8", 2),
+        ("gfx1150", "v_wmma_i32_16x16x16_iu4", 4),
+        ("gfx1200", "v_wmma_i32_16x16x16_iu8", 8),
+        ("gfx1200", "v_wmma_i32_16x16x32_iu4", 16),
+    ],
+)
+def test_integers_saturate_after_each_group_of_products(target, opcode, group):
+    one = case(target, opcode)
+    half, limits = 1 << one.shape.a.bits - 1, np.iinfo("i4")
+    a, b = ((matrix + half) % (2 * half) - half for matrix in (one.a, one.b))
+    for start in one.c, np.where(one.c < 0, limits.min - one.c, limits.max - one.c):
+        one.c = total = start
+        for k in range(0, one.shape.k, group):
+            total = (total + a[..., k : k + group] @ b[:, k : k + group]).clip(limits.min, limits.max)
+        for engine in "numpy", "jit":
+            one.check(total, one.text("neg_lo:[1,1,0] clamp"), engine=engine)
+    assert (total != (start + a @ b).clip(limits.min, limits.max)).any()
+
+
+def test_an_f16_accumulator_saturates_at_each_step():
+    one = case("gfx1200", "v_wmma_f16_16x16x16_f16")
+    one.a[:], one.b[:], one.c[:] = 0, 256, 0
+    one.a[..., 0], one.a[..., 4] = 512, -128
+    one.check(one.c + np.inf)
+    one.check(one.c + 65504 - 32768, mode=KEEP_SUBNORMALS | SATURATE)

@@ -69,7 +69,7 @@ class AlignedSum(Summation):
     many bits below its exponent."""
 
     negligible: float = 0.0
-    """An accumulator of fewer units counts as zero, if the unit is above the least normal result."""
+    """A power of two: an accumulator of fewer units counts as zero, if the unit is above the least normal result."""
 
     flushes: bool = False
     """Whether numbers below f32's normal range are zeros, be they factors, accumulators or results."""

@@ -228,7 +228,7 @@ class Fold:
     shortcut: Subroutine
     """It takes the place of `step` if the operand `ordinary` holds, which promises that both give the same results.
 
-    Unless it is `step` itself, none of its arithmetic then has a NaN as a result. An engine may ignore it.
+    None of its arithmetic then has a NaN as a result. An engine may ignore it, and always use `step`.
     """
 
     def __post_init__(self) -> None:

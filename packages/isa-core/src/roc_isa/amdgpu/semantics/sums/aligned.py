@@ -122,7 +122,8 @@ class AlignedStep(Step[AlignedSum]):
         """Return exponents whose sum, for a factor of A and one of B, is the top of their product's own grid."""
         least = F32.bias + least_exponent(self.b_type if of_b else self.a_type) << 23
         shift = (self._width - self.rule.product_bits - F32.bias if of_b else 0) << 23
-        of_zero = (-200 if of_b else -48) << 23  # Any sum with it is negative, and none overflows.
+        # Any sum with a zero's is negative, doesn't overflow, and has a finite `_per_unit`.
+        of_zero = (-200 if of_b else -48) << 23
         fields = [maximum(each.view(I32) & F32.exponent_mask, least) + shift for each in factors]
         return [select(each == 0.0, of_zero, field).view(F32) for each, field in zip(factors, fields, strict=True)]
 
@@ -155,7 +156,7 @@ class AlignedStep(Step[AlignedSum]):
         return fma(self._as_float(units), top.view(F32) * 2.0**-self._width, 0.0)
 
     def _add_grouped(self, products: list[F32], nominal: list[I32], c: F32) -> F32:
-        tops = [maximum(in_pairs(maximum, group), self._width << 23) for group in self._grouped(nominal)]
+        tops = [in_pairs(maximum, group) for group in self._grouped(nominal)]
         product_top = in_pairs(maximum, tops)
         top = maximum(product_top, self._own_top(c))
         sums = []
@@ -163,17 +164,18 @@ class AlignedStep(Step[AlignedSum]):
             scaled = [each * self._per_unit(own_top) for each in members]
             terms = [_integer(floor(each) if self.rule.cut is Cut.DOWN else each) for each in scaled]
             sums.append(in_pairs(operator.add, terms) >> _places(own_top, product_top if self.rule.total_bits else top))
-        start = c * self._per_unit(top)
+        start = _integer(floor(c * self._per_unit(top)))
         if self.rule.negligible:
-            is_negligible = abs(start) < self.rule.negligible
+            least = top - (self._width - int(math.log2(self.rule.negligible)) << 23)
+            is_negligible = c.view(I32) & F32.exponent_mask < least
             if self.result_type == "f16":
                 is_negligible &= top > F32.bias + least_exponent("f16") + self._width << 23
-            start = select(is_negligible, 0.0, start)
+            start = select(is_negligible, 0, start)
         if self.rule.total_bits:
-            units = self._sticky_total(_integer(floor(start)), in_pairs(operator.add, sums), _places(product_top, top))
+            units = self._sticky_total(start, in_pairs(operator.add, sums), _places(product_top, top))
         else:
-            units = _integer(floor(start)) + in_pairs(operator.add, sums)
-        return self._as_float(units) * (top - (self._width << 23)).view(F32)
+            units = start + in_pairs(operator.add, sums)
+        return fma(self._as_float(units), (top - (self._width << 23)).view(F32), 0.0)  # A zero is +0.
 
     def _sticky_total(self, start: I32, addend: I32, places: I32) -> I32:
         """Return `start + (addend >> places)`, with its last bit set if `total_bits` reach a set bit beyond it."""
