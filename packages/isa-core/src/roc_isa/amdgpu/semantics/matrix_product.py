@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from roc_isa.amdgpu.matrix import COPY, SPARE, Bit, Layout, MatrixShape, Subnormals
@@ -80,9 +80,8 @@ def _by_steps(product: Product, a: list[U32], b: list[U32], c: list[U32], extra:
     step = step_of(shape.summation, shape.a.type, shape.b.type, shape.d.type, product.saturate)
     if shape.a.type == "xf32":  # Even a NaN loses its low bits.
         a, b = ([register & _XF32_BITS for register in each] for each in (a, b))
-    a_values = [value.to(F32) for value in _values(a, shape.a, product.a.signed)]
-    b_values = [value.to(F32) for value in _values(b, shape.b, product.b.signed)]
-    start = [register.view(F32) for register in c] if integers else [value.to(F32) for value in _values(c, shape.c)]
+    a_values, b_values = _singles(a, shape.a, product.a.signed), _singles(b, shape.b, product.b.signed)
+    start = (register.view(F32) for register in c) if integers else _singles(c, shape.c)
     indices = _matching(extra[0], shape.indices, shape.a, product.index_set) if shape.indices else []
     sums = matrix_sums(step, _contraction(shape.a, shape.b, shape.d), a_values, b_values, start, indices)
     return _registers([exactly(total, FLOAT_TYPES.get(shape.d.type, F32)) for total in sums], shape.d)
@@ -134,6 +133,10 @@ def _values(registers: list[U32], layout: Layout, signed: bool = True, flush: bo
     else:
         values = [from_code(code, FLOAT_TYPES[layout.type]) for code in codes]
     return [value.flushed() for value in values] if flush else values
+
+
+def _singles(registers: list[U32], layout: Layout, signed: bool = True) -> Iterator[F32]:
+    yield from (value.to(F32) for value in _values(registers, layout, signed))
 
 
 def _registers(values: Sequence[Float], layout: Layout) -> list[U32]:

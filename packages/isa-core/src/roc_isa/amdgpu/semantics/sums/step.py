@@ -50,12 +50,14 @@ class Step(abc.ABC, Generic[Rule]):
         """Return what `add_ordinary` needs to know of each factor, if anything. A matrix works that out only once."""
         return []
 
-    def is_ordinary(self, a: Sequence[F32], b: Sequence[F32], c: Sequence[F32]) -> Bool:
-        """Tell whether `add_ordinary` holds for any steps that have these factors and first accumulators."""
-        ordinary = _within(c, _ACCUMULATOR_RANGE)
-        for factors, type in (a, self.a_type), (b, self.b_type):
-            ordinary &= _within(factors, _FACTOR_RANGE, may_be_tiny=least_exponent(type) == 1 - F32.bias)
-        return ordinary
+    def are_ordinary_factors(self, factors: Sequence[F32], *, of_b: bool) -> Bool:
+        """Tell whether `add_ordinary` may be given these factors."""
+        may_be_tiny = least_exponent(self.b_type if of_b else self.a_type) < -_FACTOR_RANGE
+        return _within(factors, _FACTOR_RANGE, may_be_tiny)
+
+    def are_ordinary_accumulators(self, c: Sequence[F32]) -> Bool:
+        """Tell whether it may be given these first accumulators, and so those that its steps make of them."""
+        return _within(c, _ACCUMULATOR_RANGE)
 
 
 def least_exponent(type: str) -> int:

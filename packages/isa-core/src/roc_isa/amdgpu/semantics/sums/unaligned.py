@@ -69,7 +69,10 @@ class SaturatingStep(Step[SaturatingSum]):
     def add_ordinary(self, a: Sequence[F32], b: Sequence[F32], c: F32) -> F32:
         return add_anchored(_anchored_sum(a, b), c.view(U32), saturate=False).view(F32)
 
-    def is_ordinary(self, a: Sequence[F32], b: Sequence[F32], c: Sequence[F32]) -> Bool:
+    def are_ordinary_factors(self, factors: Sequence[F32], *, of_b: bool) -> Bool:
+        return Bool(True)
+
+    def are_ordinary_accumulators(self, c: Sequence[F32]) -> Bool:
         """An accumulator is ordinary if no sum of products takes it to a limit."""
         return functools.reduce(maximum, [abs(each.view(I32)).view(U32) for each in c]) < I32.max - 2**22
 
