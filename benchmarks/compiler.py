@@ -77,13 +77,16 @@ def gemm_row(target: str, tile: tuple[int, int, int]) -> Row:
     ours, theirs = roc_kgraph.gemm(target, "f16", tile=tile), compile_triton(target, tile)
     our_kernel, their_kernel = roc_vm.load(ours.code_object)[ours.name], roc_vm.load(theirs.asm["hsaco"])["gemm"]
 
+    # Chains of FMAs are exact for small integers, and RDNA 3's own sums aren't.
+    options: dict[str, Any] = {"profile": True, "matrix": "fast"}
+
     def launch_theirs(a: Any, b: Any, d: Any) -> Any:
         sizes = map(np.int32, (SIDE, SIDE, len(b), len(b), SIDE, SIDE))
         grid, arguments = (SIDE // tile[1], SIDE // tile[0], 1), [a, b, d, *sizes, None, None]
-        return their_kernel.launch(grid, (256, 1, 1), arguments, shared_bytes=theirs.metadata.shared, profile=True)
+        return their_kernel.launch(grid, (256, 1, 1), arguments, shared_bytes=theirs.metadata.shared, **options)
 
     pairs = zip(
-        counts(lambda a, b, d: our_kernel.launch(**ours.bind(a=a, b=b, d=d), profile=True)),
+        counts(lambda a, b, d: our_kernel.launch(**ours.bind(a=a, b=b, d=d), **options)),
         counts(launch_theirs),
         strict=True,
     )
