@@ -108,7 +108,9 @@ def test_rocprim_scans_with_decoupled_look_back(target, rng):
 
     tile, values = int(prefix_sums(np.ones(1 << 16, np.int32), 2, 1).max()), rng.integers(-99, 99, 1_000_003, np.int32)
     blocks = -(-len(values) // tile)
-    assert (prefix_sums(values, blocks, blocks) == np.cumsum(values)).all()
+    expected = np.cumsum(values)
+    for _ in range(100):  # Workgroups publish a flag and a sum in one 64-bit store, and a torn one shows only rarely.
+        assert (prefix_sums(values, blocks, blocks) == expected).all()
 
 
 @pytest.mark.parametrize("target", CUPY_TARGETS)

@@ -180,8 +180,8 @@ class Var:
         """Read through this pointer, which need not be aligned."""
         return self.builder.value(type, f"load {'volatile ' * volatile}{type}, ptr {self.ref}, align 1")
 
-    def store(self, value: Var) -> None:
-        self.builder.emit(f"store {value}, ptr {self.ref}, align 1")
+    def store(self, value: Var, volatile: bool = False) -> None:
+        self.builder.emit(f"store {'volatile ' * volatile}{value}, ptr {self.ref}, align 1")
 
 
 def mangled(type: str) -> str:

@@ -227,10 +227,7 @@ def load(builder: Builder, layout: Layout, mask: Var) -> None:
         with builder.when(chunk.have_stride(0)):
             with layout.members.each() as member:
                 start = window.pointer + chunk.leader_place + member.distance
-                chunk.give(
-                    member,
-                    [(start + layout.step(dword)).load(layout.element).splat(width) for dword in range(layout.dwords)],
-                )
+                _load_uniform(chunk, member, start)
             builder.goto(done)
         with layout.members.each() as member:
             held = layout.register(member.data, 0, chunk.first)  # Inactive lanes read what the leader does.
@@ -238,6 +235,20 @@ def load(builder: Builder, layout: Layout, mask: Var) -> None:
             start = window.pointer + member.distance
             offsets = [(held + 4 * lane).load("i32", volatile=True) for lane in range(width)]  # Beats extracting them.
             _load_scattered(chunk, member, [start + offset for offset in offsets])
+
+
+def _load_uniform(chunk: _Lanes, member: Member, start: Var) -> None:
+    layout, builder, pitch = chunk.layout, chunk.builder, chunk.layout.window.pitch
+    done = builder.label()
+    if pitch and layout.dwords % 2 == 0:
+        # Another thread may be storing here, and a 64-bit value must not be half old and half new.
+        with builder.when(pitch == 4):
+            pairs = [(start + 4 * dword).load("i64", volatile=True) for dword in range(0, layout.dwords, 2)]
+            chunk.give(member, [half.resize("i32").splat(chunk.width) for pair in pairs for half in (pair, pair >> 32)])
+            builder.goto(done)
+    dwords = [(start + layout.step(dword)).load(layout.element) for dword in range(layout.dwords)]
+    chunk.give(member, [dword.splat(chunk.width) for dword in dwords])
+    builder.begin(done)
 
 
 def _load_scattered(chunk: _Lanes, member: Member, pointers: list[Var]) -> None:
@@ -294,12 +305,19 @@ def store(builder: Builder, layout: Layout, mask: Var) -> None:
             for lane, row in enumerate(_rows(layout, chunk.first, chunk.width)):
                 (window.pointer + layout.offset(chunk.first + lane)).store(row)
             builder.goto(done)
-        with builder.each_bit(chunk.bits) as (index, _):
-            pointer = window.pointer + layout.offset(chunk.first + index)
-            for dword in range(layout.dwords):
-                (pointer + layout.step(dword)).store(
-                    layout.register(data, dword, chunk.first + index).load(layout.element)
-                )
+        with builder.each_bit(chunk.bits) as (index, next_lane):
+            active = chunk.first + index
+            pointer = window.pointer + layout.offset(active)
+            dwords = [layout.register(data, dword, active).load(layout.element) for dword in range(layout.dwords)]
+            if window.pitch and layout.dwords % 2 == 0:
+                # Another thread may be loading from here, and must see both halves of a 64-bit value change at once.
+                with builder.when(window.pitch == 4):
+                    for dword in range(0, layout.dwords, 2):
+                        pair = dwords[dword].resize("i64") | dwords[dword + 1].resize("i64") << 32
+                        (pointer + 4 * dword).store(pair, volatile=True)
+                    builder.goto(next_lane)
+            for dword, value in enumerate(dwords):
+                (pointer + layout.step(dword)).store(value)
 
 
 def _rows(layout: Layout, first: Var, width: int) -> Iterator[Var]:
