@@ -13,6 +13,7 @@ from roc_isa.errors import PluginError
 _ONE = {
     "roc_launch_abi": "amdgpu.abi.LaunchAbi",
     "roc_hazards": "amdgpu.analysis.rules.Rules",
+    "roc_product": "amdgpu.product.Product",
     "roc_generation": "amdgpu.generation.Generation",
     "roc_selection": "selection.Selection",
 }

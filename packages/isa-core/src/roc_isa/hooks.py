@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.analysis.rules import Rules
     from roc_isa.amdgpu.generation import Generation
     from roc_isa.amdgpu.matrix import MatrixShape
+    from roc_isa.amdgpu.product import Product
     from roc_isa.architecture import Architecture
     from roc_isa.assembly.assembler import Assembler
     from roc_isa.encodings import Encodings
@@ -65,6 +66,11 @@ def roc_semantics(arch: Architecture) -> Iterable[Definitions] | None:
 @hookspec
 def roc_launch_abi(arch: Architecture) -> LaunchAbi | None:
     """Return how a wave of the processor learns where it is in a launch, and the limits of a launch."""
+
+
+@hookspec
+def roc_product(arch: Architecture) -> Product | None:
+    """Return the name, compute units and memory of a typical GPU with the processor."""
 
 
 @hookspec

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from roc_isa.amdgpu.analysis.rules import Rules
     from roc_isa.amdgpu.generation import Generation
     from roc_isa.amdgpu.matrix import MatrixShape
+    from roc_isa.amdgpu.product import Product
     from roc_isa.assembly.assembler import Assembler
     from roc_isa.encodings import Codec, Encodings
     from roc_isa.selection import Conventions, Selection
@@ -96,6 +97,14 @@ class Target:
         """How it starts a kernel, and the limits of a launch. The last answer holds."""
         abi: LaunchAbi = self._needed("roc_launch_abi", "says how kernels are launched on {}")[-1]
         return abi
+
+    @cached_property
+    def product(self) -> Product:
+        """A typical GPU that has it. The last answer holds; with none, the figures are nominal."""
+        from roc_isa.amdgpu.product import Product
+
+        product: Product = [Product(self.arch.name, 16, 16, 4, 256), *self._answers("roc_product")][-1]
+        return product
 
     @cached_property
     def matrix_shapes(self) -> tuple[MatrixShape, ...]:

@@ -26,6 +26,14 @@ def whole_number(value: Any, name: str, least: int = 0) -> int:
     return number
 
 
+class DeviceError(RocError):
+    """A device was asked for what it can't do."""
+
+
+class OutOfMemory(DeviceError, MemoryError):
+    """A device has no room for a block."""
+
+
 class KernelFault(RocError):
     """A kernel was stopped: it did what it must not, or ran out of time. What doesn't apply to the fault is None."""
 

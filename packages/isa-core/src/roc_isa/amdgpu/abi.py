@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from roc_isa.architecture import Architecture
+from roc_isa.lazy import cached_property
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import KernelDescriptor, KernelInfo
     from roc_isa.semantics import Machine
 
 Dim3 = tuple[int, int, int]
+
+DISPATCH_PACKET_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class LaunchAbi:
         """The most scratch that a work-item can have, in a wave of the default size."""
         return self.wave_scratch_bytes // self.arch.wave_sizes[0]
 
-    @property
+    @cached_property
     def max_grid(self) -> Dim3:
         """The most workgroups along each axis. Where y and z share a register, they have 16 bits each."""
         narrow = 1 << 16 if self.arch.has("architected-sgprs") else (1 << 32) - 1

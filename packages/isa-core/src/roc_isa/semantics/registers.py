@@ -67,6 +67,9 @@ class GroupSlot(enum.IntEnum):
     POLLED = 82
     """1 if any wave has set its `Slot.POLLED`."""
 
+    TIME = 84
+    """64 bits: the device's clock when the workgroup was last resumed, or 0 in a launch that has no device."""
+
     LAUNCH_STATE = 80
     """64 bits: the global address of memory that the whole grid shares, and that starts as zero."""
 

@@ -25,6 +25,10 @@ class Region(NamedTuple):
     writable: bool
     name: str
 
+    def distance(self, address: int) -> int:
+        """Return how far outside an address is. Overruns are commoner than underruns, so those count double."""
+        return 2 * (self.start - address) if address < self.start else max(address + 1 - self.end, 0)
+
 
 def merged(regions: Iterable[Region], writing: bool) -> list[tuple[int, int]]:
     """Return the start and size of each stretch that may be read, or written, in order."""

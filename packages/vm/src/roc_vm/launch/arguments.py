@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,14 @@ def parameters_of(info: KernelInfo) -> list[KernelArgument]:
     return [arg._replace(type_name=arg.type_name or name) for arg, name in zip(parameters, declared, strict=True)]
 
 
+class Pointer(NamedTuple):
+    """A pointer argument whose memory the caller vouches for: it must stay mapped until the launch has ended."""
+
+    address: int
+    region: Region
+    """What the kernel may touch through it, and what reports call that."""
+
+
 class Arguments:
     """The checked arguments of one launch."""
 
@@ -53,7 +61,9 @@ class Arguments:
 
     def add_buffer(self, value: object, name: str) -> int:
         """Let the kernel reach an array, and return its address."""
-        if isinstance(value, np.ndarray) or not hasattr(value, "data_ptr"):
+        if type(value) is Pointer:
+            address, region = value
+        elif isinstance(value, np.ndarray) or not hasattr(value, "data_ptr"):
             address, region = locate(value, name, self.keep)
         else:
             self.storages = self.storages or PinnedStorages()
@@ -78,6 +88,19 @@ class Signature:
         self._names = [
             f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)
         ]
+        ends = [arg.offset + arg.size for arg in self.parameters]
+        self.size = max(ends, default=0) if info.metadata else info.descriptor.kernarg_size or UNDECLARED_KERNARG_BYTES
+        """The bytes of the kernarg segment that the caller fills."""
+
+    def bind_bytes(self, kernarg: bytes, buffers: Sequence[Any], bound: Arguments) -> None:
+        """Add arguments that are laid out already. Any bytes after the last parameter are left out."""
+        if not isinstance(kernarg, bytes | bytearray):
+            raise LaunchError(f"kernarg must be bytes, not {_type_of(kernarg)}")
+        if len(kernarg) < self.size and self.info.metadata:
+            raise LaunchError(f"its arguments take {self.size} bytes, and kernarg has {len(kernarg)}")
+        bound.fields.append((0, bytes(kernarg[: self.size])))
+        for index, buffer in enumerate(buffers):
+            bound.add_buffer(buffer, f"buffers[{index}]")
 
     def bind(self, values: Sequence[Any], buffers: Sequence[Any], bound: Arguments) -> None:
         """Check a launch's `args` and `buffers`, and add them to `bound`."""

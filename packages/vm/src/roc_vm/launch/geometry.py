@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,10 @@ class Request(NamedTuple):
 
 
 def _dim3(value: Any, name: str, least: int) -> Dim3:
+    if type(value) is int and value >= least:
+        return value, 1, 1
+    if type(value) is tuple and len(value) == 3 and set(map(type, value)) == {int} and min(value) >= least:
+        return value
     sizes = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", None) else [value]
     if not 1 <= len(sizes) <= 3:
         raise LaunchError(f"{name} must have one to three sizes, not {len(sizes)}")
@@ -43,13 +48,8 @@ def settle(request: Request, info: KernelInfo, abi: LaunchAbi) -> Geometry:
         request.cluster if request.cluster is not None else info.metadata.get(".cluster_dims") or 1, "cluster", 1
     )
     geometry = Geometry(
-        _items(request, block, info), block, cluster, *_lds(request, info, abi), _scratch(request, info, abi)
+        settle_items(request, block, info, abi), block, cluster, *_lds(request, info, abi), _scratch(request, info, abi)
     )
-    if (
-        any(groups > most for groups, most in zip(geometry.grid, abi.max_grid, strict=True))
-        or math.prod(geometry.grid) >> 62
-    ):
-        raise LaunchError(f"the grid {geometry.grid} is larger than {abi.arch.name} allows")
     if math.prod(cluster) > abi.max_cluster_size:
         raise LaunchError(f"a cluster on {abi.arch.name} has at most {abi.max_cluster_size} workgroups, not {cluster}")
     if any(groups % size for groups, size in zip(geometry.grid, cluster, strict=True)):
@@ -68,17 +68,21 @@ def _block(value: Size, info: KernelInfo, abi: LaunchAbi) -> Dim3:
     return block
 
 
-def _items(request: Request, block: Dim3, info: KernelInfo) -> Dim3:
+def settle_items(request: Request, block: Dim3, info: KernelInfo, abi: LaunchAbi) -> Dim3:
+    """Return the work-items along each axis, given a block that has been accepted."""
     if (request.grid is None) == (request.global_size is None):
         raise LaunchError("give either grid (in workgroups) or global_size (in work-items)")
     if request.grid is not None:
-        x, y, z = (groups * size for groups, size in zip(_dim3(request.grid, "grid", 0), block, strict=True))
+        x, y, z = map(operator.mul, _dim3(request.grid, "grid", 0), block)
     else:
         x, y, z = _dim3(request.global_size, "global_size", 0)
         if info.metadata.get(".uniform_work_group_size") and (x % block[0] or y % block[1] or z % block[2]):
             raise LaunchError(f"it was compiled for whole workgroups, and {block} doesn't divide {x, y, z}")
     if max(x, y, z) >> 32:
         raise LaunchError(f"the grid has {x, y, z} work-items, and each axis can have at most 2**32 - 1")
+    grid = -(-x // block[0]), -(-y // block[1]), -(-z // block[2])
+    if any(map(operator.gt, grid, abi.max_grid)) or math.prod(grid) >> 62:
+        raise LaunchError(f"the grid {grid} is larger than {abi.arch.name} allows")
     return x, y, z
 
 

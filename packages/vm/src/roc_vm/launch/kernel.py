@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import os
 from collections.abc import Sequence
@@ -21,7 +20,7 @@ from roc_vm.engines.jit.program import Program
 from roc_vm.engines.plugin import find_engine
 from roc_vm.errors import KernelFault, LaunchError, whole_number
 from roc_vm.launch.arguments import Arguments, Signature
-from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, settle
+from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, settle, settle_items
 from roc_vm.launch.settings import check_setting, matrix_setting
 from roc_vm.native.library import current_library
 from roc_vm.runtime.dispatch import MAX_RESIDENT_WORKGROUPS
@@ -30,12 +29,15 @@ from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
+    from roc_vm.device.device import Device
     from roc_vm.device.hostcall import Services
     from roc_vm.tools.debugging.debugger import Debugger
     from roc_vm.tools.debugging.engine import Watcher
     from roc_vm.tools.debugging.selection import Selection
     from roc_vm.tools.profiling.profile import Profile
+    from roc_vm.tools.profiling.saving import SavedProfile
 
+_SPARE_WORKSPACES = 4
 _SERVED_KINDS = {"hidden_hostcall_buffer", "hidden_printf_buffer", "hidden_heap_v1", "hidden_multigrid_sync_arg"}
 
 
@@ -67,8 +69,10 @@ class Kernel:
         self._engines: dict[tuple[str, str], Engine] = {}
         self._programs: dict[tuple[type[Tracer], str], Program] = {}
         """The code that is compiled with each tool's instrumentation."""
-        self._spare: list[tuple[str, Workspace]] = []
-        """The last launch's workspace, if any, with its key. In a list, so that only one thread can pop it."""
+        self._spare: dict[str, Workspace] = {}
+        """The workspaces of earlier launches, by the shape of their workgroups."""
+        self._saved_profiles: dict[tuple[str, int], SavedProfile] = {}
+        """By folder and process: a forked child keeps a file of its own."""
 
     def __repr__(self) -> str:
         return repr(self.info)
@@ -91,10 +95,12 @@ class Kernel:
         output: TextIO | None = None,
         progress: Progress | None = None,
         check: bool | None = None,
-        profile: bool = False,
+        profile: bool | str | os.PathLike[str] = False,
         trace: Watcher | None = None,
         shuffle: int | None = None,
         strict_buffers: bool = False,
+        device: Device | None = None,
+        kernarg: bytes | None = None,
     ) -> Profile | None:
         """Run the kernel to its end, on the arrays in `args` themselves.
 
@@ -102,9 +108,13 @@ class Kernel:
         `buffers` are arrays that the kernel reaches through pointers stored in memory. `output` takes what it prints,
         and `progress` is called now and then with the workgroups finished and their total.
 
+        With a `device`, the kernel may reach all of its memory, and reads its clock. `kernarg` has the arguments as
+        they lie in memory, in place of `args`.
+
         `engine` is "jit", "numpy" or one that a plugin adds. `matrix` is "exact", where matrix instructions sum as the
         hardware does, or "fast", a chain of FMAs; by default it is `ROC_MATRIX`, or else "exact".
         One tool may watch: `check` (by default, if `ROC_CHECK` is 1), `profile`, which is then returned, or `trace`.
+        A `profile` that is a folder's name also saves there the sum of the kernel's launches so far.
         `shuffle` seeds another legal order of the waves and workgroups. With `strict_buffers`, a lane that fails a
         buffer descriptor's range check faults, unless its offset is the 2**31 with which compilers mask lanes.
 
@@ -122,8 +132,13 @@ class Kernel:
                     progress=progress,
                     strict_buffers=bool(strict_buffers),
                 )
-                self._signature.bind(args, buffers, arguments)
-                runner = self._engine(engine, matrix_setting(matrix), check, profile, trace)
+                if kernarg is None:
+                    self._signature.bind(args, buffers, arguments)
+                elif len(args):
+                    raise LaunchError("give either args or kernarg")
+                else:
+                    self._signature.bind_bytes(kernarg, buffers, arguments)
+                runner = self._engine(engine, matrix_setting(matrix), check, bool(profile), trace)
                 request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
                 key, workspace = self._workspace(request, runner.needs_mirrors)
             except LaunchError as error:
@@ -131,11 +146,16 @@ class Kernel:
             services = self._start_services(workspace, arguments, output) if self._needs_services else None
             arguments.regions += heap_regions()
             workspace.set_arguments(arguments.fields, arguments.regions)
+            workspace.set_device(device)
             result = _run(runner, workspace, options, services)
         finally:
             arguments.release()
         if workspace.is_reusable:
-            self._spare[:] = [(key, workspace)]
+            if len(self._spare) >= _SPARE_WORKSPACES:
+                self._spare.clear()
+            self._spare[key] = workspace
+        if result is not None and isinstance(profile, str | os.PathLike):
+            self._save_profile(result, os.path.abspath(profile))
         return result
 
     def traces(self) -> str:
@@ -154,7 +174,7 @@ class Kernel:
 
     def unload(self) -> None:
         """Free the compiled code. A launch that is under way keeps what it needs."""
-        self._engines, self._programs, self._spare = {}, {}, []
+        self._engines, self._programs, self._spare = {}, {}, {}
 
     def debug(self, *args: Any, only: Selection | None = None, **options: Any) -> Debugger:
         """Return a debugger for a launch that has yet to begin. The other arguments are those of `launch`."""
@@ -162,15 +182,25 @@ class Kernel:
 
         return Debugger(self.info, lambda watcher: self.launch(*args, trace=watcher, **options), only)
 
+    def _save_profile(self, profile: Profile, folder: str) -> None:
+        from roc_vm.tools.profiling.saving import SavedProfile
+
+        with shared_state:
+            self._saved_profiles.setdefault((folder, os.getpid()), SavedProfile(folder)).add(profile)
+
     def _workspace(self, request: Request, mirrored: bool) -> tuple[str, Workspace]:
-        """Return a key for the launch's shape, and a workspace: the last launch's, if that had the same key."""
-        key = repr((mirrored, *request))  # Unlike the request, this can't change, and tells 1 from 1.0.
-        with contextlib.suppress(IndexError):
-            last_key, workspace = self._spare.pop()
-            if last_key == key:
-                workspace.reset()
-                return key, workspace
+        """Return a key for the shape of the launch's workgroups, and a workspace: if it can, an earlier launch's."""
         image, abi = self._tracer.image, self._tracer.abi
+        shape = request.block, request.cluster, request.shared_bytes, request.stack_bytes, request.local_sizes
+        key = repr((mirrored, *shape))  # Unlike the request, this can't change, and tells 1 from 1.0.
+        if workspace := self._spare.pop(key, None):
+            geometry = workspace.geometry
+            items = settle_items(request, geometry.block, self.info, abi)
+            if items == geometry.items or geometry.cluster == (1, 1, 1):
+                workspace.reset()
+                if items != geometry.items:
+                    workspace.set_grid(items)
+                return key, workspace
         return key, Workspace(image, self.info, abi, settle(request, self.info, abi), mirrored)
 
     def _engine(self, name: str, matrix: str, check: bool | None, profile: bool, trace: Watcher | None) -> Engine:

@@ -16,6 +16,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from roc_vm.device.streams import ticks
 from roc_vm.errors import KernelFault, KernelTimeout, Trap
 from roc_vm.native.library import Library
 from roc_vm.runtime import faults
@@ -248,6 +249,8 @@ class Dispatch:
         for _ in range(_SUPPLIES_PER_SLICE):
             if self._errors:
                 raise _Cancelled
+            if workspace.device:
+                group.time[0] = ticks()
             start = time.perf_counter()
             status = self._schedule(group.address, budget)
             end = time.perf_counter()

@@ -92,21 +92,23 @@ def _bad_access(trap: Trap, workspace: Workspace, scratch: Region | None) -> str
         if region.start <= trap.address <= region.end - trap.size and not region.writable:
             return f"{access} is in {region.name}, which is read-only"
     null = " (a null pointer)" if trap.address < 1 << 16 else ""
+    if workspace.device:
+        block = workspace.device.memory.near(trap.address)
+        if block and block.is_freed and not block.region.distance(trap.address):
+            return f"use after free: {access} is {relation(block.region, trap.address)}"
+        if not block and all(region.distance(trap.address) > 4096 for region in workspace.regions):
+            return f"{access}{null or ' (a host pointer?)'} is in no memory that the device can reach"
     return f"{access}{null} is out of bounds: {relation(nearest_region(workspace, trap.address), trap.address)}"
 
 
 def nearest_region(workspace: Workspace, address: int) -> Region:
     """Return the region that an address is in or just beside, or else the nearest argument."""
-    nearest = min(workspace.regions, key=lambda region: _distance(region, address))
-    if _distance(nearest, address) <= 256:
+    block = workspace.device and workspace.device.memory.near(address)
+    nearest = min([*workspace.regions, *([block.region] if block else [])], key=lambda region: region.distance(address))
+    if block or nearest.distance(address) <= 256:
         return nearest
     arguments = [region for region in workspace.argument_regions or () if region.name != RUNTIME_MEMORY]
-    return min(arguments or workspace.regions, key=lambda region: _distance(region, address))
-
-
-def _distance(region: Region, address: int) -> float:
-    # Running off the end of one array is likelier than stopping just short of the next.
-    return 2 * (region.start - address) if address < region.start else max(address - region.end, 0)
+    return min(arguments or workspace.regions, key=lambda region: region.distance(address))
 
 
 def relation(region: Region, address: int) -> str:

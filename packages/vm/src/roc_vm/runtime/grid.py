@@ -26,8 +26,8 @@ class Geometry(NamedTuple):
     @property
     def grid(self) -> Dim3:
         """Workgroups in the grid. The last on each axis may be partial."""
-        x, y, z = (-(-items // size) for items, size in zip(self.items, self.block, strict=True))
-        return x, y, z
+        (x, y, z), block = self.items, self.block
+        return -(-x // block[0]), -(-y // block[1]), -(-z // block[2])
 
 
 def has_dynamic_stack(info: KernelInfo) -> bool:

@@ -115,6 +115,7 @@ class LaunchState(ctypes.Structure):
         ("entries", c_void_p),  # An Entry whose key is the table's mask, and then the table.
         ("ranges", c_void_p * 2),  # Sorted and disjoint: what may be read, and what may be written.
         ("range_counts", c_uint64 * 2),
+        ("address_tables", c_void_p),  # Those of the device's memory, or null.
     ]
 
 

@@ -72,6 +72,7 @@ class Workgroup:
         self.address: int = header.ctypes.data
         self.state = GroupState.from_buffer(header.data)
         self.registers: Array = np.ctypeslib.as_array(self.state.registers)
+        self.time = self.registers[GroupSlot.TIME :][:2].view(np.uint64).data
         self.wave_memory = waves.reshape(wave_count, WAVE_STRIDE)
         self.waves = [WaveState.from_buffer(row.data) for row in self.wave_memory]
         self.scratch_area = Region(scratch.ctypes.data, scratch.ctypes.data + len(scratch), False, "scratch")

@@ -1,11 +1,12 @@
-"""What a launch keeps in memory besides its workgroups. The next launch of the same shape reuses it."""
+"""What a launch keeps in memory besides its workgroups. A later launch with such workgroups reuses it."""
 
 from __future__ import annotations
 
 import ctypes
 import math
+from typing import TYPE_CHECKING
 
-from roc_isa.amdgpu.abi import LaunchAbi, dispatch_packet, grid_dimensions, queue
+from roc_isa.amdgpu.abi import DISPATCH_PACKET_BYTES, Dim3, LaunchAbi, dispatch_packet, grid_dimensions, queue
 from roc_isa.amdgpu.objects import KernelInfo
 from roc_isa.amdgpu.registers import LAUNCH_STATE_BYTES, PRIVATE_BASE, SHARED_BASE
 from roc_isa.semantics import GroupSlot
@@ -15,11 +16,16 @@ from roc_vm.runtime.grid import Geometry
 from roc_vm.runtime.state import CLUSTER_STATE_BYTES, LaunchState, Range
 from roc_vm.runtime.workgroup import Blueprint, Workgroup
 
+if TYPE_CHECKING:
+    from roc_vm.device.device import Device
+
 UNDECLARED_KERNARG_BYTES = 4096
 """The room for the arguments of a kernel that doesn't say how much it needs."""
 
 _KERNARG_PADDING = 64
 """A scalar load may be widened past the last argument."""
+
+_GRID_ARGUMENTS = [f"hidden_{name}_{axis}" for axis in "xyz" for name in ("block_count", "remainder")]
 
 _MOST_SCRATCH_TO_CLEAR = 1 << 18
 """A workgroup with more scratch than this is quicker to allocate again than to clear."""
@@ -30,11 +36,12 @@ class Workspace:
 
     def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi, geometry: Geometry, mirrored: bool) -> None:
         self.image, self.info, self.abi, self.geometry = image, info, abi, geometry
-        self.total = math.prod(geometry.grid)
+        self.total = 0
         """The number of workgroups."""
-        self.state = state = LaunchState(total=self.total, mode=abi.mode(info.descriptor))
-        state.items[:], state.block[:], state.cluster[:] = geometry.items, geometry.block, geometry.cluster
-        state.clusters[:] = [groups // size for groups, size in zip(geometry.grid, geometry.cluster, strict=True)]
+        self.device: Device | None = None
+        """The device whose memory the current launch may touch too."""
+        self.state = state = LaunchState(mode=abi.mode(info.descriptor))
+        state.block[:], state.cluster[:] = geometry.block, geometry.cluster
         self.addresses: dict[GroupSlot, int] = {}
         """The pointers that waves start with, by the pair of workgroup registers that holds each."""
         self.regions: list[Region] = []
@@ -46,10 +53,22 @@ class Workspace:
         declared = max([info.descriptor.kernarg_size, *(arg.offset + arg.size for arg in info.args)])
         size = declared or (0 if info.metadata else UNDECLARED_KERNARG_BYTES)
         self._kernarg = self._map(GroupSlot.KERNARG, size + _KERNARG_PADDING, "the kernel's arguments").data
-        self.set_hidden(self._write_packet())
+        self._hidden = {arg.value_kind: arg for arg in info.args if arg.hidden}
+        self._packet = self._map(GroupSlot.DISPATCH, DISPATCH_PACKET_BYTES, "the dispatch packet").data
+        queue_record = queue(SHARED_BASE, PRIVATE_BASE)
+        self._map(GroupSlot.QUEUE, len(queue_record), "the queue").data[:] = queue_record
+        self.set_hidden(
+            {
+                "hidden_dynamic_lds_size": geometry.lds_bytes - info.descriptor.group_segment_fixed_size,
+                "hidden_private_base": PRIVATE_BASE >> 32,
+                "hidden_shared_base": SHARED_BASE >> 32,
+                "hidden_queue_ptr": self.addresses[GroupSlot.QUEUE],
+                **{f"hidden_group_size_{axis}": size for axis, size in zip("xyz", geometry.block, strict=True)},
+            }
+        )
         for argument, offset in geometry.local_offsets:
             self._set_argument(argument.offset, argument.size, offset)
-        self._fresh_kernarg = bytes(self._kernarg)
+        self.set_grid(geometry.items)
         self._to_clear = (
             [self._map(GroupSlot.LAUNCH_STATE, LAUNCH_STATE_BYTES, "the global data share", writable=True)]
             if abi.arch.has("gds") or abi.arch.has("gws")
@@ -79,36 +98,36 @@ class Workspace:
         self._own_regions.append(Region(memory.ctypes.data, memory.ctypes.data + size, writable, name))
         return memory
 
-    def _write_packet(self) -> dict[str, int]:
-        """Write the dispatch packet and the queue, and return the hidden arguments that say the same."""
-        geometry, info = self.geometry, self.info
-        sizes = geometry.items, geometry.block, geometry.scratch_bytes, geometry.lds_bytes
-        packet = dispatch_packet(*sizes, self.image.base + info.descriptor_address, self.addresses[GroupSlot.KERNARG])
-        for slot, data, name in (
-            (GroupSlot.DISPATCH, packet, "the dispatch packet"),
-            (GroupSlot.QUEUE, queue(SHARED_BASE, PRIVATE_BASE), "the queue"),
-        ):
-            self._map(slot, len(data), name).data[:] = data
-        values = {
-            "hidden_grid_dims": grid_dimensions(geometry.items),
-            "hidden_dynamic_lds_size": geometry.lds_bytes - info.descriptor.group_segment_fixed_size,
-            "hidden_private_base": PRIVATE_BASE >> 32,
-            "hidden_shared_base": SHARED_BASE >> 32,
-            "hidden_queue_ptr": self.addresses[GroupSlot.QUEUE],
-        }
-        for axis, items, size in zip("xyz", geometry.items, geometry.block, strict=True):
-            values[f"hidden_block_count_{axis}"], values[f"hidden_remainder_{axis}"] = divmod(items, size)
-            values[f"hidden_group_size_{axis}"] = size
-        return values
+    def set_grid(self, items: Dim3) -> None:
+        """Change the number of work-items. That needs no new memory, unless the launch has clusters."""
+        geometry = self.geometry = self.geometry._replace(items=items)
+        (x, y, z), cluster, state = geometry.grid, geometry.cluster, self.state
+        state.total = self.total = x * y * z
+        state.items[:], state.clusters[:] = items, (x // cluster[0], y // cluster[1], z // cluster[2])
+        addresses = self.image.base + self.info.descriptor_address, self.addresses[GroupSlot.KERNARG]
+        self._packet[:] = dispatch_packet(items, geometry.block, geometry.scratch_bytes, geometry.lds_bytes, *addresses)
+        if self._hidden:
+            counts = [count for pair in map(divmod, items, geometry.block) for count in pair]
+            self.set_hidden(dict(zip(_GRID_ARGUMENTS, counts, strict=True), hidden_grid_dims=grid_dimensions(items)))
+        self._fresh_kernarg = bytes(self._kernarg)
+
+    def set_device(self, device: Device | None) -> None:
+        """Let the launch reach a device's memory, and read its clock."""
+        if device is not self.device:
+            self.device, self.state.address_tables = device, ctypes.addressof(device.memory.tables) if device else None
+
+    def all_regions(self) -> list[Region]:
+        """Return `regions` and the device's blocks. That takes as long as there are blocks."""
+        return self.regions + self.device.memory.regions() if self.device else self.regions
 
     def _set_argument(self, offset: int, size: int, value: int) -> None:
         self._kernarg[offset : offset + size] = (value % (1 << 8 * size)).to_bytes(size, "little")
 
     def set_hidden(self, values: dict[str, int]) -> None:
         """Set the hidden arguments of these kinds. The others are zero."""
-        for argument in self.info.args:
-            if argument.value_kind in values:
-                self._set_argument(argument.offset, argument.size, values[argument.value_kind])
+        for kind, value in values.items():
+            if argument := self._hidden.get(kind):
+                self._set_argument(argument.offset, argument.size, value)
 
     def another_workgroup(self) -> Workgroup:
         """Return a workgroup that is as good as new."""

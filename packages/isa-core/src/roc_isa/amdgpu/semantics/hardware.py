@@ -6,13 +6,14 @@ from collections.abc import Callable
 from functools import partial
 
 from roc_isa.amdgpu import registers
+from roc_isa.amdgpu.product import CYCLES_PER_TICK
 from roc_isa.amdgpu.registers import VGPR_MSB
 from roc_isa.amdgpu.semantics.control import immediate
 from roc_isa.amdgpu.semantics.table import AmdDefinitions
 from roc_isa.amdgpu.semantics.wave import Wave
 from roc_isa.errors import Unsupported
 from roc_isa.instruction import Instruction
-from roc_isa.semantics import U32, U64, File, GroupSlot, Slot, Stop, split
+from roc_isa.semantics import U32, U64, File, GroupSlot, Slot, Stop, maximum, select, split
 
 DEFINITIONS = AmdDefinitions()
 define = DEFINITIONS.define
@@ -22,17 +23,24 @@ define = DEFINITIONS.define
 _CYCLES_PER_READ = _CYCLES_PER_SLEEP = 64
 
 
-def _read_clock(m: Wave) -> list[U32]:
-    """Advance the wave's own clock, and return it. It counts reads and sleeps, so that runs repeat exactly."""
-    now = m.pair(registers.CLOCK) + _CYCLES_PER_READ
-    m.set_pair(registers.CLOCK, now)
+def _read_clock(m: Wave, is_constant_rate: bool = False) -> list[U32]:
+    """Return the time. On a device it is the host's; otherwise it counts reads and sleeps, so that runs repeat."""
+    device, own = m.pair(GroupSlot.TIME, File.GROUP), m.pair(registers.CLOCK)
+    cycles = select(device == 0, own + _CYCLES_PER_READ, maximum(own + 1, device * CYCLES_PER_TICK))
+    m.set_pair(registers.CLOCK, cycles)
+    now = select(device == 0, cycles, device) if is_constant_rate else cycles
     m.poll(now.to(U32))  # A wave that waits for the clock is getting somewhere.
     return split(now, U32)
 
 
-@define("s_memtime", "s_memrealtime")
+@define("s_memtime")
 def read_clock(m: Wave, inst: Instruction) -> None:
     m.write(inst.operands["sdst"], _read_clock(m))
+
+
+@define("s_memrealtime")
+def read_constant_clock(m: Wave, inst: Instruction) -> None:
+    m.write(inst.operands["sdst"], _read_clock(m, is_constant_rate=True))
 
 
 @define("s_sleep")
@@ -46,7 +54,8 @@ def sleep_as_told(m: Wave, inst: Instruction) -> None:
 
 
 def _sleep(m: Wave, duration: U32) -> None:
-    m.set_pair(registers.CLOCK, m.pair(registers.CLOCK) + (duration & 0x7F).to(U64) * _CYCLES_PER_SLEEP)
+    cycles = select(m.pair(GroupSlot.TIME, File.GROUP) == 0, (duration & 0x7F).to(U64) * _CYCLES_PER_SLEEP, 0)
+    m.set_pair(registers.CLOCK, m.pair(registers.CLOCK) + cycles)
     m.poll()
     m.stop(Stop.SLEEP)
 
@@ -192,4 +201,6 @@ def ask(m: Wave, inst: Instruction) -> None:
     message, result = inst.operands["src0"].value & 0xFF, inst.operands["sdst"]
     if message not in (_DOORBELL, _REAL_TIME, _ENGINE_ID):
         raise Unsupported(f"message {message} is for graphics or the trap handler, which roc doesn't run")
-    m.write(result, (_read_clock(m) if message == _REAL_TIME else [U32(0), U32(0)])[: result.width])
+    m.write(
+        result, (_read_clock(m, is_constant_rate=True) if message == _REAL_TIME else [U32(0), U32(0)])[: result.width]
+    )

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from roc_isa.semantics import GroupSlot
+from roc_vm.device.address_space import CHUNK_BITS, DIRECTORY_ENTRIES, AddressTables, RegisteredRange, SlabRecord
 from roc_vm.errors import Cause
 from roc_vm.native.builder import Builder, Operand, Record, Routine, Var
 from roc_vm.runtime.state import RANGE_HINTS, WAVE_STRIDE, GroupState, LaunchState, Range, WaveState
@@ -61,12 +62,36 @@ def search_table(table: Var, count: Var, layout: Any, address: Var) -> Iterator[
         builder.leave(loop.done)
 
 
+def _search_device(tables: Record, address: Var, writing: Var, hint: Record) -> None:
+    """Write the search of a device's blocks. If one holds the address, it returns `hint`, set to that block."""
+    builder = address.builder
+
+    def return_if_inside(start: Var, size: Var) -> None:
+        with builder.when(address - start < size):
+            hint.set_fields(start=start, size=size)
+            builder.ret(hint.pointer)
+
+    with builder.when(address >> CHUNK_BITS < DIRECTORY_ENTRIES):
+        slab = Record((tables.directory.get() + (address >> CHUNK_BITS) * 8).load("ptr"), SlabRecord)
+        with builder.when(slab.pointer != 0):
+            start, bits = slab.start.get(), slab.slot_bits.get()
+            slot = address - start >> bits
+            return_if_inside(start + (slot << bits), (slab.sizes.get() + slot * 8).load("i64"))
+    count = tables.registered_count.get()
+    with builder.when(count != 0), builder.count(count) as (index, _):
+        row = Record(tables.registered.get() + index * ctypes.sizeof(RegisteredRange), RegisteredRange)
+        with builder.when((writing == 0) | (row.writable.get() != 0)):
+            return_if_inside(row.start.get(), row.size.get())
+
+
 def _search(builder: Builder, group_pointer: Var, address: Var, writing: Var, hint: Var) -> None:
     group = Record(group_pointer, GroupState)
     launch = Record(group.launch.get(), LaunchState)
     with search_table(launch.ranges[writing].get(), launch.range_counts[writing].get(), Range, address) as found:
         hint.store(found.pointer.load("i128"))
         builder.ret(hint)
+    with builder.when(launch.address_tables.get() != 0):
+        _search_device(Record(launch.address_tables.get(), AddressTables), address, writing, Record(hint, Range))
     with builder.when(_holds(group.mirror, address)):
         hint.store(group.mirror.pointer.load("i128"))
         builder.ret(hint)

@@ -32,7 +32,7 @@ class NumpyEngine(WaveEngine):
         super().__init__(tracer, library, EntryTable())
         self._replay = library.address(REPLAY)
         self._plans: dict[Location, Plan] = {}
-        self._frames = weakref.WeakKeyDictionary[Workgroup, tuple[list[Region], list[Frame]]]()
+        self._frames = weakref.WeakKeyDictionary[Workgroup, tuple[list[Region], int | None, list[Frame]]]()
 
     def supply(self, workspace: Workspace, group: Workgroup) -> None:
         state, wave = group.state, group.waves[group.current]
@@ -61,9 +61,10 @@ class NumpyEngine(WaveEngine):
         return self._plans[location]
 
     def _frames_of(self, workspace: Workspace, group: Workgroup) -> list[Frame]:
-        regions, frames = self._frames.get(group, (None, []))
-        if regions is not workspace.regions:
-            memory, lanes, frames = HostMemory(workspace.regions + group.scratch_regions), group.lanes, []
+        regions, changes, frames = self._frames.get(group, (None, None, []))
+        latest = workspace.device.memory.changes if workspace.device else None
+        if regions is not workspace.regions or changes != latest:
+            memory, lanes, frames = HostMemory(workspace.all_regions() + group.scratch_regions), group.lanes, []
             for wave, row in zip(group.waves, group.wave_memory, strict=True):
                 vectors = (
                     row[VECTORS - 4 * lanes :][: 4 * lanes * (FILE_SIZES[File.VECTOR] + 1)]
@@ -75,5 +76,5 @@ class NumpyEngine(WaveEngine):
                         np.ctypeslib.as_array(wave.scalars), vectors[1:], vectors[0], group.registers, group.lds, memory
                     )
                 )
-            self._frames[group] = workspace.regions, frames
+            self._frames[group] = workspace.regions, latest, frames
         return frames

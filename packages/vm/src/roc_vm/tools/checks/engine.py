@@ -53,6 +53,7 @@ class CheckingEngine(JitEngine):
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
         self._releases = allocate(4 * (workspace.total + 1))
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
+        regions += workspace.device.memory.extents() if workspace.device else []
         regions = [region for region in regions if region.name != RUNTIME_MEMORY]
         writable = merged(regions, writing=True)
         rows = [self._stamped(start, size, writable) for start, size in merged(regions, writing=False)]

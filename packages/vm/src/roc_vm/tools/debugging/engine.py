@@ -73,7 +73,7 @@ class WatchingEngine(NumpyEngine):
             self._gate.has_stopped, group.waves[group.current].stop = 0, NEW
             if watcher.is_attached and watcher.only.has(*key):
                 frame, lds_bytes = self._frames_of(workspace, group)[group.current], workspace.geometry.lds_bytes
-                self._waves[key] = WatchedWave(frame, self.tracer, group, workspace.regions, lds_bytes)
+                self._waves[key] = WatchedWave(frame, self.tracer, group, workspace.all_regions(), lds_bytes)
             else:
                 self._open_gate(workspace)
         if not watcher.is_attached:

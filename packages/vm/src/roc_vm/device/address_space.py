@@ -1,0 +1,246 @@
+"""The memory that a process's emulated GPUs share. Running kernels see it change, and know each block's exact size.
+
+Blocks lie in *slabs*: large mappings that are cut into slots of one power of two. A *directory* leads from the upper
+bits of an address to its slab, which has the size of the block in each slot. So finding a block takes three loads,
+however many there are. A slab is never unmapped, and so no kernel can be left with a dangling range.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import ctypes
+import mmap
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from ctypes import c_uint64, c_void_p
+from dataclasses import dataclass
+
+from roc_vm.device.memory import Array, Region, allocate, host_bytes
+from roc_vm.errors import DeviceError, OutOfMemory
+
+CHUNK_BITS = 26
+"""A slab is a whole number of aligned chunks, and the directory has an entry for each chunk."""
+DIRECTORY_ENTRIES = 1 << 48 - CHUNK_BITS
+MAX_REGISTERED = 1 << 16
+
+_SMALLEST_SLOT_BITS, _GAP = 9, 64
+"""A slot has room for a gap after its block, so that a short overrun reaches no other block."""
+_RESTING_BLOCKS, _RESTING_BYTES = 4096, 1 << 36
+"""How much freed address space stays unused, so that a use after free is known for one."""
+_RETURNED_BYTES = 1 << 18
+"""The pages of a freed block of this size go back to the operating system."""
+_NO_RESERVE = 0x4000 if sys.platform == "linux" else 0
+
+
+class SlabRecord(ctypes.Structure):
+    """A slab, as native code reads it."""
+
+    _fields_ = (("start", c_uint64), ("slot_bits", c_uint64), ("sizes", c_void_p))
+
+
+class RegisteredRange(ctypes.Structure):
+    """Host memory that kernels may reach. A size of 0 marks a free row."""
+
+    _fields_ = (("start", c_uint64), ("size", c_uint64), ("writable", c_uint64))
+
+
+class AddressTables(ctypes.Structure):
+    """Where native code looks an address up."""
+
+    _fields_ = (("directory", c_void_p), ("registered", c_void_p), ("registered_count", c_uint64))
+
+
+@dataclass(slots=True, eq=False)
+class Block:
+    """One allocation. Its device address is its host address."""
+
+    address: int
+    size: int
+    kind: str
+    """What it was allocated as, such as `device`, `pinned` or `managed`; or `registered` for the host's own memory."""
+    device: int
+    """The index of the device that it belongs to."""
+    number: int
+    """How many blocks the process had before it."""
+    label: str = ""
+    """What reports call it, after its number."""
+    is_written: bool = False
+    """Whether the host has written to it. Whoever copies to a block or fills it sets this."""
+    is_freed: bool = False
+
+    @property
+    def bytes(self) -> Array:
+        """Its memory, as a writable array."""
+        return host_bytes(self.address, self.size)
+
+    @property
+    def region(self) -> Region:
+        name = f"{'freed ' * self.is_freed}{self.kind} allocation {self.number}{f' ({self.label})' * bool(self.label)}"
+        return Region(self.address, self.address + self.size, True, name)
+
+
+class _Slab:
+    def __init__(self, slot_bits: int) -> None:
+        chunk = 1 << CHUNK_BITS
+        self.slot_bits, self.size = slot_bits, max(1 << slot_bits, chunk)
+        try:
+            self.pages = mmap.mmap(-1, self.size + chunk, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _NO_RESERVE)
+        except (OSError, OverflowError) as error:
+            raise OutOfMemory(f"can't reserve {self.size} bytes of memory: {error}") from None
+        if slot_bits >= 22:
+            with contextlib.suppress(AttributeError, OSError):
+                self.pages.madvise(mmap.MADV_HUGEPAGE)
+        self.mapped_at = ctypes.addressof(ctypes.c_char.from_buffer(self.pages))
+        self.start = self.mapped_at + -self.mapped_at % chunk
+        self.sizes = allocate(8 * (self.size >> slot_bits)).data.cast("Q")
+        self.record = SlabRecord(self.start, slot_bits, ctypes.addressof(ctypes.c_char.from_buffer(self.sizes)))
+        self.blocks: list[Block] = []
+        """The last block of each slot that has ever had one."""
+
+    def slot(self, address: int) -> int:
+        return address - self.start >> self.slot_bits
+
+
+class AddressSpace:
+    """An allocator, and the host memory that is registered beside its blocks. Any thread may use it."""
+
+    def __init__(self) -> None:
+        self._directory = allocate(8 * DIRECTORY_ENTRIES).data.cast("Q")
+        self._rows = (RegisteredRange * MAX_REGISTERED).from_buffer(allocate(24 * MAX_REGISTERED).data)
+        directory = ctypes.addressof(ctypes.c_char.from_buffer(self._directory))
+        self.tables = AddressTables(directory, ctypes.addressof(self._rows), 0)
+        self.changes = 0
+        """Grows whenever a block comes or goes."""
+        self._slabs: dict[int, _Slab] = {}
+        """By chunk."""
+        self._newest: dict[int, _Slab] = {}
+        self._free: dict[int, list[int]] = collections.defaultdict(list)
+        """By the bits of a slot's size: the slab that is being filled, and the addresses of slots to use again."""
+        self._resting: collections.deque[Block] = collections.deque()
+        self._resting_bytes = self._blocks_so_far = 0
+        self._registered: dict[int, tuple[Block, int]] = {}
+        """Each registered block and its row, by address."""
+        self._free_rows: collections.deque[int] = collections.deque()
+        self._renew_lock()
+        os.register_at_fork(after_in_child=self._renew_lock)
+
+    def _renew_lock(self) -> None:
+        self.lock = threading.RLock()  # A block may be freed by the collector, in the middle of another call.
+
+    def allocate(self, size: int, kind: str, device: int, label: str = "") -> Block:
+        """Return a new block, aligned to at least 512 bytes. It holds anything."""
+        bits = max((size + _GAP - 1).bit_length(), _SMALLEST_SLOT_BITS)
+        with self.lock:
+            block = self._new_block(0, size, kind, device, label)
+            if self._free[bits]:
+                block.address = self._free[bits].pop()
+                slab = self._slabs[block.address >> CHUNK_BITS]
+                slab.blocks[slab.slot(block.address)] = block
+            else:
+                slab = self._slab_with_room(bits)
+                block.address = slab.start + (len(slab.blocks) << bits)
+                slab.blocks.append(block)
+            slab.sizes[slab.slot(block.address)] = size
+        return block
+
+    def _new_block(self, address: int, size: int, kind: str, device: int, label: str) -> Block:
+        self.changes += 1
+        self._blocks_so_far += 1
+        return Block(address, size, kind, device, self._blocks_so_far - 1, label)
+
+    def _slab_with_room(self, bits: int) -> _Slab:
+        slab = self._newest.get(bits)
+        if slab is None or len(slab.blocks) == len(slab.sizes):
+            slab = self._newest[bits] = _Slab(bits)
+            for chunk in range(slab.start >> CHUNK_BITS, slab.start + slab.size >> CHUNK_BITS):
+                self._slabs[chunk], self._directory[chunk] = slab, ctypes.addressof(slab.record)
+        return slab
+
+    def register(self, address: int, size: int, device: int, label: str = "", writable: bool = True) -> Block:
+        """Let kernels reach some of the host's memory, which must stay mapped until the block is freed."""
+        with self.lock:
+            count = self.tables.registered_count
+            if address in self._registered:
+                raise DeviceError(f"the memory at {address:#x} is registered already")
+            if count == MAX_REGISTERED and not self._free_rows:
+                raise OutOfMemory(f"at most {MAX_REGISTERED} ranges of host memory can be registered at once")
+            index = self._free_rows.popleft() if len(self._free_rows) > 64 or count == MAX_REGISTERED else count
+            row = self._rows[index]
+            row.start, row.writable = address, writable
+            row.size = size  # Last, since a running kernel may be reading the row.
+            self.tables.registered_count = max(count, index + 1)
+            block = self._new_block(address, size, "registered", device, label)
+            block.is_written, self._registered[address] = True, (block, index)
+        return block
+
+    def free(self, block: Block) -> None:
+        """Take a block away from kernels. The address of an allocated one isn't used again for a while."""
+        with self.lock:
+            if block.is_freed:
+                raise DeviceError(f"{block.region.name} is freed a second time")
+            block.is_freed = True
+            self.changes += 1
+            if block.kind == "registered":
+                _, index = self._registered.pop(block.address)
+                self._rows[index].size = 0
+                self._free_rows.append(index)
+                return
+            slab = self._slabs[block.address >> CHUNK_BITS]
+            slab.sizes[slab.slot(block.address)] = 0
+            if block.size >= _RETURNED_BYTES:
+                slab.pages.madvise(mmap.MADV_DONTNEED, block.address - slab.mapped_at, 1 << slab.slot_bits)
+            self._rest(block)
+
+    def _rest(self, block: Block) -> None:
+        self._resting.append(block)
+        self._resting_bytes += block.size
+        while len(self._resting) > _RESTING_BLOCKS or self._resting_bytes > _RESTING_BYTES:
+            rested = self._resting.popleft()
+            self._resting_bytes -= rested.size
+            self._free[self._slabs[rested.address >> CHUNK_BITS].slot_bits].append(rested.address)
+
+    def find(self, address: int) -> Block | None:
+        """Return the live block that holds an address, or that is empty and starts at it."""
+        block = self.near(address)
+        is_inside = block is not None and 0 <= address - block.address < max(block.size, 1)
+        return block if block and is_inside and not block.is_freed else None
+
+    def near(self, address: int) -> Block | None:
+        """Return the block, live or freed, that an access to an address was probably meant for."""
+        if slab := self._slabs.get(address >> CHUNK_BITS):
+            first = min(slab.slot(address), len(slab.blocks) - 1)
+            return min(slab.blocks[first : first + 2], key=lambda block: block.region.distance(address), default=None)
+        if (following := self._slabs.get(address + 4096 >> CHUNK_BITS)) and following.blocks:
+            return following.blocks[0]
+        if address in self._registered:
+            return self._registered[address][0]
+        blocks = [block for block, _ in list(self._registered.values())]
+        return min(
+            (block for block in blocks if -4096 <= address - block.address < block.size + 4096),
+            key=lambda block: block.region.distance(address),
+            default=None,
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        """Yield the live blocks."""
+        for slab in dict.fromkeys(list(self._slabs.values())):
+            yield from (block for block in slab.blocks if not block.is_freed)
+        yield from [block for block, _ in list(self._registered.values())]
+
+    def regions(self) -> list[Region]:
+        """Return all that kernels may reach."""
+        return [block.region for block in self.blocks() if block.kind != "registered"] + self._registered_regions()
+
+    def extents(self) -> list[Region]:
+        """Return a few regions that cover all of that, and the gaps between blocks too."""
+        slabs = dict.fromkeys(list(self._slabs.values()))
+        used = [(slab, slab.blocks[-1]) for slab in slabs if len(slab.blocks) > 1 or not slab.blocks[0].is_freed]
+        covers = [Region(slab.start, last.address + last.size, True, "device memory") for slab, last in used]
+        return covers + self._registered_regions()
+
+    def _registered_regions(self) -> list[Region]:
+        rows = list(self._registered.values())
+        return [block.region._replace(writable=bool(self._rows[index].writable)) for block, index in rows]
