@@ -1,8 +1,9 @@
 """The site and the README list every page, in one order, and the API reference has every public module."""
 
 import re
-import tomllib
 from pathlib import Path
+
+import yaml
 
 ROOT = Path(__file__).parents[3]
 
@@ -13,7 +14,7 @@ def pages_in(entry):
     return [page for each in (entry.values() if isinstance(entry, dict) else entry) for page in pages_in(each)]
 
 
-NAVIGATION = pages_in(tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"])
+NAVIGATION = pages_in(yaml.safe_load((ROOT / "mkdocs.yml").read_text())["nav"])
 
 
 def test_the_navigation_has_each_page_once():

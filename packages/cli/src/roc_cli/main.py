@@ -17,7 +17,7 @@ from roc_cli.output import printable
 from roc_cli.signals import Terminated
 from roc_isa import RocError
 
-COMMANDS = ("run", "decode", "info", "compile", "check", "test", "archs")
+COMMANDS = ("exec", "run", "decode", "info", "compile", "check", "test", "archs")
 """Each is the function of that name in the module of that name in `roc_cli.commands`."""
 
 FAILED, BAD_INPUT, BUG, INTERRUPTED, BROKEN_PIPE = 1, 2, 70, 130, 141
@@ -30,7 +30,8 @@ def main() -> NoReturn:
     _reopen_closed_streams()
     # Start-up is mostly imports: they leave no garbage to collect, and need no pool of BLAS threads.
     gc.set_threshold(200_000)
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if sys.argv[1:2] != ["exec"]:
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     warnings.formatwarning = lambda message, *_, **__: f"roc: warning: {_one_line(str(message))}\n"
     if reconfigure := getattr(sys.stdout, "reconfigure", None):
         reconfigure(errors="backslashreplace")
@@ -96,7 +97,8 @@ def _dispatch(arguments: list[str]) -> int:
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})(_roc)
     for name in [arguments[0]] if arguments[0] in COMMANDS else COMMANDS:
-        app.command(name)(getattr(importlib.import_module(f"roc_cli.commands.{name}"), name))
+        module = importlib.import_module(f"roc_cli.commands.{name}")
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(getattr(module, name))
     command = typer.main.get_command(app)
     try:
         with command.make_context("roc", arguments) as context:

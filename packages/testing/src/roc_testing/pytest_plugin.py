@@ -19,17 +19,55 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         action="append",
         default=[],
         metavar="ARCH[,ARCH...]",
-        help="the architectures of the roc_arch and triton_arch fixtures (default: all, one of each family)",
+        help="the architectures of the roc_arch and triton_arch fixtures (default: all, one of each family);"
+        " with just one, PyTorch and Triton see that GPU in every test",
     )
     group.addoption("--roc-check", action="store_true", help="check every launch for races, missing waits and more")
     parser.addini("roc_archs", "the default of --roc-arch", type="args", default=["all"])
     parser.addini("roc_check", "the default of --roc-check", type="bool", default=False)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Show PyTorch and Triton the GPU before a conftest.py looks for one."""
+    _show_gpu(early_config, getattr(early_config.known_args_namespace, "roc_arch", []))
+
+
+def _show_gpu(config: pytest.Config, asked: list[str]) -> None:
+    """Do what `roc exec` does, if --roc-arch names one GPU. Under `roc exec`, do it again: PYTHONPATH may be reset."""
+    gpu = _only_gpu(asked) if asked else None
+    if not gpu and not os.environ.get("ROC_EXEC"):
+        return
+    from roc_vm import startup
+    from roc_vm.startup.sitecustomize import install
+
+    if gpu and os.environ.get("ROC_EXEC") and gpu != os.environ.get("ROC_ARCH"):
+        raise pytest.UsageError(f"roc: --roc-arch is {gpu}, and `roc exec` gives a {os.environ.get('ROC_ARCH')}")
+    environment = pytest.MonkeyPatch()
+    config.add_cleanup(environment.undo)
+    environment.setenv("PYTHONPATH", startup.python_path(os.environ))
+    if gpu:
+        environment.setenv("ROC_ARCH", gpu)
+    install()
+
+
+def _only_gpu(asked: list[str]) -> str | None:
+    from roc_testing.targets import processor
+    from roc_vm import DeviceError
+    from roc_vm.device.choice import gpu_architecture
+
+    targets = _parse(asked)
+    try:
+        return gpu_architecture(processor(targets[0])).name if len(targets) == 1 else None
+    except DeviceError:
+        return None
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "roc_archs(*archs): run the test on these architectures only")
     if config.getoption("roc_arch"):
         _chosen(config)
+        _show_gpu(config, config.getoption("roc_arch"))  # A worker on another machine learns the option only now.
     config.stash[_ASKED] = _check_setting()
     is_inherited = getattr(config, "workerinput", {}).get("roc_check")
     if config.getoption("roc_check") or config.getini("roc_check") or is_inherited:

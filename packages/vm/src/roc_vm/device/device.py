@@ -11,10 +11,9 @@ import roc_isa
 from roc_isa import Architecture
 from roc_isa.locks import shared_state
 from roc_vm.device.address_space import AddressSpace, Block
+from roc_vm.device.choice import DEFAULT_ARCH, gpu_architecture
 from roc_vm.device.streams import Event, Stream, Streams
-from roc_vm.errors import DeviceError, OutOfMemory, whole_number
-
-DEFAULT_ARCH = "gfx942"
+from roc_vm.errors import OutOfMemory, whole_number
 
 _ON_THE_HOST = ("pinned", "registered")
 
@@ -39,10 +38,8 @@ class Device:
     """
 
     def __init__(self, arch: str | Architecture = DEFAULT_ARCH, index: int = 0) -> None:
-        self.target = roc_isa.target(arch)
+        self.target = roc_isa.target(gpu_architecture(arch))
         self.arch, self.index = self.target.arch, index
-        if self.arch.isa != "amdgpu" or self.arch.name.endswith("-generic"):
-            raise DeviceError(f"{self.arch.name} is not a GPU: name a processor, such as {DEFAULT_ARCH}")
         self.product = self.target.product
         """The name, compute units, memory and caches of a GPU with that processor."""
         with shared_state:
@@ -103,7 +100,7 @@ _devices: dict[tuple[Architecture, int], Device] = {}
 
 def shared_device(arch: str | Architecture | None = None, index: int = 0) -> Device:
     """Return the device that all of a process's libraries use for a processor; by default, that of `ROC_ARCH`."""
-    key = roc_isa.get_architecture(arch or os.environ.get("ROC_ARCH") or DEFAULT_ARCH), index
+    key = gpu_architecture(arch), index
     with shared_state:
         if key not in _devices:
             _devices[key] = Device(*key)

@@ -1,0 +1,19 @@
+"""Which GPU a process sees. This imports little, since `roc exec` asks before every command."""
+
+from __future__ import annotations
+
+import os
+
+import roc_isa
+from roc_isa import Architecture
+from roc_vm.errors import DeviceError
+
+DEFAULT_ARCH = "gfx942"
+
+
+def gpu_architecture(arch: str | Architecture | None = None) -> Architecture:
+    """Return the processor that is named, or else that of `ROC_ARCH`, or else the default. It must be a real GPU's."""
+    found = roc_isa.get_architecture(arch or os.environ.get("ROC_ARCH") or DEFAULT_ARCH)
+    if found.isa != "amdgpu" or found.name.endswith("-generic"):
+        raise DeviceError(f"{found.name} is not a GPU: name a processor, such as {DEFAULT_ARCH}")
+    return found

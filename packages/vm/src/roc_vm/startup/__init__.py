@@ -1,0 +1,13 @@
+"""Makes a Python process, and those that it starts, see an emulated GPU once they import PyTorch or Triton."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+
+def python_path(environment: Mapping[str, str]) -> str:
+    """Return a `PYTHONPATH` under which Python runs this folder's `sitecustomize` as it starts."""
+    folder, given = os.path.dirname(os.path.abspath(__file__)), environment.get("PYTHONPATH")
+    others = [each for each in given.split(os.pathsep) if each != folder] if given else []
+    return os.pathsep.join([folder, *others])
