@@ -119,13 +119,7 @@ def test_the_data_mover_takes_descriptors_of_higher_rank():
     assert_array_equal(target, 2 * source)
 
 
-def test_autotuning_leaves_one_run_of_the_kernel():
-    configs = [triton.Config({"BLOCK": 256}), triton.Config({"BLOCK": 512})]
-    tuned = triton.autotune(configs, key=["count"], restore_value=["total"])(add)
-    total, ones = np.zeros(1000, np.float32), np.ones(1000, np.float32)
-    tuned[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](tensor(total), tensor(total), tensor(ones), 1000)
-    assert tuned.best_config in configs
-    assert_array_equal(total, ones)
+def test_do_bench_gives_a_time():
     assert triton.testing.do_bench(added, warmup=1, rep=1) > 0
 
 
@@ -155,7 +149,7 @@ def test_a_checked_launch_finds_a_race_and_passes_correct_code():
     claim[(2,)](cell)
     roc_triton.activate("gfx942", check=True)
     assert_array_equal(added()[1], 2 * np.arange(1000))
-    with pytest.raises(roc_vm.KernelFault, match="race"):
+    with pytest.raises(roc_vm.KernelFault, match=r"race.*\bcell\b"):
         claim[(2,)](cell)
 
 
@@ -170,12 +164,33 @@ def test_a_narrow_atomic_may_touch_the_word_around_a_tensors_edge():
     assert whole.tolist() == [0, 7, 7, 7, 0]
 
 
-def test_other_releases_and_targets_are_refused(monkeypatch):
+def test_a_target_that_triton_lacks_is_refused():
     with pytest.raises(roc_isa.Unsupported, match="no back end for gfx1030"):
         roc_triton.activate("gfx1030")
-    monkeypatch.setattr(triton, "__version__", "3.10.0")
-    with pytest.raises(roc_isa.Unsupported, match=r"Triton 3\.9, and this is 3\.10\.0"):
+
+
+def test_a_later_release_is_refused_only_for_what_it_lacks(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.5.1")
+    with pytest.raises(roc_isa.Unsupported, match=r"3\.5\.1 is too old"):
         roc_triton.activate("gfx942")
+    monkeypatch.setattr(triton, "__version__", "3.10.0+git1234")
+    roc_triton.activate("gfx942")
+    assert_array_equal(added()[1], 2 * np.arange(1000))
+    monkeypatch.delattr(triton.runtime.autotuner.Autotuner, "_bench")
+    with pytest.raises(roc_isa.Unsupported, match=r"Autotuner\._bench, which Triton 3\.10\.0\+git1234 lacks"):
+        roc_triton.activate("gfx942")
+
+
+def test_the_environment_names_the_default_target(monkeypatch):
+    monkeypatch.setenv("ROC_ARCH", "gfx1100")
+    roc_triton.activate()
+    assert added()[0].metadata.arch == "gfx1100"
+
+
+def test_reports_name_the_member_of_a_tuple():
+    with pytest.raises(roc_vm.KernelFault, match=r"pair\[1\]\[0\]"):
+        nothing = tensor(np.zeros(8, ml_dtypes.bfloat16)[:0])
+        store_scalars[(1,)](tensor(np.zeros(7)), (-7, (nothing, 0.25)), True, -(2**40), 0.5, -3.0, -100, 1, None)
 
 
 def test_one_variable_is_enough_and_torch_is_optional(monkeypatch, pytestconfig):
@@ -219,6 +234,6 @@ def test_range_checks_hide_only_masked_lanes(arch, access):
         assert_array_equal(
             y if access == "load" else x, np.arange(256) >= 97 if access == "load" else np.arange(100) >= 3
         )
-        for shift, place in (-3, "12 bytes before argument 0"), (3 << 28 | 3, "out of bounds"):
+        for shift, place in (-3, "12 bytes before x"), (3 << 28 | 3, "out of bounds"):
             with pytest.raises(roc_vm.KernelFault, match=place):
                 reach[(1,)](tensor(x), tensor(y), shift, 97, access)

@@ -8,18 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from roc_isa import Architecture
+    from roc_triton.errors import AutotuneMismatch
     from roc_triton.targets import supports
     from roc_triton.tensors import Tensor, tensor
 
-__all__ = ["Tensor", "activate", "supports", "tensor"]
+__all__ = ["AutotuneMismatch", "Tensor", "activate", "supports", "tensor"]
 
-_MODULE_OF = {"Tensor": "tensors", "tensor": "tensors", "supports": "targets"}
+_MODULE_OF = {"AutotuneMismatch": "errors", "Tensor": "tensors", "tensor": "tensors", "supports": "targets"}
 
 
-def activate(arch: str | Architecture, **launch_options: Any) -> None:
-    """Make every later `kernel[grid](...)` compile for a processor, and run on roc.
+def activate(arch: str | Architecture | None = None, *, autotune: str | None = None, **launch_options: Any) -> None:
+    """Make every later `kernel[grid](...)` compile for a processor, by default that of `ROC_ARCH`, and run on roc.
 
-    The options go to each launch: `check=True`, `timeout=`, `threads=`, `engine=` and `buffers=`.
+    `autotune` is "first", which takes the first configuration that fits, or "all", which runs each and raises
+    `AutotuneMismatch` if their results differ. By default it is `ROC_AUTOTUNE`, or else "first".
+    The other options go to each launch: `check=True`, `profile=FOLDER`, `timeout=`, `threads=`, `engine=`, `matrix=`
+    and `buffers=`.
     """
     from roc_triton.targets import require_triton
 
@@ -27,8 +31,10 @@ def activate(arch: str | Architecture, **launch_options: Any) -> None:
     from triton.runtime import driver
 
     from roc_triton.backend.driver import RocDriver
+    from roc_triton.cuda import hide_from_other_drivers
 
-    driver.set_active(RocDriver(arch, launch_options))
+    driver.set_active(RocDriver(arch, autotune, **launch_options))
+    hide_from_other_drivers()
 
 
 def __getattr__(name: str) -> object:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 _GROUP1, _GROUP2, _GROUP3, _END = 128, 384, 512, 640
+RECORD_SIZES = (_GROUP2 // 8, _END // 8)
+"""In bytes. A kernel may leave out the last two groups, which a tensor of up to two dimensions doesn't use."""
 
 # The first bit of each dimension's field, the innermost first. That one has no stride.
 _SIZES = (_GROUP1 + 48, _GROUP1 + 80, _GROUP2, _GROUP2 + 32, _GROUP3 + 48)
@@ -28,7 +30,7 @@ def tensor_descriptor(tensor: Any, layout: dict[str, Any], waves: int) -> bytes:
     ):
         fields += ((position, width, value) for position, value in zip(positions, reversed(values), strict=False))
     record = sum(int(value) % (1 << width) << position for position, width, value in fields)
-    return record.to_bytes((_END if len(tensor.shape) > 2 else _GROUP2) // 8, "little")
+    return record.to_bytes(_END // 8, "little")
 
 
 def _wave_tile(block: list[int], waves: int) -> list[int]:

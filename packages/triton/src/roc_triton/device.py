@@ -2,37 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+from typing import Any, ClassVar
 
 import roc_vm
 from roc_isa import Architecture
 
-# Triton keeps its compiled kernels by device number, so each processor has its own, and no real GPU's.
-_FIRST_NUMBER = 1 << 10
-# Persistent kernels size their grids by this, and may count on all of those workgroups running at once.
-_COMPUTE_UNITS = 8
+_FIRST_PRIVATE_NUMBER = 1 << 10
+_MAX_WORKGROUP_SIZE = 1024
 
 
-class Device:
-    """One processor."""
+class Utils:
+    """The devices that have one processor."""
+
+    _numbered_by_index: ClassVar[Architecture | None] = None
 
     def __init__(self, arch: Architecture) -> None:
         self.arch = arch
-        self.number = _FIRST_NUMBER + arch.elf_machine
+        self.device = functools.cache(functools.partial(roc_vm.shared_device, arch))
+        """Returns the VM's device that has an index."""
+
+    def number(self, cuda_index: int | None) -> int:
+        """Return Triton's number for a device, by which it keeps compiled kernels.
+
+        Programs expect a "cuda" device's index. But processors must not share kernels, with each other or with a real
+        GPU, so only the first that is used with "cuda" tensors goes by that.
+        """
+        if cuda_index is not None:
+            Utils._numbered_by_index = Utils._numbered_by_index or self.arch
+            if Utils._numbered_by_index is self.arch:
+                return cuda_index
+        return _FIRST_PRIVATE_NUMBER + self.arch.elf_machine
 
     def get_device_properties(self, device: object = None) -> dict[str, Any]:
         """Return the keys that Triton's HIP driver has. The clock rates are nominal."""
+        product = self.device(0).product
         return {
             "arch": self.arch.name,
             "warpSize": self.arch.wave_sizes[0],
             "max_shared_mem": roc_vm.launch_abi(self.arch).lds_bytes,
             "max_num_regs": 65536,
             "max_threads_per_sm": 2048,
-            "multiprocessor_count": _COMPUTE_UNITS,
+            "multiprocessor_count": product.compute_units,
             "cooperativeLaunch": 1,
-            "sm_clock_rate": 1_000_000,
+            "sm_clock_rate": 2_000_000,
             "mem_clock_rate": 1_000_000,
-            "mem_bus_width": 64,
+            "mem_bus_width": product.memory_bus_bits,
         }
 
     def load_binary(
@@ -42,7 +57,8 @@ class Device:
         module = roc_vm.load(code)
         metadata = module[name].info.metadata
         spills = metadata[".private_segment_fixed_size"] // 4
-        return module, module[name], metadata[".vgpr_count"], spills, metadata[".max_flat_workgroup_size"]
+        largest = min(metadata[".max_flat_workgroup_size"], _MAX_WORKGROUP_SIZE)
+        return module, module[name], metadata[".vgpr_count"], spills, largest
 
     def unload_module(self, module: roc_vm.Module) -> None:
         """A module is freed with its last reference."""

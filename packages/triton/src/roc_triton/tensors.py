@@ -93,14 +93,18 @@ def tensor(array: NDArray[Any] | Tensor) -> Tensor:
     return array if isinstance(array, Tensor) else Tensor(array)
 
 
-def live_buffers() -> list[Any]:
-    """Return the memory that a pointer in a table may point to: every wrapped array and PyTorch tensor."""
-    buffers: list[Any] = list(_wrapped.values())
-    if (torch := sys.modules.get("torch")) is not None:
-        kinds = {torch.Tensor, torch.nn.Parameter}
-        tensors = [each for each in gc.get_objects() if type(each) in kinds]
-        buffers += (each for each in tensors if each.layout == torch.strided and _has_plain_memory(each))
-    return buffers
+def wrapped_arrays() -> list[Any]:
+    """Return every live array that has been wrapped. A pointer in a table may point into any."""
+    return list(_wrapped.values())
+
+
+def live_tensors() -> list[Any]:
+    """Return PyTorch's CPU tensors, by a search of Python's heap."""
+    if (torch := sys.modules.get("torch")) is None:
+        return []
+    kinds = {torch.Tensor, torch.nn.Parameter}
+    tensors = [each for each in gc.get_objects() if type(each) in kinds]
+    return [each for each in tensors if each.layout == torch.strided and _has_plain_memory(each)]
 
 
 def _has_plain_memory(tensor: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Timing for the autotuner and `triton.testing`, in place of `torch.cuda`. These times are the CPU's."""
+"""Timing for `triton.testing`, where there is no `torch.cuda`. These times are the CPU's."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def synchronize(device: object = None) -> None:
 
 
 def benchmark(kernel_call: Callable[[], object], *, quantiles: Sequence[float], **_: object) -> list[float]:
-    """Time a configuration for the autotuner. A few runs do, since no GPU's best is to be found here."""
+    """Time a call for a library's own tuner. A few runs do, since no GPU's best is to be found here."""
     kernel_call()
     times: list[float] = []
     while len(times) < _MAX_RUNS and sum(times) < _ENOUGH_MILLISECONDS:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from roc_vm.device.memory import Region
     from roc_vm.device.streams import Event, Stream
     from roc_vm.engines.numpy.compute_unit import ComputeUnit, Wave
-    from roc_vm.launch.arguments import Pointer
+    from roc_vm.launch.arguments import Named, Pointer
     from roc_vm.launch.kernel import Kernel, launch_abi
     from roc_vm.launch.module import Module, load
     from roc_vm.tools.debugging.debugger import Debugger
@@ -32,6 +32,7 @@ __all__ = [
     "KernelTimeout",
     "LaunchError",
     "Module",
+    "Named",
     "OutOfMemory",
     "Pointer",
     "Profile",

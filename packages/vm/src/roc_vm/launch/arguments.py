@@ -45,6 +45,13 @@ class Pointer(NamedTuple):
     """What the kernel may touch through it, and what reports call that."""
 
 
+class Named(NamedTuple):
+    """An array or a tensor among a launch's `args` or `buffers`, and what reports are to call it."""
+
+    name: str
+    value: object
+
+
 class Arguments:
     """The checked arguments of one launch."""
 
@@ -61,6 +68,8 @@ class Arguments:
 
     def add_buffer(self, value: object, name: str) -> int:
         """Let the kernel reach an array, and return its address."""
+        if type(value) is Named:
+            name, value = value
         if type(value) is Pointer:
             address, region = value
         elif isinstance(value, np.ndarray) or not hasattr(value, "data_ptr"):

@@ -54,7 +54,7 @@ class PinnedStorages:
                 raise LaunchError(f"{name} is a lazily negated or conjugated view: call .resolve_conj().resolve_neg()")
             storage = tensor.untyped_storage()
             owner = self._pin(storage)
-            first, address, size = owner.data_ptr(), tensor.data_ptr(), _span(tensor)
+            first, address, size = owner.data_ptr(), tensor.data_ptr(), span(tensor)
             if size and not (0 < first <= address and address + size <= first + owner.nbytes()):
                 raise LaunchError(f"{name} is a tensor whose storage is missing or too small")
         except (AttributeError, RuntimeError) as error:
@@ -98,7 +98,7 @@ class PinnedStorages:
                     loan.storage._swap_data_ptr_(loan.owner)
 
 
-def _span(tensor: Any) -> int:
+def span(tensor: Any) -> int:
     """Return the bytes from a tensor's first element to the end of its last."""
     if tensor.is_contiguous():
         return int(tensor.nbytes)

@@ -1,0 +1,29 @@
+"""Whether PyTorch's "cuda" device is roc's. It may become so at any time, before or after the driver is activated."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+def emulated_cuda() -> Any:
+    """Return `torch.cuda` if roc_torch provides it, or else None."""
+    if "roc_torch" not in sys.modules:
+        return None
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return cuda if cuda is not None and cuda.is_available() else None
+
+
+@functools.cache
+def hide_from_other_drivers() -> None:
+    """Keep Triton's other drivers from claiming roc's "cuda" device, as AMD's would when a library picks a driver."""
+    from triton.backends import backends
+
+    def unless_emulated(is_active: Callable[[], bool]) -> Callable[[], bool]:
+        return lambda: not emulated_cuda() and is_active()
+
+    for name, backend in backends.items():
+        if name != "roc":
+            backend.driver.is_active = staticmethod(unless_emulated(backend.driver.is_active))
