@@ -96,7 +96,7 @@ def _bad_access(trap: Trap, workspace: Workspace, scratch: Region | None) -> str
         block = workspace.device.memory.near(trap.address)
         if block and block.is_freed and not block.region.distance(trap.address):
             return f"use after free: {access} is {relation(block.region, trap.address)}"
-        if not block and all(region.distance(trap.address) > 4096 for region in workspace.regions):
+        if not (block or _arguments(workspace)) and all(region.distance(trap.address) > 4096 for region in workspace.regions):
             return f"{access}{null or ' (a host pointer?)'} is in no memory that the device can reach"
     return f"{access}{null} is out of bounds: {relation(nearest_region(workspace, trap.address), trap.address)}"
 
@@ -107,8 +107,11 @@ def nearest_region(workspace: Workspace, address: int) -> Region:
     nearest = min([*workspace.regions, *([block.region] if block else [])], key=lambda region: region.distance(address))
     if block or nearest.distance(address) <= 256:
         return nearest
-    arguments = [region for region in workspace.argument_regions or () if region.name != RUNTIME_MEMORY]
-    return min(arguments or workspace.regions, key=lambda region: region.distance(address))
+    return min(_arguments(workspace) or workspace.regions, key=lambda region: region.distance(address))
+
+
+def _arguments(workspace: Workspace) -> list[Region]:
+    return [region for region in workspace.argument_regions or () if region.name != RUNTIME_MEMORY]
 
 
 def relation(region: Region, address: int) -> str:
