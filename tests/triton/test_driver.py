@@ -1,6 +1,7 @@
 """The driver's own duties: arguments, targets, autotuning, printing and faults."""
 
 import gc
+import json
 import subprocess
 import sys
 import weakref
@@ -185,6 +186,15 @@ def test_the_environment_names_the_default_target(monkeypatch):
     monkeypatch.setenv("ROC_ARCH", "gfx1100")
     roc_triton.activate()
     assert added()[0].metadata.arch == "gfx1100"
+
+
+def test_a_profile_of_each_kernel_is_saved(tmp_path):
+    roc_triton.activate("gfx942", profile=tmp_path)
+    added(), added()
+    (path,) = tmp_path.iterdir()
+    assert path.name.startswith("add-gfx942") and json.loads(path.read_text())["launches"] == 2
+    with pytest.raises(roc_isa.RocError, match="folder"):
+        roc_triton.activate("gfx942", profile=True)
 
 
 def test_reports_name_the_member_of_a_tuple():

@@ -51,13 +51,13 @@ def require_triton() -> None:
 
 def default_arch() -> str | Architecture:
     """Return the processor that the environment names, or that PyTorch's "cuda" device has, or else the VM's."""
-    import roc_vm
+    from roc_vm.device.choice import gpu_architecture
 
     if named := os.environ.get("ROC_ARCH") or os.environ.get("ROC_TRITON_ARCH"):
         return named
     if cuda := emulated_cuda():
         return str(cuda.get_device_properties(0).gcnArchName).partition(":")[0]
-    return roc_vm.shared_device().arch
+    return gpu_architecture()
 
 
 def supports(arch: str | Architecture) -> bool:
