@@ -96,7 +96,9 @@ def _bad_access(trap: Trap, workspace: Workspace, scratch: Region | None) -> str
         block = workspace.device.memory.near(trap.address)
         if block and block.is_freed and not block.region.distance(trap.address):
             return f"use after free: {access} is {relation(block.region, trap.address)}"
-        if not (block or _arguments(workspace)) and all(region.distance(trap.address) > 4096 for region in workspace.regions):
+        if not (block or _arguments(workspace)) and all(
+            region.distance(trap.address) > 4096 for region in workspace.regions
+        ):
             return f"{access}{null or ' (a host pointer?)'} is in no memory that the device can reach"
     return f"{access}{null} is out of bounds: {relation(nearest_region(workspace, trap.address), trap.address)}"
 
