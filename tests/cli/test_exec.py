@@ -69,6 +69,13 @@ def test_pytest_sees_the_gpu_from_its_conftest_on(libraries, command):
     assert (done.returncode, done.stdout.count(" on gfx950 True")) == (0, 2)
 
 
+def test_scripts_that_probe_find_the_gpus():
+    script = "amdgpu-arch; rocm_agent_enumerator -t GPU; rocminfo | grep -c 'Wavefront Size: *32'; rocm-smi --showtemp"
+    outcome = roc_process("exec", "--arch", "gfx1200", "--devices", 2, "sh", "-c", script)
+    assert (outcome.status, outcome.out) == (1, "gfx1200\n" * 4 + "2\n")
+    assert "--showtemp" in outcome.err
+
+
 def test_bad_requests(tmp_path):
     assert "gfx9999" in refusal("exec", "--arch", "gfx9999", "true")
     assert "not a GPU" in refusal("exec", "--arch", "gfx11-generic", "true")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any
 
 import pytest
@@ -100,6 +100,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize("roc_arch", targets, indirect=True, scope="session")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object]:
+    """A test that takes roc's fixtures is written for roc, and may give its kernels CPU tensors."""
+    with pytest.MonkeyPatch.context() as environment:
+        if "roc_arch" in getattr(item, "fixturenames", ()):
+            environment.setenv("ROC_HOST_TENSORS", "1")
+        return (yield)
+
+
 @pytest.fixture(scope="session")
 def roc_arch(request: pytest.FixtureRequest) -> str:
     """The name of a processor, such as gfx942. A test that uses it runs once for each of --roc-arch."""
@@ -107,14 +116,16 @@ def roc_arch(request: pytest.FixtureRequest) -> str:
 
 
 @pytest.fixture
-def triton_arch(roc_arch: str) -> str:
+def triton_arch(roc_arch: str) -> Iterator[str]:
     """As roc_arch, and Triton's kernels compile for that processor and run on roc."""
     import roc_triton
 
     if not roc_triton.supports(roc_arch):
         pytest.skip(f"Triton has no back end for {roc_arch}")
     roc_triton.activate(roc_arch)
-    return roc_arch
+    yield roc_arch
+    if os.environ.get("ROC_EXEC"):
+        roc_triton.activate()  # Other tests get the GPU of `roc exec` back.
 
 
 def _check_setting() -> bool | None:

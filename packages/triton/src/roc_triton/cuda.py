@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -27,3 +28,8 @@ def hide_from_other_drivers() -> None:
     for name, backend in backends.items():
         if name != "roc":
             backend.driver.is_active = staticmethod(unless_emulated(backend.driver.is_active))
+
+
+def reaches_host() -> bool:
+    """Return whether kernels may take CPU tensors although there is a "cuda" device, as `ROC_HOST_TENSORS=1` asks."""
+    return os.environ.get("ROC_HOST_TENSORS") == "1"

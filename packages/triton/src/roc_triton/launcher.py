@@ -11,7 +11,7 @@ from triton.runtime.cache import get_cache_manager
 
 import roc_vm
 from roc_triton.arguments import Call, Parameters
-from roc_triton.cuda import emulated_cuda
+from roc_triton.cuda import emulated_cuda, reaches_host
 from roc_triton.tensors import live_tensors, wrapped_arrays
 
 Hook = Callable[[object], None] | None
@@ -51,7 +51,7 @@ class Launcher:
         if x and y and z:
             self._parameters.append_scratch(self._scratch(x * y * z, stream), call)
             if call.has_addresses:
-                call.buffers += wrapped_arrays() if cuda else wrapped_arrays() + live_tensors()
+                call.buffers += wrapped_arrays() if cuda and not reaches_host() else wrapped_arrays() + live_tensors()
             options = self._options | active.launch_options
             options["buffers"] = [*options.get("buffers", ()), *call.buffers]
             kernarg = self._parameters.pack(call, kernel.info)

@@ -8,6 +8,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from roc_cli import probes
 from roc_cli.options import Arch, Check, Engine, Matrix, UsageError, refuse_together
 
 CONTEXT = {"allow_interspersed_args": False}
@@ -38,7 +39,7 @@ def exec(
 
     \b
     Example:
-      roc exec --arch gfx1100 -- printenv ROC_ARCH
+      roc exec --arch gfx1100 -- rocminfo
     """
     from roc_vm import startup
     from roc_vm.launch.settings import check_setting, matrix_setting
@@ -54,6 +55,8 @@ def exec(
         "ROC_MATRIX": matrix_setting(matrix),
         "ROC_PROFILE": profile and _folder(profile),
         "ROC_DEVICES": devices and str(devices),
+        "ROC_PYTHON": sys.executable,
+        "PATH": probes.FOLDER + os.pathsep + environment.get("PATH", os.defpath),
         "PYTHONPATH": startup.python_path(environment),
     }
     environment |= {name: value for name, value in settings.items() if value}

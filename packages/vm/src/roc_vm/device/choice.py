@@ -9,6 +9,7 @@ from roc_isa import Architecture
 from roc_vm.errors import DeviceError
 
 DEFAULT_ARCH = "gfx942"
+MAX_DEVICES = 64
 
 
 def gpu_architecture(arch: str | Architecture | None = None) -> Architecture:
@@ -17,3 +18,11 @@ def gpu_architecture(arch: str | Architecture | None = None) -> Architecture:
     if found.isa != "amdgpu" or found.name.endswith("-generic"):
         raise DeviceError(f"{found.name} is not a GPU: name a processor, such as {DEFAULT_ARCH}")
     return found
+
+
+def device_count() -> int:
+    """Return how many GPUs there are: `ROC_DEVICES`, or else one."""
+    text = os.environ.get("ROC_DEVICES", "").strip() or "1"
+    if text not in map(str, range(1, MAX_DEVICES + 1)):
+        raise DeviceError(f"ROC_DEVICES is {text!r}: use a number from 1 to {MAX_DEVICES}")
+    return int(text)
