@@ -88,14 +88,10 @@ def test_rdna4_wmma(opcode, lanes):
 def test_rdna3_wmma_of_small_integers(type, engine):
     one, numbers = case("gfx1100", f"v_wmma_f32_16x16x16_{type}"), np.arange(256.0).reshape(1, 16, 16)
     one.a, one.b, one.c = numbers * 7 % 17 - 8, numbers * 11 % 17 - 8, numbers * 13 % 129 - 64
-    first_rows = """bfffffc0 c277fffe c1a00002 c2c20000 c217ffff 42f60000 c2f80000 42580000 42340000 c2a60000 42aa0000
-        c2bc0000 c2ce0000 41bffffd c2100000 42940001 41efffff 42a20000 42800001 42c40000 c3160000 c23fffff 42d20000
-        c3380000 42140001 419fffff c3160000 433e0000 403ffff8 c2400000 c0dffffc c2960000 41900004 c0dffffa 4197fffe
-        c1b7fffe 428e0000 c2920000 40800008 43590000 c3620000 c1effffe 414ffff9 c3360000 43050000 40bffffc c28c0000
-        42960000 42040000 42ee0000 c22bffff 41cfffff c267ffff 41e00000 c2920001 c217ffff 43270000 c2d00000 42480000
-        42aa0000 c3440000 429a0001 c2680000 c2b5ffff"""
     after = execute("gfx1100", one.text(), one.inputs(), engine=engine)
-    np.testing.assert_array_equal(after[D : D + 2].ravel(), words(first_rows.split()))
+    np.testing.assert_array_equal(
+        after[D : D + 8].reshape(16, 16), [words(row) for row in rows_in("small_integers.txt")]
+    )
 
 
 @pytest.mark.parametrize("opcode", MFMA_ROWS)
@@ -113,8 +109,22 @@ def test_mi300x_mfma(opcode):
         np.testing.assert_array_equal(after[D : D + shape.d.registers], bits[-1], " ".join(row))
 
 
+INTEGER_ACCUMULATORS = "0 1 ffffffff 7fffffff 80000000 7ffff000 80001000 12345678"
+FLOAT_ACCUMULATORS = "0 1 80000000 3f800001 bf800001 43800001 c3800001 80000001"
+# Each type's storage, its sign bit, and its least magnitude that isn't finite.
+FINITE = {
+    "f16": ("u2", 0x8000, 0x7C00),
+    "bf16": ("u2", 0x8000, 0x7F80),
+    "fp8": ("u1", 0x80, 0x7F),
+    "bf8": ("u1", 0x80, 0x7C),
+}
+
+
 def captured_inputs(fill, target, lanes):
-    """Return v0 to v32 as they were for a capture: one word for each eight registers, or draws of xorshift32."""
+    """Return v0 to v32 as they were for a capture: one word for each eight registers, or draws of xorshift32.
+
+    Draws are taken as they are for "bits". A float type, or A's and B's, makes the factors finite.
+    """
     if "," in fill:
         return words(fill.split(",")).repeat(8)[:33, None].repeat(lanes, 1)
     state, draws = 0x1205_6101 if fill == "integers" else 0x1205_6F10, []
@@ -124,13 +134,14 @@ def captured_inputs(fill, target, lanes):
         state ^= state << 5 & 0xFFFF_FFFF
         draws.append(state)
     registers = np.array(draws, "u4").reshape(33, lanes)
-    accumulators = "0 1 ffffffff 7fffffff 80000000 7ffff000 80001000 12345678"
-    if fill != "integers":
-        accumulators = "0 1 80000000 3f800001 bf800001 43800001 c3800001 80000001"
-        dtype, sign, limit = {"f16": ("u2", 0x8000, 0x7C00), "fp8": ("u1", 0x80, 0x7F), "bf8": ("u1", 0x80, 0x7C)}[fill]
-        factors = registers[:16].view(dtype)
-        factors[:] = factors & sign | (factors & sign - 1) % limit
-    registers[16:32] = words(accumulators.split())[registers[16:32] >> 24 & 7]
+    if fill != "bits":
+        accumulators = INTEGER_ACCUMULATORS if fill == "integers" else FLOAT_ACCUMULATORS
+        registers[16:32] = words(accumulators.split())[registers[16:32] >> 24 & 7]
+    if fill not in ("bits", "integers"):
+        for operand, type in zip((registers[:8], registers[8:16]), itertools.cycle(fill.split("_"))):
+            dtype, sign, limit = FINITE[type]
+            factors = operand.view(dtype)
+            factors[:] = factors & sign | (factors & sign - 1) % limit
     pairs = np.array([4, 8, 12, 9, 13, 14], "u4")
     registers[32] = sum(pairs[(registers[32] >> shift & 15) % 6] << shift for shift in range(0, 32, 4))
     if target == "gfx1100":
