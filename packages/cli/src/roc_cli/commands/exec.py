@@ -1,5 +1,6 @@
 """`roc exec`: runs any command as if the machine had the GPU."""
 
+import importlib.util
 import os
 import signal
 import sys
@@ -35,7 +36,7 @@ def exec(
     """Run a command as if the machine had the GPU.
 
     PyTorch, Triton and HIP programs see it, in child processes too. It is a gfx942 unless --arch names another. The
-    exit code is the command's.
+    exit code is the command's. A HIP source file (.hip, .cu or .cpp) is built first.
 
     \b
     Example:
@@ -60,6 +61,10 @@ def exec(
         "PYTHONPATH": startup.python_path(environment),
     }
     environment |= {name: value for name, value in settings.items() if value}
+    if importlib.util.find_spec("roc_hip"):
+        from roc_hip import prepare_command
+
+        command = prepare_command(command, environment)
     _become(command, environment)
 
 

@@ -79,7 +79,7 @@ class Cache:
         path, key = self._locate(name)
         try:
             with path.open("rb") as file:
-                if not _is_private(os.fstat(file.fileno())):
+                if not is_private(os.fstat(file.fileno())):
                     return None
                 data = file.read()
         except OSError:
@@ -104,7 +104,7 @@ class Cache:
                 _make_room(path.parent)
 
 
-def _is_private(status: os.stat_result) -> bool:
+def is_private(status: os.stat_result) -> bool:
     """Entries are run as native code, so one that another user could have written is not used."""
     return not hasattr(os, "getuid") or (status.st_uid == os.getuid() and not status.st_mode & 0o022)
 

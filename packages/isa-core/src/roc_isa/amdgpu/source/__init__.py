@@ -11,7 +11,7 @@ from typing import Any
 from roc_isa.architecture import Architecture
 from roc_isa.errors import RocError
 
-_LANGUAGES = {".s": "asm", ".asm": "asm", ".amdgcn": "asm", ".cl": "cl", ".hip": "hip", ".cpp": "hip"}
+_LANGUAGES = {".s": "asm", ".asm": "asm", ".amdgcn": "asm", ".cl": "cl", ".hip": "hip", ".cpp": "hip", ".cu": "hip"}
 
 
 class CompilationError(RocError):

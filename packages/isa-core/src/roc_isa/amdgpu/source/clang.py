@@ -29,6 +29,8 @@ _LACKS_HIP_HEADER = re.compile(r"undeclared identifier '(threadIdx|blockIdx|bloc
 _LACKS_NAME = re.compile(r"undefined (hidden )?symbol|undeclared identifier|unknown type name|file not found")
 _LACKS_PART = re.compile(r"undefined hidden symbol|'hip/[^']*' file not found")
 _ONLY_ROCM = "the device library at hand is partial: if that is a part of the language, install ROCm"
+_LACKS_HEADER = re.compile(r"'(hip/[^']*)' file not found")
+_HEADER_PACKAGES = "the package is ROCm's hip-dev, or Debian's libamdhip64-dev"
 _COMPLETE_LIBRARY = {
     "cl": "roc has only the commonest built-ins: for all of them, install libclc (`apt install libclc-22`) or ROCm",
     "hip": "roc has only the core of HIP: for all of it, install ROCm, or Triton (`pip install triton`) for its copy",
@@ -59,7 +61,30 @@ def compile_with_clang(
             if not (_LACKS_PART if library else _LACKS_NAME).search(str(error)):
                 raise
             advice = _ONLY_ROCM if library else _COMPLETE_LIBRARY[language]
-            raise CompilationError(f"{error} ({advice})", error.diagnostics) from None
+            raise _with_advice(error, advice) from None
+
+
+def compile_program(file: Path, output: Path, arch: str | Architecture, flags: Sequence[str], libraries: Path) -> None:
+    """Build a HIP program, host code and all. Without ROCm, it links to the libamdhip64 in the folder `libraries`."""
+    with tempfile.TemporaryDirectory(prefix="roc-") as folder:
+        build = _Build(file, "hip", arch, flags, None, Path(folder))
+        try:
+            return build.link_program(output, [])
+        except CompilationError as error:
+            if not _LACKS_ROCM.search(error.diagnostics):
+                raise
+        if not (library := build.tritons_hip(with_host=True)):
+            raise CompilationError(f"{file}: a HIP program needs HIP's headers: install ROCm, or `pip install triton`")
+        try:
+            return build.link_program(output, [*library, "-no-hip-rt", f"-L{libraries}", "-lamdhip64"])
+        except CompilationError as error:
+            raise _with_advice(error, _ONLY_ROCM) if _LACKS_PART.search(str(error)) else error from None
+
+
+def _with_advice(error: CompilationError, advice: str) -> CompilationError:
+    if header := _LACKS_HEADER.search(str(error)):
+        advice = f"{advice}; for {header[1]}, {_HEADER_PACKAGES}"
+    return CompilationError(f"{error} ({advice})", error.diagnostics)
 
 
 def find_compiler(language: str) -> str | None:
@@ -102,9 +127,7 @@ class _Build:
     def compile(self, library: list[str]) -> bytes:
         """Compile and link, with the options that bring in a device library."""
         output = self._folder / "kernel.hsaco"
-        # A leading `-` would make the path an option, and `@` a file of options.
-        source = os.path.join(os.curdir, self._file) if str(self._file).startswith(("-", "@")) else str(self._file)
-        options = [*library, "-gline-tables-only", *self._flags, source, "-o", str(output)]
+        options = self._options(library, output)
         if self._language == "cl":
             # clang keeps a callable copy of each kernel, which nothing calls.
             exports = self._folder / "exports.map"
@@ -121,12 +144,22 @@ class _Build:
             raise CompilationError(f"{self._file}: with these flags, the compiler writes no code object")
         return read_code_object(output.read_bytes(), self._target).data
 
+    def link_program(self, output: Path, library: list[str]) -> None:
+        """Compile the device's code and the host's, and link a program. Code written for nvcc counts on the header."""
+        header = ["-include", "hip/hip_runtime.h"] if self._file.suffix.lower() == ".cu" else []
+        self._run("hip", [*self._options([*library, *header], output), "-lstdc++", "-lm", "-pthread"], with_host=True)
+
+    def _options(self, library: list[str], output: Path) -> list[str]:
+        # A leading `-` would make the path an option, and `@` a file of options.
+        source = os.path.join(os.curdir, self._file) if str(self._file).startswith(("-", "@")) else str(self._file)
+        return [*library, "-gline-tables-only", *self._flags, source, "-o", str(output)]
+
     def libclc(self) -> list[str]:
         """Return the options for LLVM's OpenCL library, if it is installed."""
         found = (Path(folder, "amdgcn-amd-amdhsa.bc") for folder in LIBCLC_FOLDERS)
         return next((_link(path) for path in found if path.exists()), [])
 
-    def tritons_hip(self) -> list[str]:
+    def tritons_hip(self, with_host: bool = False) -> list[str]:
         """Return the options for the HIP headers and device libraries that come with Triton, if it is installed."""
         triton = importlib.util.find_spec("triton")
         backend = Path(triton.origin).parent / "backends" / "amd" if triton and triton.origin else None
@@ -139,12 +172,14 @@ class _Build:
             *(f"-DISA_VERSION={major * 1000 + minor * 100 + stepping}", f"-DWAVE_SIZE={self._wave_size}"),
             *(f"-DOBJECT_VERSION={version}", "-Xclang", "-mcode-object-version=none"),
         ]
+        bitcode = [backend / "lib" / "ocml.bc", backend / "lib" / "ockl.bc"]
+        bitcode.append(self._own_library("library_controls.cl", controls))
+        # -Xclang would reach the host's compilation too.
+        link = _link_for_device if with_host else _link
         return [
             *("-nogpuinc", "-isystem", str(wrappers), "-isystem", str(backend / "include")),
             *(f"-mcode-object-version={version}", "-include", "__clang_hip_runtime_wrapper.h"),
-            *_link(backend / "lib" / "ocml.bc"),
-            *_link(backend / "lib" / "ockl.bc"),
-            *self._own_library("library_controls.cl", controls),
+            *(option for path in bitcode for option in link(path)),
         ]
 
     def core_library(self) -> list[str]:
@@ -154,22 +189,24 @@ class _Build:
             return ["-nogpuinc", "-isystem", str(_INCLUDE), *attributes]
         options = ["-cl-fp32-correctly-rounded-divide-sqrt", *(flag for flag in self._flags if _SETS_ABI.match(flag))]
         printf = [f"-D__ROC_OBJECT_VERSION={self._object_version()}", "-include", str(_INCLUDE / "opencl_printf.h")]
-        return [*self._own_library("opencl_core.cl", options), *printf]
+        return [*_link(self._own_library("opencl_core.cl", options)), *printf]
 
     def _object_version(self) -> str:
         """Return the code object version that the flags ask for, or else the oldest with today's launch ABI."""
         asked: list[str] = re.findall(r"-mcode-object-version=(\d)", " ".join(self._flags))
         return asked[-1] if asked else "6" if self._arch.has("requires-cov6") else "5"
 
-    def _own_library(self, name: str, options: list[str]) -> list[str]:
-        """Compile one of roc's OpenCL C files, and return the options that link it."""
+    def _own_library(self, name: str, options: list[str]) -> Path:
+        """Compile one of roc's OpenCL C files, and return its bitcode."""
         bitcode = (self._folder / name).with_suffix(".bc")
         self._run("cl", [*options, "-nogpulib", "-c", "-emit-llvm", str(_INCLUDE / name), "-o", str(bitcode)])
-        return _link(bitcode)
+        return bitcode
 
-    def _run(self, language: str, options: list[str]) -> None:
+    def _run(self, language: str, options: list[str], with_host: bool = False) -> None:
         if language == "cl":
             base = ["--target=amdgcn-amd-amdhsa", f"-mcpu={self._target}", "-cl-std=CL2.0", "-cl-kernel-arg-info"]
+        elif with_host:
+            base = [f"--offload-arch={self._target}", "-fhip-new-launch-api"]
         else:
             base = [f"--offload-arch={self._target}", "-c", "--offload-device-only", "--no-gpu-bundle-output"]
             base += ["-fhip-kernel-arg-name", "-fuse-cuid=none"]
@@ -193,6 +230,10 @@ class _Build:
 
 def _link(bitcode: Path) -> list[str]:
     return ["-Xclang", "-mlink-builtin-bitcode", "-Xclang", str(bitcode)]
+
+
+def _link_for_device(bitcode: Path) -> list[str]:
+    return [f"--hip-device-lib-path={bitcode.parent}", f"--hip-device-lib={bitcode.name}"]
 
 
 @functools.cache

@@ -1,0 +1,178 @@
+"""Copies and fills. Each has a form that waits, and one that takes a stream."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from roc_hip.runtime.abi import Address, Extent, Int, Major, NotNull, PitchedPointer, Size, UInt, structure
+from roc_hip.runtime.allocations import is_on_host
+from roc_hip.runtime.gpus import Ordinal, current_gpu
+from roc_hip.runtime.operations import Copy, CopyParameters, Direction, Fill, Rows
+from roc_hip.runtime.programs import registry
+from roc_hip.runtime.properties import MAX_PITCH
+from roc_hip.runtime.status import HipError, Status, require, unsupported
+from roc_hip.runtime.streams import Stream, default_stream
+
+_SIDE = "word: {0}_x {0}_y {1} int: {0}_type word: {0}_host {0}_device {0}_array {0}_pitch {2}"
+_Copy2D = structure(f"{_SIDE.format('source', '', '')} {_SIDE.format('target', '', '')} width height")
+"""`hip_Memcpy2D`."""
+_Copy3D = structure(
+    " ".join(_SIDE.format(side, f"{side}_z {side}_level", f"{side}_height") for side in ("source", "target"))
+    + " width height depth"
+)
+"""`HIP_MEMCPY3D`."""
+
+
+def _both_forms(make: Callable[..., Copy | Fill]) -> tuple[Callable[..., None], Callable[..., None]]:
+    """Return two API functions with the parameters of `make`: one that waits, and one that also takes a stream."""
+
+    def waiting(*arguments: Any) -> None:
+        work = make(*arguments)
+        blocks = work.blocks if isinstance(work, Copy) else (work.block,)
+        if any(is_on_host(block) or (block and block.kind == "managed") for block in blocks):
+            default_stream().perform(work)
+        else:  # As on a GPU, the host doesn't wait for what it can't see.
+            default_stream().enqueue(work)
+
+    def streamed(*arguments: Any) -> None:
+        work, stream = make(*arguments[:-1]), arguments[-1]
+        if isinstance(work, Copy) and work.needs_the_caller and not stream.capture:
+            stream.perform(work)
+        else:
+            stream.enqueue(work)
+
+    for function, more in (waiting, {}), (streamed, {"stream": "Stream"}):
+        function.__annotations__ = make.__annotations__ | more
+    return waiting, streamed
+
+
+def _in_direction(direction: Direction) -> Callable[..., Copy]:
+    def copy(target: Address, source: Address, size: Size) -> Copy:
+        return Copy.linear(target, source, size, direction)
+
+    return copy
+
+
+def linear_copy(target: Address, source: Address, size: Size, direction: Int) -> Copy:
+    return Copy.linear(target, source, size, direction)
+
+
+def _peer_copy(target: Address, target_gpu: Ordinal, source: Address, source_gpu: Ordinal, size: Size) -> Copy:
+    return Copy.linear(target, source, size, Direction.DEVICE_TO_DEVICE)
+
+
+def _in_symbol(symbol: int, size: int, offset: int) -> int:
+    block = registry.variable(current_gpu(), symbol)
+    if offset + size > block.size:
+        raise HipError(Status.InvalidValue, f"{size} bytes at offset {offset} leave {block.label}, of {block.size}")
+    return block.address + offset
+
+
+def copy_to_symbol(symbol: Address, source: Address, size: Size, offset: Size, direction: Int) -> Copy:
+    require(direction not in (Direction.HOST_TO_HOST, Direction.DEVICE_TO_HOST), Status.InvalidMemcpyDirection)
+    return Copy.linear(_in_symbol(symbol, size, offset), source, size, direction)
+
+
+def copy_from_symbol(target: Address, symbol: Address, size: Size, offset: Size, direction: Int) -> Copy:
+    require(direction not in (Direction.HOST_TO_HOST, Direction.HOST_TO_DEVICE), Status.InvalidMemcpyDirection)
+    return Copy.linear(target, _in_symbol(symbol, size, offset), size, direction)
+
+
+def _copy_2d(
+    target: Address, target_pitch: Size, source: Address, source_pitch: Size, width: Size, height: Size, direction: Int
+) -> Copy:
+    return Copy.pitched(Rows(target, target_pitch), Rows(source, source_pitch), (width, height, 1), direction)
+
+
+def copy_3d(parameters: NotNull) -> Copy:
+    given = CopyParameters.from_buffer_copy(CopyParameters.from_address(parameters))
+    if given.source_array or given.target_array:
+        raise unsupported("arrays")
+    (width, height, depth), sides = given.extent, []
+    for (address, pitch, _, rows), (x, y, z) in (
+        (given.target, given.target_position),
+        (given.source, given.source_position),
+    ):
+        require(address and pitch < MAX_PITCH)
+        require(width <= pitch, Status.InvalidPitchValue)
+        require(x + width <= pitch and (y + height <= rows or (depth <= 1 and not z)))
+        sides.append(Rows(address, pitch, rows).moved(x, y, z))
+    copy = Copy(sides[0], sides[1], (width, height, depth), given.direction)
+    copy.parameters = given
+    return copy
+
+
+def _driver_copy(given: Any, major: int) -> Copy:
+    """Return the copy for a `_Copy2D` or a `_Copy3D`."""
+    host, array = (1, 10) if major >= 6 else (0, 2)
+    sides = []
+    for side in "target", "source":
+        names = "x", "y", "z", "type", "host", "device", "pitch", "height"
+        x, y, z, kind, on_host, on_device, pitch, rows = (getattr(given, f"{side}_{name}", 0) for name in names)
+        if kind == array:
+            raise unsupported("arrays")
+        address, pitch = on_host if kind == host else on_device or on_host, pitch or given.width
+        require(address and x + given.width <= pitch < MAX_PITCH)
+        sides.append(Rows(address, pitch, rows or given.height).moved(x, y, z))
+    return Copy(sides[0], sides[1], (given.width, given.height, getattr(given, "depth", 1)), Direction.DEFAULT)
+
+
+def _driver_copy_2d(parameters: NotNull, major: Major) -> Copy:
+    return _driver_copy(_Copy2D.from_address(parameters), major)
+
+
+def _driver_copy_3d(parameters: NotNull, major: Major) -> Copy:
+    return _driver_copy(_Copy3D.from_address(parameters), major)
+
+
+def _fill_of(element: int) -> Callable[..., Fill]:
+    def fill(target: Address, value: UInt, count: Size) -> Fill:
+        return Fill(Rows(target), value, element, (count * element, 1, 1))
+
+    return fill
+
+
+def _fill_2d_of(element: int) -> Callable[..., Fill]:
+    def fill(target: Address, pitch: Size, value: UInt, width: Size, height: Size) -> Fill:
+        return Fill(Rows(target, pitch), value, element, (width * element, height, 1))
+
+    return fill
+
+
+def _fill_3d(target: PitchedPointer, value: UInt, extent: Extent) -> Fill:
+    address, pitch, _, height = target
+    require(extent[1] <= height or extent[2] <= 1)
+    return Fill(Rows(address, pitch, height), value, 1, extent)
+
+
+hipMemcpy, hipMemcpyAsync = _both_forms(linear_copy)
+hipMemcpyHtoD, hipMemcpyHtoDAsync = _both_forms(_in_direction(Direction.HOST_TO_DEVICE))
+hipMemcpyDtoH, hipMemcpyDtoHAsync = _both_forms(_in_direction(Direction.DEVICE_TO_HOST))
+hipMemcpyDtoD, hipMemcpyDtoDAsync = _both_forms(_in_direction(Direction.DEVICE_TO_DEVICE))
+hipMemcpyToSymbol, hipMemcpyToSymbolAsync = _both_forms(copy_to_symbol)
+hipMemcpyFromSymbol, hipMemcpyFromSymbolAsync = _both_forms(copy_from_symbol)
+hipMemcpy2D, hipMemcpy2DAsync = _both_forms(_copy_2d)
+hipMemcpy3D, hipMemcpy3DAsync = _both_forms(copy_3d)
+hipMemcpyParam2D, hipMemcpyParam2DAsync = _both_forms(_driver_copy_2d)
+hipDrvMemcpy3D, hipDrvMemcpy3DAsync = _both_forms(_driver_copy_3d)
+hipDrvMemcpy2DUnaligned = hipMemcpyParam2D
+_, hipMemcpyPeerAsync = _both_forms(_peer_copy)
+hipMemset, hipMemsetAsync = hipMemsetD8, hipMemsetD8Async = _both_forms(_fill_of(1))
+hipMemsetD16, hipMemsetD16Async = _both_forms(_fill_of(2))
+hipMemsetD32, hipMemsetD32Async = _both_forms(_fill_of(4))
+hipMemset2D, hipMemset2DAsync = hipMemsetD2D8, hipMemsetD2D8Async = _both_forms(_fill_2d_of(1))
+hipMemsetD2D16, hipMemsetD2D16Async = _both_forms(_fill_2d_of(2))
+hipMemsetD2D32, hipMemsetD2D32Async = _both_forms(_fill_2d_of(4))
+hipMemset3D, hipMemset3DAsync = _both_forms(_fill_3d)
+
+
+def hipMemcpyWithStream(target: Address, source: Address, size: Size, direction: Int, stream: Stream) -> None:
+    stream.perform(Copy.linear(target, source, size, direction))
+
+
+def hipMemcpyPeer(target: Address, target_gpu: Ordinal, source: Address, source_gpu: Ordinal, size: Size) -> None:
+    copy = _peer_copy(target, target_gpu, source, source_gpu, size)
+    for gpu in target_gpu, source_gpu:
+        gpu.device.streams.null.synchronize()
+    default_stream().perform(copy)

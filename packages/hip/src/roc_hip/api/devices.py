@@ -1,0 +1,230 @@
+"""Devices, their peers, and contexts. A device has one context."""
+
+from __future__ import annotations
+
+from roc_hip.runtime import allocations
+from roc_hip.runtime.abi import Address, Int, NotNull, Size, UInt, put_bytes, put_int, put_text, put_word, read_text
+from roc_hip.runtime.gpus import STACK_LIMIT, Ordinal, current_gpu, gpu_at, gpus, thread
+from roc_hip.runtime.properties import (
+    ATTRIBUTES,
+    KNOWN_ATTRIBUTES,
+    OldProperties,
+    Properties,
+    pack_properties,
+    properties,
+)
+from roc_hip.runtime.status import HipError, Status, require, unsupported
+from roc_hip.runtime.streams import captures, refuse_during_capture
+
+FIRST_CONTEXT = 0xC0_0000
+"""The handle of device 0's context. The others follow it."""
+_POINTER_ATTRIBUTES = (10005, 10006)
+
+
+def hipGetDeviceCount(out: NotNull) -> None:
+    put_int(out, len(gpus()))
+
+
+def hipGetDevice(out: NotNull) -> None:
+    put_int(out, thread.gpu_index)
+
+
+def hipSetDevice(gpu: Ordinal) -> None:
+    thread.gpu_index = gpu.index
+
+
+def hipDeviceGet(out: NotNull, gpu: Ordinal) -> None:
+    put_int(out, gpu.index)
+
+
+def hipChooseDevice(out: NotNull, wanted: NotNull) -> None:
+    put_int(out, 0)  # They are all alike.
+
+
+hipChooseDeviceR0000 = hipChooseDeviceR0600 = hipChooseDevice
+
+
+def hipDeviceSynchronize() -> None:
+    if captures:
+        refuse_during_capture()
+    current_gpu().device.synchronize()
+
+
+def hipDeviceReset() -> None:
+    hipDevicePrimaryCtxReset(current_gpu())
+
+
+def hipDevicePrimaryCtxReset(gpu: Ordinal) -> None:
+    gpu.device.synchronize()
+    gpu.reset_settings()
+    for block in [each for each in list(allocations.flags_of) if each.device == gpu.index]:
+        allocations.release(block)
+
+
+def hipGetDeviceProperties(out: NotNull, gpu: Ordinal) -> None:
+    put_bytes(out, pack_properties(gpu, OldProperties))
+
+
+hipGetDevicePropertiesR0000 = hipGetDeviceProperties
+
+
+def hipGetDevicePropertiesR0600(out: NotNull, gpu: Ordinal) -> None:
+    put_bytes(out, pack_properties(gpu, Properties))
+
+
+def hipDeviceGetAttribute(out: NotNull, attribute: Int, gpu: Ordinal) -> None:
+    require(attribute in KNOWN_ATTRIBUTES)
+    value = properties(gpu)[ATTRIBUTES[attribute]] if attribute in ATTRIBUTES else 0
+    (put_word if attribute in _POINTER_ATTRIBUTES else put_int)(out, min(value, 2**31 - 1))
+
+
+def hipDeviceGetName(out: NotNull, room: Int, gpu: Ordinal) -> None:
+    require(room > 0)
+    put_text(out, room, gpu.device.product.name)
+
+
+def hipDeviceGetUuid(out: NotNull, gpu: Ordinal) -> None:
+    put_bytes(out, properties(gpu)["uuid"])
+
+
+def hipDeviceTotalMem(out: NotNull, gpu: Ordinal) -> None:
+    put_word(out, gpu.device.capacity)
+
+
+def hipDeviceComputeCapability(major: NotNull, minor: NotNull, gpu: Ordinal) -> None:
+    put_int(major, properties(gpu)["major"])
+    put_int(minor, properties(gpu)["minor"])
+
+
+def _bus_id(gpu: Ordinal) -> str:
+    return f"0000:{properties(gpu)['pciBusID']:02x}:00.0"
+
+
+def hipDeviceGetPCIBusId(out: NotNull, room: Int, gpu: Ordinal) -> None:
+    require(room > 0)
+    put_text(out, room, _bus_id(gpu))
+    require(room > len(_bus_id(gpu)))
+
+
+def hipDeviceGetByPCIBusId(out: NotNull, text: NotNull) -> None:
+    found = [gpu for gpu in gpus() if read_text(text).lower() in (_bus_id(gpu), _bus_id(gpu)[:-2])]
+    require(found)
+    put_int(out, found[0].index)
+
+
+def hipSetDeviceFlags(flags: UInt) -> None:
+    require(flags < 0x20 and flags & 7 in (0, 1, 2, 4))
+    current_gpu().flags = flags & 7
+
+
+def hipGetDeviceFlags(out: NotNull) -> None:
+    put_int(out, current_gpu().flags)
+
+
+def hipDeviceGetLimit(out: NotNull, limit: Int) -> None:
+    require(limit in current_gpu().limits, Status.UnsupportedLimit)
+    put_word(out, current_gpu().limits[limit])
+
+
+def hipDeviceSetLimit(limit: Int, value: Size) -> None:
+    """The heap and the buffer of `printf` have one size, so a request for less changes nothing."""
+    gpu = current_gpu()
+    require(limit in gpu.limits, Status.UnsupportedLimit)
+    if limit == STACK_LIMIT:
+        require(value <= gpu.device.target.launch_abi.scratch_bytes)
+        gpu.limits[limit] = value
+    elif value > gpu.limits[limit]:
+        raise unsupported(f"more than {gpu.limits[limit]} bytes for this limit")
+
+
+def hipDeviceSetCacheConfig(preference: Int) -> None:
+    """As on AMD's GPUs, there is nothing to configure."""
+    require(0 <= preference <= 3)
+
+
+def hipDeviceGetCacheConfig(out: NotNull) -> None:
+    put_int(out, 0)
+
+
+def hipDeviceSetSharedMemConfig(bank_size: Int) -> None:
+    require(0 <= bank_size <= 2)
+
+
+def hipDeviceGetSharedMemConfig(out: NotNull) -> None:
+    put_int(out, 1)  # hipSharedMemBankSizeFourByte
+
+
+def hipDeviceCanAccessPeer(out: NotNull, gpu: Ordinal, peer: Ordinal) -> None:
+    put_int(out, gpu is not peer)
+
+
+def hipDeviceEnablePeerAccess(peer: Ordinal, flags: UInt) -> None:
+    require(not flags)
+    require(peer is not current_gpu(), Status.InvalidDevice)
+    require(peer.index not in current_gpu().peers, Status.PeerAccessAlreadyEnabled)
+    current_gpu().peers.add(peer.index)
+
+
+def hipDeviceDisablePeerAccess(peer: Ordinal) -> None:
+    require(peer.index in current_gpu().peers, Status.PeerAccessNotEnabled)
+    current_gpu().peers.remove(peer.index)
+
+
+def hipDeviceGetP2PAttribute(out: NotNull, attribute: Int, gpu: Ordinal, peer: Ordinal) -> None:
+    require(gpu is not peer, Status.InvalidDevice)
+    require(0 <= attribute <= 3)
+    put_int(out, attribute in (1, 2))  # Access and atomics, but no rank and no arrays.
+
+
+def _gpu_of(context: int) -> Ordinal:
+    try:
+        return gpu_at(context - FIRST_CONTEXT)
+    except HipError:
+        raise HipError(Status.InvalidContext) from None
+
+
+def hipDevicePrimaryCtxRetain(out: NotNull, gpu: Ordinal) -> None:
+    put_word(out, FIRST_CONTEXT + gpu.index)
+
+
+def hipDevicePrimaryCtxRelease(gpu: Ordinal) -> None:
+    """The context lasts as long as the process."""
+
+
+def hipDevicePrimaryCtxGetState(gpu: Ordinal, flags: Address, is_active: Address) -> None:
+    put_int(flags, gpu.flags)
+    put_int(is_active, 1)
+
+
+def hipCtxCreate(out: NotNull, flags: UInt, gpu: Ordinal) -> None:
+    put_word(out, FIRST_CONTEXT + gpu.index)
+    hipCtxPushCurrent(FIRST_CONTEXT + gpu.index)
+
+
+def hipCtxDestroy(context: NotNull) -> None:
+    if _gpu_of(context) is current_gpu() and thread.contexts:
+        hipCtxPopCurrent(0)
+
+
+def hipCtxPushCurrent(context: Address) -> None:
+    gpu = _gpu_of(context)
+    thread.contexts.append(thread.gpu_index)
+    hipSetDevice(gpu)
+
+
+def hipCtxPopCurrent(out: Address) -> None:
+    require(thread.contexts, Status.InvalidContext)
+    put_word(out, FIRST_CONTEXT + thread.gpu_index)
+    thread.gpu_index = thread.contexts.pop()
+
+
+def hipCtxSetCurrent(context: Address) -> None:
+    if context:
+        hipSetDevice(_gpu_of(context))
+
+
+def hipCtxGetCurrent(out: NotNull) -> None:
+    put_word(out, FIRST_CONTEXT + thread.gpu_index)
+
+
+hipCtxGetDevice = hipGetDevice

@@ -1,0 +1,146 @@
+"""Graphs as a whole: their edges, their instances and their launches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from roc_hip.runtime.abi import Address, NotNull, Size, UInt, put_int, put_word, read_word, read_words
+from roc_hip.runtime.graphs import Executable, Graph, Node, frozen, shape
+from roc_hip.runtime.operations import NodeType
+from roc_hip.runtime.status import HipError, Status, require
+from roc_hip.runtime.streams import Stream
+
+_UPDATED, _TOPOLOGY_CHANGED, _TYPE_CHANGED = 0, 2, 3
+_CAN_BE_DISABLED = (NodeType.KERNEL, NodeType.COPY, NodeType.FILL)
+
+
+def hipGraphCreate(out: NotNull, flags: UInt) -> None:
+    require(not flags)
+    put_word(out, Graph().handle)
+
+
+def hipGraphDestroy(graph: Graph) -> None:
+    graph.destroy()
+
+
+def hipGraphClone(out: NotNull, graph: Graph) -> None:
+    put_word(out, graph.clone().handle)
+
+
+def hipGraphNodeFindInClone(out: NotNull, node: Node, clone: Graph) -> None:
+    require(clone.copies.get(node) in clone.nodes)
+    put_word(out, clone.copies[node].handle)
+
+
+def hipGraphDestroyNode(node: Node) -> None:
+    del node.graph.nodes[node]
+    for other in node.graph.nodes:
+        other.dependencies = [each for each in other.dependencies if each is not node]
+    node.destroy()
+
+
+def hipGraphNodeGetType(node: Node, out: NotNull) -> None:
+    put_int(out, node.operation.node_type)
+
+
+def _edges(graph: Graph, sources: int, targets: int, count: int) -> list[tuple[Node, Node]]:
+    require((sources and targets) or not count)
+    pairs = zip(read_words(sources, count), read_words(targets, count), strict=True)
+    edges = [(Node.find(source), Node.find(target)) for source, target in pairs]
+    require(len(set(edges)) == count and all(source.graph is target.graph is graph for source, target in edges))
+    return edges
+
+
+def hipGraphAddDependencies(graph: Graph, sources: Address, targets: Address, count: Size) -> None:
+    edges = _edges(graph, sources, targets, count)
+    require(all(source is not target and source not in target.dependencies for source, target in edges))
+    for source, target in edges:
+        target.dependencies.append(source)
+
+
+def hipGraphRemoveDependencies(graph: Graph, sources: Address, targets: Address, count: Size) -> None:
+    edges = _edges(graph, sources, targets, count)
+    require(all(source in target.dependencies for source, target in edges))
+    for source, target in edges:
+        target.dependencies.remove(source)
+
+
+def _list(nodes: Sequence[Node], out: int, count: int) -> None:
+    """Fill an array as far as `count` says that there is room, and set `count`. Without an array, only count."""
+    room = read_word(count) if out else len(nodes)
+    for index in range(room if out else 0):
+        put_word(out + 8 * index, nodes[index].handle if index < len(nodes) else 0)
+    put_word(count, min(room, len(nodes)))
+
+
+def hipGraphGetNodes(graph: Graph, out: Address, count: NotNull) -> None:
+    _list(list(graph.nodes), out, count)
+
+
+def hipGraphGetRootNodes(graph: Graph, out: Address, count: NotNull) -> None:
+    _list([node for node in graph.nodes if not node.dependencies], out, count)
+
+
+def hipGraphNodeGetDependencies(node: Node, out: Address, count: NotNull) -> None:
+    _list(node.dependencies, out, count)
+
+
+def hipGraphNodeGetDependentNodes(node: Node, out: Address, count: NotNull) -> None:
+    _list([each for each in node.graph.nodes if node in each.dependencies], out, count)
+
+
+def hipGraphGetEdges(graph: Graph, sources: Address, targets: Address, count: NotNull) -> None:
+    require(bool(sources) == bool(targets))
+    edges, room = [(source, node) for node in graph.nodes for source in node.dependencies], read_word(count)
+    _list([source for source, _ in edges], sources, count)
+    put_word(count, room)
+    _list([target for _, target in edges], targets, count)
+
+
+def hipGraphInstantiate(out: NotNull, graph: Graph) -> None:
+    hipGraphInstantiateWithFlags(out, graph, 0)
+
+
+def hipGraphInstantiateWithFlags(out: NotNull, graph: Graph, flags: Size) -> None:
+    require(flags in (0, 1, 2, 4, 8))
+    put_word(out, Executable(graph, flags).handle)
+
+
+def hipGraphExecGetFlags(executable: Executable, out: NotNull) -> None:
+    put_word(out, executable.flags)
+
+
+def hipGraphExecDestroy(executable: Executable) -> None:
+    executable.destroy()
+
+
+def hipGraphUpload(executable: Executable, stream: Stream) -> None:
+    """There is nowhere to upload it to."""
+
+
+def hipGraphLaunch(executable: Executable, stream: Stream) -> None:
+    for node, operation in executable.operations.items():
+        if node not in executable.disabled:
+            stream.enqueue(operation)
+
+
+def hipGraphExecUpdate(executable: Executable, graph: Graph, culprit: NotNull, outcome: NotNull) -> None:
+    """Nodes are paired in the order in which they were added."""
+    pairs = list(zip(executable.nodes, graph.nodes, strict=False))
+    retyped = [new for old, new in pairs if executable.operations[old].node_type != new.operation.node_type]
+    result = _TOPOLOGY_CHANGED if shape(graph) != executable.shape else _TYPE_CHANGED if retyped else _UPDATED
+    put_word(culprit, retyped[0].handle if result == _TYPE_CHANGED else 0)
+    put_int(outcome, result)
+    if result != _UPDATED:
+        raise HipError(Status.GraphExecUpdateFailure)
+    executable.operations.update({old: frozen(new.operation) for old, new in pairs})
+
+
+def hipGraphNodeSetEnabled(executable: Executable, node: Node, is_enabled: UInt) -> None:
+    require(node in executable.operations and node.operation.node_type in _CAN_BE_DISABLED)
+    (executable.disabled.discard if is_enabled else executable.disabled.add)(node)
+
+
+def hipGraphNodeGetEnabled(executable: Executable, node: Node, out: NotNull) -> None:
+    require(node in executable.operations and node.operation.node_type in _CAN_BE_DISABLED)
+    put_int(out, node not in executable.disabled)

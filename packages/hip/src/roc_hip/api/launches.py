@@ -1,0 +1,257 @@
+"""Launching kernels, and asking what they need."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any, NamedTuple
+
+from roc_hip.runtime.abi import MEMORY, Address, Dim3, Int, NotNull, Size, UInt, put_bytes, put_int, read_int, structure
+from roc_hip.runtime.gpus import Gpu, current_gpu, thread
+from roc_hip.runtime.kernels import Launch, LoadedKernel
+from roc_hip.runtime.programs import Function, registry
+from roc_hip.runtime.status import HipError, Status, require, unsupported
+from roc_hip.runtime.streams import Event, Stream
+from roc_vm.runtime.dispatch import MAX_RESIDENT_WORKGROUPS
+
+_Configuration = structure("uint: grid[3] block[3] word: lds stream attributes uint: count")
+_DriverConfiguration = structure("uint: grid[3] block[3] lds word: stream attributes uint: count")
+_ATTRIBUTE_BYTES, _COOPERATIVE, _HINTS = 72, 2, (0, 1, 3, 8, 9, 10)
+
+
+def _items(grid: Dim3, block: Dim3) -> Dim3:
+    return grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
+
+
+def checked_launch(
+    gpu: Gpu,
+    function: int,
+    grid: Dim3,
+    block: Dim3,
+    lds: int,
+    pointers: int,
+    extra: int = 0,
+    bad_shape: Status = Status.InvalidConfiguration,
+) -> Launch:
+    """Return the launch of a kernel that is named by the host's address for it, or by a `hipFunction_t`."""
+    kernel, items = registry.function(function).on(gpu), _items(grid, block)
+    kernel.check(items, block, lds, bad_shape)
+    return Launch(kernel, items, block, lds, kernel.arguments(pointers, extra), function)
+
+
+def _cooperate(launch: Launch, stream: Stream) -> None:
+    """All the workgroups must be resident at once."""
+    size = math.prod(launch.block)
+    count, fitting = math.prod(launch.items) // size, launch.kernel.resident_blocks(size, launch.lds)
+    require(count <= fitting * stream.gpu.device.product.compute_units, Status.CooperativeLaunchTooLarge)
+    if count > MAX_RESIDENT_WORKGROUPS:
+        raise HipError(Status.CooperativeLaunchTooLarge, f"roc keeps at most {MAX_RESIDENT_WORKGROUPS} blocks resident")
+    stream.enqueue(launch)
+
+
+def _between_events(launch: Launch, stream: Stream, start: int, stop: int) -> None:
+    before, after = ([Event.find(handle)] if handle else [] for handle in (start, stop))
+    for event in before:
+        event.record(stream)
+    stream.enqueue(launch)
+    for event in after:
+        event.record(stream)
+
+
+def hipLaunchKernel(function: Address, grid: Dim3, block: Dim3, pointers: Address, lds: Size, stream: Stream) -> None:
+    stream.enqueue(checked_launch(stream.gpu, function, grid, block, lds, pointers))
+
+
+def hipLaunchCooperativeKernel(
+    function: Address, grid: Dim3, block: Dim3, pointers: Address, lds: UInt, stream: Stream
+) -> None:
+    _cooperate(checked_launch(stream.gpu, function, grid, block, lds, pointers), stream)
+
+
+def hipExtLaunchKernel(
+    function: Address,
+    grid: Dim3,
+    block: Dim3,
+    pointers: Address,
+    lds: Size,
+    stream: Stream,
+    start: Address,
+    stop: Address,
+) -> None:
+    _between_events(checked_launch(stream.gpu, function, grid, block, lds, pointers), stream, start, stop)
+
+
+def hipModuleLaunchKernel(
+    function: Function,
+    x: UInt,
+    y: UInt,
+    z: UInt,
+    block_x: UInt,
+    block_y: UInt,
+    block_z: UInt,
+    lds: UInt,
+    stream: Stream,
+    pointers: Address,
+    extra: Address,
+) -> None:
+    shape = (x, y, z), (block_x, block_y, block_z)
+    stream.enqueue(checked_launch(stream.gpu, function.handle, *shape, lds, pointers, extra, Status.InvalidValue))
+
+
+def hipModuleLaunchCooperativeKernel(
+    function: Function,
+    x: UInt,
+    y: UInt,
+    z: UInt,
+    block_x: UInt,
+    block_y: UInt,
+    block_z: UInt,
+    lds: UInt,
+    stream: Stream,
+    pointers: Address,
+) -> None:
+    shape = (x, y, z), (block_x, block_y, block_z)
+    _cooperate(checked_launch(stream.gpu, function.handle, *shape, lds, pointers, 0, Status.InvalidValue), stream)
+
+
+def hipExtModuleLaunchKernel(
+    function: Function,
+    x: UInt,
+    y: UInt,
+    z: UInt,
+    block_x: UInt,
+    block_y: UInt,
+    block_z: UInt,
+    lds: Size,
+    stream: Stream,
+    pointers: Address,
+    extra: Address,
+    start: Address,
+    stop: Address,
+) -> None:
+    """The grid is in work-items here."""
+    kernel, items, block = function.on(stream.gpu), (x, y, z), (block_x, block_y, block_z)
+    kernel.check(items, block, lds, Status.InvalidValue)
+    block = min(x, block_x), min(y, block_y), min(z, block_z)
+    require(
+        not (kernel.info.metadata.get(".uniform_work_group_size") and (x % block[0] or y % block[1] or z % block[2]))
+    )
+    launch = Launch(kernel, items, block, lds, kernel.arguments(pointers, extra), function.handle)
+    _between_events(launch, stream, start, stop)
+
+
+hipHccModuleLaunchKernel = hipExtModuleLaunchKernel
+
+
+def _launch_as_configured(given: Any, function: int, pointers: int, extra: int) -> None:
+    stream, is_cooperative = Stream.find(given.stream), False
+    launch = checked_launch(stream.gpu, function, tuple(given.grid), tuple(given.block), given.lds, pointers, extra)
+    for attribute in range(given.attributes, given.attributes + given.count * _ATTRIBUTE_BYTES, _ATTRIBUTE_BYTES):
+        if read_int(attribute) == _COOPERATIVE:
+            is_cooperative = bool(read_int(attribute + 8))
+        elif read_int(attribute) not in _HINTS:
+            raise unsupported(f"the launch attribute {read_int(attribute)}")
+    if is_cooperative:
+        _cooperate(launch, stream)
+    else:
+        stream.enqueue(launch)
+
+
+def hipLaunchKernelExC(configuration: NotNull, function: Address, pointers: Address) -> None:
+    _launch_as_configured(_Configuration.from_address(configuration), function, pointers, 0)
+
+
+def hipDrvLaunchKernelEx(configuration: NotNull, function: Function, pointers: Address, extra: Address) -> None:
+    _launch_as_configured(_DriverConfiguration.from_address(configuration), function.handle, pointers, extra)
+
+
+class _Call(NamedTuple):
+    """A launch that is put together over several calls, as old compilers do it."""
+
+    grid: Dim3
+    block: Dim3
+    lds: int
+    stream: Stream
+    kernarg: bytearray
+
+
+def hipConfigureCall(grid: Dim3, block: Dim3, lds: Size, stream: Stream) -> None:
+    thread.configurations.append(_Call(grid, block, lds, stream, bytearray()))
+
+
+def hipSetupArgument(source: NotNull, size: Size, offset: Size) -> None:
+    require(thread.configurations, Status.MissingConfiguration)
+    require(offset + size <= 1 << 16)
+    kernarg = thread.configurations[-1].kernarg
+    kernarg += bytes(max(offset - len(kernarg), 0))
+    kernarg[offset : offset + size] = MEMORY[source : source + size]
+
+
+def hipLaunchByPtr(function: Address) -> None:
+    require(thread.configurations, Status.MissingConfiguration)
+    grid, block, lds, stream, kernarg = thread.configurations.pop()
+    kernel = registry.function(function).on(stream.gpu)
+    kernel.check(_items(grid, block), block, lds, Status.InvalidConfiguration)
+    stream.enqueue(Launch(kernel, _items(grid, block), block, lds, bytes(kernarg), function))
+
+
+def _kernel(function: int) -> LoadedKernel:
+    return registry.function(function).on(current_gpu())
+
+
+def _attributes(kernel: LoadedKernel) -> list[int]:
+    """Return a kernel's attributes in the order of `hipFunction_attribute`."""
+    info, (major, minor, _) = kernel.info, kernel.kernel.arch.version
+    scratch, registers = info.descriptor.private_segment_fixed_size, info.metadata.get(".vgpr_count", 0)
+    version = 10 * major + minor
+    return [kernel.max_block, kernel.static_lds, 0, scratch, registers, version, version, 0, kernel.max_dynamic_lds, 0]
+
+
+def hipFuncGetAttribute(out: NotNull, attribute: Int, function: Function) -> None:
+    values = _attributes(function.on(current_gpu()))
+    require(0 <= attribute < len(values))
+    put_int(out, values[attribute])
+
+
+def hipFuncGetAttributes(out: NotNull, function: Address) -> None:
+    block, lds, constants, scratch, registers, version, _, _, dynamic_lds, _ = _attributes(_kernel(function))
+    fields = version, 0, constants, scratch, dynamic_lds, block, registers, 0, version, lds
+    put_bytes(out, struct.pack("iiQQiiiiiQ", *fields))
+
+
+def hipFuncSetAttribute(function: Address, attribute: Int, value: Int) -> None:
+    """A kernel may always have all the LDS, so these only check."""
+    most = {8: _kernel(function).max_dynamic_lds, 9: 100}
+    require(attribute in most and -(attribute == 9) <= value <= most[attribute])
+
+
+def hipFuncSetCacheConfig(function: Address, preference: Int) -> None:
+    registry.function(function)
+    require(0 <= preference <= 3)
+
+
+def hipFuncSetSharedMemConfig(function: Address, bank_size: Int) -> None:
+    registry.function(function)
+    require(0 <= bank_size <= 2)
+
+
+def hipOccupancyMaxActiveBlocksPerMultiprocessor(out: NotNull, function: Address, block: Int, lds: Size) -> None:
+    require(block > 0)
+    put_int(out, _kernel(function).resident_blocks(block, lds))
+
+
+def hipOccupancyMaxPotentialBlockSize(grid: NotNull, block: NotNull, function: Address, lds: Size, limit: Int) -> None:
+    kernel = _kernel(function)
+    most, lanes = min(limit, kernel.max_block) if limit > 0 else kernel.max_block, kernel.info.wave_size
+    sizes = [most, *range(most - most % lanes, 0, -lanes)]
+    best = max(sizes, key=lambda size: size * kernel.resident_blocks(size, lds))
+    put_int(grid, kernel.resident_blocks(best, lds) * current_gpu().device.product.compute_units)
+    put_int(block, best)
+
+
+# The flags of the other forms are hints about caches.
+hipOccupancyMaxActiveBlocksPerMultiprocessorWithFlags = hipOccupancyMaxActiveBlocksPerMultiprocessor
+hipModuleOccupancyMaxActiveBlocksPerMultiprocessor = hipOccupancyMaxActiveBlocksPerMultiprocessor
+hipModuleOccupancyMaxActiveBlocksPerMultiprocessorWithFlags = hipOccupancyMaxActiveBlocksPerMultiprocessor
+hipModuleOccupancyMaxPotentialBlockSize = hipOccupancyMaxPotentialBlockSize
+hipModuleOccupancyMaxPotentialBlockSizeWithFlags = hipOccupancyMaxPotentialBlockSize

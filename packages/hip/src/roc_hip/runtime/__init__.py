@@ -1,0 +1,1 @@
+"""The state behind the HIP API: devices, allocations, loaded code, streams and graphs."""

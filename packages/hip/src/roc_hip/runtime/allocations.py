@@ -1,0 +1,79 @@
+"""The blocks that a program has, and the check that a copy or a fill stays inside one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from roc_hip.runtime.gpus import Gpu, gpus
+from roc_hip.runtime.status import HipError, Status
+from roc_vm.device.address_space import CHUNK_BITS, Block
+from roc_vm.errors import OutOfMemory
+
+flags_of: dict[Block, int] = {}
+"""The blocks that the program allocated or registered through HIP, each with the flags that it gave."""
+variables: set[Block] = set()
+"""The blocks that stand for device variables. To the VM they are registered memory."""
+on_release: dict[Block, Callable[[], None]] = {}
+"""What a block's pool does when the block is freed."""
+
+
+def allocate(gpu: Gpu, size: int, kind: str, flags: int = 0) -> int:
+    """Return the address of a new block, or null for no bytes."""
+    if not size:
+        return 0
+    try:
+        block = gpu.device.allocate(size, kind)
+    except OutOfMemory:
+        raise HipError(Status.OutOfMemory) from None
+    block.is_written = kind != "device"  # The host may write to the other kinds unseen.
+    flags_of[block] = flags
+    return block.address
+
+
+def release(block: Block) -> None:
+    flags_of.pop(block, None)
+    variables.discard(block)
+    if notify := on_release.pop(block, None):
+        notify()
+    if not block.is_freed:
+        gpus()[block.device].device.free(block)
+
+
+def block_at(address: int) -> Block | None:
+    """Return the live block that holds an address."""
+    return gpus()[0].device.memory.find(address)
+
+
+def is_on_host(block: Block | None) -> bool:
+    return block is None or (block.kind in ("pinned", "registered") and block not in variables)
+
+
+def block_to_free(address: int) -> Block:
+    """Return the allocation that starts at an address, or say why there is none."""
+    block = gpus()[0].device.memory.near(address)
+    if block is None or block.kind == "registered":
+        raise HipError(Status.InvalidValue, f"{address:#x} is not an allocation")
+    if block.address != address:
+        raise HipError(Status.InvalidValue, f"{address:#x} is not the start of {block.region.name}")
+    if block not in flags_of:
+        raise HipError(Status.InvalidValue, f"{block.region.name} is not the program's to free")
+    return block
+
+
+def checked_block(address: int, size: int, role: str) -> Block | None:
+    """Return the block that holds a range, or None for the host's own memory. Refuse a range that leaves its block."""
+    if not address:
+        raise HipError(Status.InvalidValue)
+    block = gpus()[0].device.memory.near(address)
+    if block is None:
+        return None
+    offset = address - block.address
+    if offset >= 0 and offset + size <= block.size and not block.is_freed:
+        return block
+    # The host's own memory may lie next to a registered range, and just before a slab.
+    if block.kind == "registered" and not 0 <= offset < block.size:
+        return None
+    if address >> CHUNK_BITS < block.address >> CHUNK_BITS:
+        return None
+    place = f"{size} bytes at offset {offset} of {block.region.name}, which has {block.size}"
+    raise HipError(Status.InvalidValue, f"the {role} is {place}")

@@ -1,0 +1,81 @@
+"""The process's GPUs, and what HIP keeps for each host thread."""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from typing import Annotated, Any
+
+from roc_hip.runtime.abi import Passed
+from roc_hip.runtime.status import HipError, Status
+from roc_vm.device.device import shared_device
+from roc_vm.device.heap import HEAP_BYTES
+from roc_vm.device.hostcall import PRINTF_BUFFER_BYTES
+from roc_vm.launch.geometry import DEFAULT_STACK_BYTES
+
+MAX_GPUS = 64
+STACK_LIMIT, PRINTF_LIMIT, HEAP_LIMIT = range(3)
+
+
+class Gpu:
+    """One of the VM's devices, with the settings that HIP adds."""
+
+    def __init__(self, index: int) -> None:
+        self.index, self.device = index, shared_device(index=index)
+        self.reset_settings()
+
+    def reset_settings(self) -> None:
+        self.flags = 0
+        self.limits = {STACK_LIMIT: DEFAULT_STACK_BYTES, PRINTF_LIMIT: PRINTF_BUFFER_BYTES, HEAP_LIMIT: HEAP_BYTES}
+        self.peers: set[int] = set()
+
+
+@functools.cache
+def gpus() -> list[Gpu]:
+    """Return as many GPUs as `ROC_DEVICES` says."""
+    count = os.environ.get("ROC_DEVICES", "").strip() or "1"
+    if count not in map(str, range(1, MAX_GPUS + 1)):
+        raise HipError(Status.NoDevice, f"ROC_DEVICES is {count!r}: use a number from 1 to {MAX_GPUS}")
+    return [Gpu(index) for index in range(int(count))]
+
+
+def gpu_at(index: int) -> Gpu:
+    if not 0 <= index < len(gpus()):
+        raise HipError(Status.InvalidDevice)
+    return gpus()[index]
+
+
+Ordinal = Annotated[Gpu, Passed("i", gpu_at)]
+"""A parameter that is a device's number."""
+
+
+class _Thread(threading.local):
+    is_known = False
+    """Whether it has called HIP before."""
+    gpu_index = 0
+    last_result = 0
+    """What its last call returned."""
+    last_error = 0
+    """What its last call that failed returned, until that is asked for."""
+    has_own_default_stream = False
+    """Whether the running call is a `_spt` one, in which the null stream stands for the thread's own."""
+    capture_mode = 0
+
+    def __init__(self) -> None:
+        self.own_streams: dict[int, Any] = {}
+        """`hipStreamPerThread`, by GPU."""
+        self.contexts: list[int] = []
+        self.configurations: list[Any] = []
+
+
+thread = _Thread()
+
+
+def current_gpu() -> Gpu:
+    return gpus()[thread.gpu_index]
+
+
+def synchronize_all() -> None:
+    for gpu in gpus():
+        gpu.device.synchronize()
