@@ -1,0 +1,63 @@
+"""Puts the parts in place, once."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import threading
+
+import roc_vm
+from roc_isa import Architecture
+from roc_isa.errors import RocError, Unsupported
+
+_OLDEST_TORCH = "2.13"
+_MAX_DEVICES = 64
+
+_lock = threading.RLock()
+_active: list[roc_vm.Device] = []
+
+
+def _device_count() -> int:
+    text = os.environ.get("ROC_DEVICES", "").strip() or "1"
+    if not (text.isdecimal() and 1 <= int(text) <= _MAX_DEVICES):
+        raise RocError(f"ROC_DEVICES is {text!r}: use a number from 1 to {_MAX_DEVICES}")
+    return int(text)
+
+
+def _require_cpu_build() -> None:
+    import torch
+
+    if torch.__version__ < _OLDEST_TORCH:
+        raise Unsupported(f"roc-torch needs PyTorch {_OLDEST_TORCH} or later, not {torch.__version__}")
+    if torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
+        raise Unsupported(f"roc-torch needs PyTorch's CPU build, and {torch.__version__} is built for GPUs")
+
+
+def activate(arch: str | Architecture | None) -> None:
+    """See `roc_torch.activate`."""
+    if importlib.util.find_spec("torch") is None:
+        raise Unsupported("roc-torch needs PyTorch, which is not installed")
+    if _active and arch is None:
+        return
+    first = roc_vm.shared_device(arch)
+    with _lock:
+        if not _active:
+            importlib.import_module("torch")  # Under `roc exec`, that activates.
+        if not _active:
+            _require_cpu_build()
+            _install([roc_vm.shared_device(first.arch, index) for index in range(_device_count())])
+    if _active[0] is not first:
+        raise RocError(f"PyTorch has a {_active[0].arch.name} already: use another process for {first.arch.name}")
+
+
+def _install(devices: list[roc_vm.Device]) -> None:
+    _active[:] = devices  # First, since the imports below may activate too.
+    try:
+        from roc_torch import accelerator, compiling, cuda, generators, operators, storages
+
+        accelerator.install(devices)
+        for part in (cuda, storages, generators, operators, compiling):
+            part.install()
+    except BaseException:
+        _active.clear()
+        raise

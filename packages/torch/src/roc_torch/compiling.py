@@ -1,0 +1,69 @@
+"""Sets `torch.compile` up for the emulated GPU. Its modules take seconds to import, so each is met as it arrives."""
+
+from __future__ import annotations
+
+import importlib.machinery
+import sys
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+
+
+def _configure_inductor(config: Any) -> None:
+    # Kernels are loaded through Triton's driver, in this process.
+    config.compile_threads = 1
+    config.use_static_cuda_launcher = config.use_static_triton_launcher = False
+    # These choose between variants by timing them, and the CPU's times mean nothing.
+    config.shape_padding = config.dynamic_scale_rblock = config.triton.autotune_pointwise = False
+
+
+def _update_dynamo(module: Any) -> None:
+    """Replace what Dynamo took from `torch.cuda`, if it was imported before there was a GPU."""
+    interface = module.CudaInterface
+    interface.Stream, interface.Event = torch.cuda.Stream, torch.cuda.Event
+    interface.get_raw_stream = staticmethod(torch._C._cuda_getCurrentRawStream)
+    interface.exchange_device = staticmethod(torch.cuda._exchange_device)
+    interface.maybe_exchange_device = staticmethod(torch.cuda._maybe_exchange_device)
+    sys.modules["torch.utils._triton"].has_triton.cache_clear()
+
+
+def _activate_triton(module: ModuleType) -> None:
+    from roc_triton.cuda import hide_from_other_drivers
+
+    hide_from_other_drivers()  # Triton then picks roc's driver, unless the program has chosen one.
+
+
+class _AfterImport:
+    """An import hook that calls a function with a module, once that has been executed."""
+
+    def __init__(self, actions: dict[str, Callable[[Any], None]]) -> None:
+        self.actions = actions
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec = importlib.machinery.PathFinder.find_spec(name, path) if name in self.actions else None
+        if spec is not None:
+            loader: Any = spec.loader
+            execute = loader.exec_module
+
+            def exec_module(module: ModuleType) -> None:
+                execute(module)
+                self.actions[name](module)
+
+            loader.exec_module = exec_module
+        return spec
+
+
+def install() -> None:
+    """Adjust the modules that are imported already, and watch for the others."""
+    actions: dict[str, Callable[[Any], None]] = {
+        "torch._inductor.config": _configure_inductor,
+        "triton.backends": _activate_triton,
+    }
+    for name, action in (actions | {"torch._dynamo.device_interface": _update_dynamo}).items():
+        if name in sys.modules:
+            action(sys.modules[name])
+    sys.meta_path.insert(0, _AfterImport(actions))

@@ -1,0 +1,65 @@
+"""Registers a "cuda" kernel for each of PyTorch's operators that has a CPU kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import DispatchKey, DispatchKeySet
+
+from roc_torch import storages
+from roc_torch.host import host_call
+from roc_torch.kernels import KERNELS
+from roc_torch.untraced import untraced
+
+# These touch no data, so their CPU kernels serve any device.
+_METADATA_ONLY = {"as_strided", "view", "_reshape_alias", "unfold", "view_as_real", "view_as_complex", "is_set_to"}
+# These have one kernel for all devices, which on "cuda" would call one that only a GPU build has.
+_CHOOSING = ("convolution", "convolution_backward")
+
+# A kernel works as one in C++ does: autograd, autocast and Python's modes see nothing of what it calls.
+_INCLUDED = DispatchKeySet(DispatchKey.BackendSelect)
+_EXCLUDED = functools.reduce(
+    DispatchKeySet.add,
+    [
+        *(DispatchKey.AutogradOther, DispatchKey.AutogradNestedTensor, DispatchKey.ADInplaceOrView),
+        *(DispatchKey.AutocastCPU, DispatchKey.AutocastCUDA, DispatchKey.Python, DispatchKey.PythonTLSSnapshot),
+    ],
+    DispatchKeySet(DispatchKey.AutogradFunctionality),
+)
+
+_libraries: list[torch.library.Library] = []
+"""Kernels stay registered for as long as their library lives."""
+
+
+def _implementation(name: str) -> Callable[..., Any]:
+    if name in KERNELS:
+        return KERNELS[name]
+    family, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.aten, family), overload or "default")
+    return functools.partial(op.redispatch, storages.CPU_KEY) if name in _METADATA_ONLY else host_call(op)
+
+
+def _kernel(name: str) -> Callable[..., Any]:
+    implementation = None  # Most operators are never called.
+
+    def kernel(*args: Any, **options: Any) -> Any:
+        nonlocal implementation
+        with torch._C._ForceDispatchKeyGuard(_INCLUDED, _EXCLUDED), torch._C.DisableTorchFunction():
+            implementation = implementation or _implementation(name)
+            return implementation(*args, **options)
+
+    return kernel
+
+
+def install() -> None:
+    """Register the kernels."""
+    untraced(_kernel(""))  # They all share their code.
+    on_cpu = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
+    names = {name.removeprefix("aten::") for name in on_cpu if name.startswith("aten::")}
+    library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+    _libraries.append(library)
+    for name in names.union(KERNELS, _CHOOSING):
+        library.m.impl(name, "CUDA", _kernel(name), False)
