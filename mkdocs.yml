@@ -22,6 +22,7 @@ nav:
       - testing.md
       - compile.md
       - gemm.md
+      - library.md
   - Reference:
       - cli.md
       - instructions.md

@@ -172,7 +172,10 @@ def elementwise() -> Table:
                 "-",
             ]
             theirs = subprocess.run(command, input=PRELUDE + source, capture_output=True, text=True, check=True).stdout
-            ours, vgprs = build().compile(target), int(re.findall(r"; NumVgprs: (\d+)", theirs)[0])
+            ours, vgprs = (
+                build().compile(target, disable=["WidenTiles"]),
+                int(re.findall(r"; NumVgprs: (\d+)", theirs)[0]),
+            )
             ratios.append((size_of(ours.assembly) / size_of(theirs), ours.resources.vgprs / vgprs))
         return name, *(f"{min(column):.2f} to {max(column):.2f}" for column in zip(*ratios, strict=True))
 

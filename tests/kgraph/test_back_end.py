@@ -27,7 +27,7 @@ def test_elementwise_kernels_are_about_as_small_as_clangs(arch):
     jobs = runpy.run_path(str(EXAMPLES.parent / "benchmarks" / "kernels" / "elementwise.py"))
     for name, (build, source) in jobs["ELEMENTWISE"].items():
         ours, theirs = (
-            build().compile(arch),
+            build().compile(arch, disable=["WidenTiles"]),  # Both then have one element for each work-item.
             toolchain.compile_opencl(jobs["PRELUDE"] + source, arch, *jobs["FLAGS"]).decode(),
         )
         assert len(instructions(ours.assembly)) <= 1.25 * len(instructions(theirs)), name

@@ -68,6 +68,7 @@ def put_a_barrier_under_the_mask(graph):
 
 BROKEN = [
     ("UpdateParameters", change(dims.MacroTile, sizes=(4, 32)), "no layout that deals it"),
+    ("WidenTiles", change(dims.MacroTileNumber, tile=4), "another size than its axis"),
     ("WidenLoads", change(ops.ForLoopOp, remainder=False), "no remainder loop"),
     ("WidenLoads", change(dims.SubDimension, size=99), "checks bounds along K"),
     ("AddLDS", change(dims.MacroTile, through_lds=True), "goes past LDS"),

@@ -43,15 +43,15 @@ def read_graph(text):
         kind, fields, rest = _ELEMENT.fullmatch(line.strip()).groups()
         return evaluate(kind + (fields or "()")), rest
 
-    for line in head[1:]:
-        field, value = line.split(" = ")
-        setattr(graph, field, evaluate(value))
     for line in dimensions:
         if named := re.fullmatch(r"\s*%(\w+) = (.*)", line):
             tags[named[1]] = graph.coordinates.add(element(named[2])[0])
         else:
             edge, ends = element(line)
             graph.coordinates.add(edge, *([tags[each] for each in _TAG.findall(side)] for side in ends.split("->")))
+    for line in head[1:]:
+        field, value = line.split(" = ")
+        setattr(graph, field, evaluate(value))
 
     bodies, around = {}, {0: None}  # The operations of each body, and the body that each depth is in.
     for line in operations:

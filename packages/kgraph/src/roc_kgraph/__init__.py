@@ -12,6 +12,7 @@ from roc_kgraph.expressions.expression import (
 )
 from roc_kgraph.expressions.functions import (
     ceil,
+    cos,
     exp,
     floor,
     fma,
@@ -22,12 +23,13 @@ from roc_kgraph.expressions.functions import (
     relu,
     rint,
     sigmoid,
+    sin,
     sqrt,
     tanh,
     where,
 )
 from roc_kgraph.frontend.command import Command
-from roc_kgraph.frontend.tensors import matmul
+from roc_kgraph.frontend.tensors import arange, matmul
 from roc_kgraph.graph import (
     ControlFlowRWTracer,
     KernelGraph,
@@ -44,6 +46,8 @@ from roc_kgraph.graph.dot import to_dot
 from roc_kgraph.graph.text import to_text
 from roc_kgraph.graph.verify import verify
 from roc_kgraph.library.gemm import gemm
+from roc_kgraph.library.norms import rms_norm
+from roc_kgraph.library.rope import rope
 from roc_kgraph.pipeline import OPTIMISATIONS, PASSES, generate, lower
 from roc_kgraph.target import CompileTarget
 from roc_kgraph.tiling.parameters import Parameters
@@ -66,12 +70,14 @@ __all__ = [
     "ResourceError",
     "Role",
     "Transform",
+    "arange",
     "argument",
     "assembly",
     "ceil",
     "code_object",
     "control",
     "coordinates",
+    "cos",
     "data_flow_tag",
     "exp",
     "floor",
@@ -87,7 +93,10 @@ __all__ = [
     "minimum",
     "relu",
     "rint",
+    "rms_norm",
+    "rope",
     "sigmoid",
+    "sin",
     "sqrt",
     "tanh",
     "to_dot",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from roc_isa import Architecture
 from roc_isa.collector import without_cycle_collection
@@ -22,6 +23,7 @@ TRANSLATE = "Translate"
 """The name that stands for the graph before any transform."""
 
 _AFTER_PARAMETERS = (
+    passes.WidenTiles,
     passes.WidenLoads,
     passes.AddLDS,
     passes.SwizzleLDS,
@@ -75,10 +77,17 @@ def generate(
     else:
         lowered = _completed(graph, arch, wave_size)
     check_root(lowered)
+    return _fitted(graph, lowered)
+
+
+def _fitted(graph: KernelGraph, lowered: KernelGraph) -> CompiledKernel:
+    """Generate code, and try ways that take fewer registers if those run out."""
     try:
         return _generate(graph, lowered, frugal=False)
     except ResourceError:
-        pass
+        if not graph.established and lowered.distributed != graph.distributed:  # WidenTiles multiplied the registers.
+            narrow = replace(graph.parameters, disable=(*graph.parameters.disable, "WidenTiles"))
+            return _fitted(graph, _transformed(graph, lowered.target, narrow, PASSES[-1]))
     try:
         return _generate(graph, lowered, frugal=True)
     except ResourceError as error:

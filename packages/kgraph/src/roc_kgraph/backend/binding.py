@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from roc_kgraph.errors import BindError, GraphError
-from roc_kgraph.expressions.datatypes import bf16, index
+from roc_kgraph.expressions.datatypes import DataType, bf16, index
 from roc_kgraph.expressions.expression import literal
 from roc_kgraph.graph.signature import MAX_TENSOR_BYTES, Argument, TensorSpec
 
@@ -46,13 +47,32 @@ def _checked(wanted: Argument, value: Any) -> Any:
         except GraphError as error:
             raise BindError(f"argument {wanted.name!r}: {error}") from None
         return np.uint32(bits).view(dtype.numpy if dtype.bits == 32 and dtype is not index else np.uint32)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        value = _from_torch(torch, wanted, value)
     if not isinstance(value, np.ndarray):
-        raise BindError(f"argument {wanted.name!r} must be a NumPy array, not a {type(value).__name__}")
-    foreign = dtype is bf16 or dtype.numpy.startswith("float8")
-    accepted = (dtype.numpy, f"uint{dtype.bits}") if foreign else (dtype.numpy,)
+        raise BindError(
+            f"argument {wanted.name!r} must be a NumPy array or a PyTorch tensor, not a {type(value).__name__}"
+        )
+    accepted = (dtype.numpy, f"uint{dtype.bits}") if _is_foreign(dtype) else (dtype.numpy,)
     if value.dtype.name not in accepted or not value.dtype.isnative:
         raise BindError(f"argument {wanted.name!r} must have dtype {' or '.join(accepted)}, not {value.dtype}")
     return value
+
+
+def _from_torch(torch: Any, wanted: Argument, tensor: Any) -> Any:
+    """Return an array that shares a tensor's memory. A type that NumPy lacks is given as its bits."""
+    name, dtype = str(tensor.dtype).removeprefix("torch."), wanted.dtype
+    if name != dtype.numpy and not (name == f"uint{dtype.bits}" and _is_foreign(dtype)):
+        raise BindError(f"argument {wanted.name!r} must have dtype {dtype.numpy}, not {tensor.dtype}")
+    try:
+        return tensor.detach().view(getattr(torch, f"uint{dtype.bits}" if _is_foreign(dtype) else name)).numpy()
+    except (TypeError, RuntimeError) as error:
+        raise BindError(f"argument {wanted.name!r} must be a dense tensor in host memory: {error}") from None
+
+
+def _is_foreign(dtype: DataType) -> bool:
+    """Tell whether NumPy has a type only through ml_dtypes."""
+    return dtype is bf16 or dtype.numpy.startswith("float8")
 
 
 def _sizes(tensors: Mapping[str, TensorSpec], arrays: Mapping[str, Any]) -> dict[str, int]:
@@ -119,8 +139,7 @@ def _check_overlap(tensors: Mapping[str, TensorSpec], arrays: Mapping[str, Any])
         if not (one.written or other.written) or not np.may_share_memory(a, b):
             continue
         same = (a.ctypes.data, a.shape, a.strides, a.itemsize) == (b.ctypes.data, b.shape, b.strides, b.itemsize)
-        ordered = one.shape == other.shape or not (one.tiled and other.tiled)
-        if same and ordered and not (one.scattered or other.scattered):
+        if same and one.can_share(other):
             continue
         try:
             shared = np.shares_memory(a, b, max_work=100_000)  # type: ignore[arg-type,call-overload,unused-ignore]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from roc_kgraph.backend.trigonometry import sine_or_cosine
 from roc_kgraph.expressions.datatypes import DataType, bf16, boolean, f32, i8, i32, index, u8, u32
 from roc_kgraph.expressions.expression import COMPARISONS, Expr, apply, literal, number
 from roc_kgraph.expressions.functions import fma, rint, where
@@ -218,7 +219,13 @@ _ANY_TYPE: dict[str, Callable[[Value], Expr | None]] = {
     "extract": _extract,
     "pack": _pack,
 }
-_FLOAT: dict[str, Callable[[Value], Expr | None]] = {"exp": _exp, "log": _log, "sqrt": _sqrt}
+_FLOAT: dict[str, Callable[[Value], Expr | None]] = {
+    "exp": _exp,
+    "log": _log,
+    "sqrt": _sqrt,
+    "sin": sine_or_cosine,
+    "cos": sine_or_cosine,
+}
 _INTEGER: dict[str, Callable[[Value], Expr | None]] = {
     "floordiv": _floordiv,
     "mod": _mod,

@@ -27,7 +27,7 @@ _KINDS = {
     **dict.fromkeys(("add", "sub", "mul", "neg", "abs", "min", "max", "lt", "le", "eq", "ne"), _NUMBER),
     **dict.fromkeys(("floordiv", "mod", "shl", "shr", "mulhi"), _INTEGER),
     **dict.fromkeys(("and", "or", "xor", "not"), (*_INTEGER, "bool")),
-    **dict.fromkeys(("div", "fma", "sqrt", "exp", "log", "floor", "ceil", "rint"), ("float",)),
+    **dict.fromkeys(("div", "fma", "sqrt", "exp", "log", "sin", "cos", "floor", "ceil", "rint"), ("float",)),
     **dict.fromkeys(("native_exp2", "native_log2", "native_rcp", "native_sqrt"), ("float",)),
     "where": (*_NUMBER, "bool", "storage"),
 }

@@ -43,6 +43,16 @@ def log(x: Any) -> Any:
     return apply("log", x)
 
 
+def sin(x: Any) -> Any:
+    """Return the sine of an angle in radians, however large."""
+    return apply("sin", x)
+
+
+def cos(x: Any) -> Any:
+    """Return the cosine of an angle in radians, however large."""
+    return apply("cos", x)
+
+
 def floor(x: Any) -> Any:
     """Round down."""
     return apply("floor", x)

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from roc_isa import Architecture
 from roc_kgraph.backend.compiled import CompiledKernel
@@ -14,15 +14,24 @@ from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import boolean, data_type, index, u32
 from roc_kgraph.expressions.expression import Expr, Operand, literal
 from roc_kgraph.frontend.lanes import LaneCode
-from roc_kgraph.frontend.tensors import Shape, Tensor, as_tensor, broadcast
-from roc_kgraph.frontend.translate import ResultTiles, plan_tiles, reshapes_work
+from roc_kgraph.frontend.tensors import Shape, Tensor, TensorExpr, as_tensor, broadcast, window_shape
+from roc_kgraph.frontend.translate import ResultTiles, TilePlan, plans_for
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph.kernel_graph import KernelGraph
-from roc_kgraph.graph.signature import Size, TensorSpec
+from roc_kgraph.graph.signature import Size, TensorSpec, Window
 from roc_kgraph.pipeline import generate
 from roc_kgraph.tiling.parameters import Parameters, parameters_from
 
 _AXIS = re.compile(r"(\d+)|([A-Za-z_]\w*)(?:\*([1-9]\d*))?(?:/([1-9]\d*))?(\?)?", re.ASCII)
+
+
+class _Assignment(NamedTuple):
+    """A store of tensor code."""
+
+    spec: TensorSpec
+    window: Window
+    shape: Shape
+    value: TensorExpr
 
 
 class Command(LaneCode):
@@ -38,6 +47,9 @@ class Command(LaneCode):
         self._sizes: dict[str, None] = {}
         self._values: dict[str, Any] = {}
         self._results: dict[Shape, ResultTiles] = {}
+        self._assignments: list[_Assignment] = []
+        self._plans: dict[Shape, list[TilePlan]] = {}
+        """For each shape of result, the plans that suit all of its stores."""
         self.stores = 0
         """How many whole tensors have been stored so far."""
 
@@ -103,7 +115,8 @@ class Command(LaneCode):
         if self._style != "tensor":
             graph.workgroup_size = (self.workgroup_size, 1, 1)
         graph.distributed = [tiles.distributed for tiles in self._results.values()]
-        stores = [tag for tiles in self._results.values() for tag in tiles.operations(graph)]
+        stores = [tag for tiles in self._results.values() for tag in tiles.before_loop]
+        stores += [tag for tiles in self._results.values() for tag in tiles.loop(graph)]
         graph.control.chain(graph.operation(ops.Kernel()), self._blocks[0].operations + stores)
         return graph
 
@@ -111,34 +124,50 @@ class Command(LaneCode):
         """Compile for a processor. The keywords override those that the Command was made with."""
         return generate(self.translate(**parameters), arch, wave_size)
 
-    def assign(self, tensor: Tensor, value: Any) -> None:
-        """Do `tensor[...] = value`."""
+    def assign(self, tensor: Tensor, value: Any, window: Window | None = None) -> None:
+        """Do `tensor[...] = value`, or store to a slice."""
         self._use("tensor")
         spec, source = tensor.spec, as_tensor(value if isinstance(value, Operand) else literal(value, tensor.dtype))
         if source.dtype is not spec.dtype:
             raise GraphError(
                 f"type mismatch: {spec.name!r} is {spec.dtype}, the value is {source.dtype}; convert with .astype()"
             )
-        if broadcast(spec.shape, source.sizes) != spec.shape:
-            raise GraphError(f"a value of shape {source.sizes} doesn't fit {spec.name!r}, of shape {spec.shape}")
-        tiles = self._results.get(spec.shape)
-        plan = plan_tiles(spec, source) if tiles is None or reshapes_work(source) else tiles.plan
-        if self._distribution not in (None, plan.distribution) or (tiles and tiles.plan != plan):
+        window = window or (None,) * len(spec.shape)
+        shape = window_shape(spec.shape, window)
+        if broadcast(shape, source.sizes) != shape:
+            raise GraphError(f"a value of shape {source.sizes} doesn't fit {spec.name!r}, of shape {shape}")
+        own = plans_for(shape, source)
+        plans = self._plans | {shape: [plan for plan in self._plans.get(shape, own) if plan in own]}
+        if (chosen := _on_one_grid(plans)) is None:
             raise GraphError(
                 f"{spec.name!r} needs another grid than the kernel's earlier store: give it a kernel of its own"
             )
-        if tiles is None:
-            tiles = self._results[spec.shape] = ResultTiles(self._graph, spec.shape, plan)
+        self._assignments.append(_Assignment(spec, window, shape, source))
+        self._plans, self._distribution = plans, "tiles"
         try:
-            tiles.store(spec, source, self.stores)
+            self._translate_stores(chosen)
         except RecursionError:
             raise GraphError(f"the value for {spec.name!r} nests too many reductions: split it into kernels") from None
-        self._distribution, self.stores = plan.distribution, self.stores + 1
         for each in self._graph.tensors.values():
-            if each.written and each.scattered:
+            if each.written and not each.can_share(each):
                 raise GraphError(
                     f"{each.name!r} is written, and read at other positions than it is written: store to another tensor"
                 )
+
+    def _translate_stores(self, plans: dict[Shape, TilePlan]) -> None:
+        """Add the latest store to the graph. If it changes the plan of an earlier one, start again from the first."""
+        graph = self._graph
+        if any(tiles.plan != plans[shape] for shape, tiles in self._results.items()):
+            empty = KernelGraph()
+            graph.control, graph.coordinates, graph.mapper = empty.control, empty.coordinates, empty.mapper
+            self._results, self.stores = {}, 0
+            for spec in graph.tensors.values():
+                spec.scattered, spec.uses = False, ()
+        for spec, window, shape, value in self._assignments[self.stores :]:
+            if shape not in self._results:
+                self._results[shape] = ResultTiles(graph, shape, plans[shape])
+            self._results[shape].store(spec, window, value, self.stores)
+            self.stores += 1
 
     def _claim(self, name: str) -> str:
         if not isinstance(name, str) or not name.isidentifier():
@@ -149,3 +178,14 @@ class Command(LaneCode):
 
     def __repr__(self) -> str:
         return f"Command({self.name!r})"
+
+
+def _on_one_grid(plans: dict[Shape, list[TilePlan]]) -> dict[Shape, TilePlan] | None:
+    """Choose a plan for each shape of result so that all have the same grid, if that can be done."""
+    for first in next(iter(plans.values())):
+        fitting = {
+            shape: [plan for plan in own if plan.distribution == first.distribution] for shape, own in plans.items()
+        }
+        if all(fitting.values()):
+            return {shape: own[0] for shape, own in fitting.items()}
+    return None

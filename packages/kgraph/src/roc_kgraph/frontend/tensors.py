@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from numbers import Integral
 from typing import Any, NamedTuple, Protocol
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import DataType, e8m0, f32, i32
 from roc_kgraph.expressions.expression import Expr, Operand, literal, updates_in_place
-from roc_kgraph.graph.signature import Size, TensorSpec
+from roc_kgraph.expressions.functions import where
+from roc_kgraph.graph.signature import Size, TensorSpec, Window
 from roc_kgraph.tiling.matrix import accumulator_type
 
 ONE = Size(None)
@@ -21,14 +23,26 @@ class Read(NamedTuple):
     """What a `load` stands for: a tensor's contents at one point of the program."""
 
     spec: TensorSpec
+    window: Window
     stores: int
     """How many stores of the kernel come before it."""
     condition: Expr | None = None
     """If there is one and it is false, memory isn't touched, and the elements are 0."""
 
 
+class AxisLength(Expr):
+    """The length of an axis that is known when the kernel runs, as i32."""
+
+    def __init__(self, size: Size) -> None:
+        super().__init__("convert", i32, (size.expression(),))
+        self.size = size
+
+
 class TensorExpr(Operand):
-    """An operation on tensors. Besides the elementwise ones there are `load`, `axes`, `reduce` and `matmul`."""
+    """An operation on tensors. Besides the elementwise ones there are these:
+
+    `load`, `scalar`, `arange`, `axes` (a transpose or new axes), `slice` (of an argument), `reduce` and `matmul`.
+    """
 
     priority = 2
 
@@ -38,15 +52,19 @@ class TensorExpr(Operand):
     @property
     def shape(self) -> tuple[Any, ...]:
         """The length of each axis: a Python integer, or an i32 that is known when the kernel runs."""
-        return tuple(size.expression().astype(i32) if size.name else int(size.factor) for size in self.sizes)
+        return tuple(AxisLength(size) if size.name else int(size.factor) for size in self.sizes)
 
     def build(self, op: str, dtype: DataType, operands: Sequence[Operand]) -> TensorExpr:
         tensors = [as_tensor(operand) for operand in operands]
         return TensorExpr(op, dtype, broadcast(*(each.sizes for each in tensors)), tensors)
 
     def snapshot(self) -> TensorExpr:
-        viewed = self.args[0] if self.op == "axes" else None
-        return viewed.snapshot()._with_axes(self.detail) if isinstance(viewed, Tensor) else self
+        if self.op == "slice":
+            return _sliced(self.args[0].snapshot(), self.detail, {})
+        if self.op == "axes" and self.args[0].op in ("tensor", "slice"):
+            viewed: TensorExpr = self.args[0].snapshot()
+            return viewed._with_axes(self.detail)
+        return self
 
     def transpose(self, *axes: Any) -> TensorExpr:
         """Permute the axes, by default into reverse order."""
@@ -66,15 +84,20 @@ class TensorExpr(Operand):
         return self.transpose(*range(len(self.sizes) - 2), -1, -2)
 
     def __getitem__(self, key: Any) -> Any:
-        """Add axes of length 1, as in `x[:, None]`."""
+        """Slice axes of constant length, as in `x[:, :32]`, and add axes of length 1, as in `x[:, None]`."""
         keys = list(key) if isinstance(key, tuple) else [key]
         kept = sum(isinstance(each, slice) for each in keys)
-        if not all(map(is_whole, keys)) or kept > len(self.sizes) or sum(each is Ellipsis for each in keys) > 1:
-            raise GraphError(f"a tensor expression of shape {self.sizes} takes only `:`, `...` and None as indices")
+        if not all(map(keeps_axis, keys)) or kept > len(self.sizes) or sum(each is Ellipsis for each in keys) > 1:
+            raise GraphError(f"a tensor expression of shape {self.sizes} takes only slices, `...` and None as indices")
         at = next((place for place, each in enumerate(keys) if each is Ellipsis), len(keys))
         keys[at : at + 1] = [slice(None)] * (len(self.sizes) - kept)
         axes = iter(range(len(self.sizes)))
-        return self._with_axes([None if each is None else next(axes) for each in keys])
+        window = tuple(map(_positions_of, (each for each in keys if each is not None), self.sizes))
+        try:
+            part = _sliced(self, window, {})
+        except RecursionError:
+            raise GraphError("the expression is too deep to slice: slice the tensors that it reads") from None
+        return part._with_axes([None if each is None else next(axes) for each in keys])
 
     def __iter__(self) -> Any:
         raise GraphError("a tensor can't be iterated in Python: use `with k.range(...)`")
@@ -88,6 +111,23 @@ class TensorExpr(Operand):
 
     def min(self, axis: int | None = None, keepdims: bool = False) -> Any:
         return self._reduce("min", axis, keepdims)
+
+    def argmax(self, axis: int, keepdims: bool = False) -> Any:
+        """Return the position of the first greatest element along an axis, or of the first NaN, as i32."""
+        return self._first_equal(self.max(axis, keepdims=True), axis, keepdims)
+
+    def argmin(self, axis: int, keepdims: bool = False) -> Any:
+        """Return the position of the first least element along an axis, or of the first NaN, as i32."""
+        return self._first_equal(self.min(axis, keepdims=True), axis, keepdims)
+
+    def _first_equal(self, wanted: TensorExpr, axis: int, keepdims: bool) -> Any:
+        own, last = self._axis(axis), (1 << 31) - 1
+        positions = TensorExpr("arange", i32, (self.sizes[own],))
+        positions = positions._with_axes([0 if each == own else None for each in range(len(self.sizes))])
+        rank = where(self == wanted, positions, last)
+        if self.dtype.kind == "float":  # The sign bit puts a NaN before all numbers.
+            rank = where(self != self, positions | ~last, rank)
+        return rank.min(axis, keepdims) & last
 
     def mean(self, axis: int | None = None, keepdims: bool = False) -> Any:
         if self.dtype.kind != "float":
@@ -135,7 +175,7 @@ class TensorOwner(Protocol):
 
     stores: int
 
-    def assign(self, tensor: Tensor, value: object) -> None: ...
+    def assign(self, tensor: Tensor, value: object, window: Window | None = None) -> None: ...
     def load(self, array: Tensor, position: Sequence[object]) -> Operand: ...
     def store(self, array: Tensor, position: Sequence[object], value: object) -> None: ...
 
@@ -157,7 +197,8 @@ class Tensor(TensorExpr):
 
     def read_if(self, condition: Expr | None) -> TensorExpr:
         """Return the contents, or zeros and no access to memory if a condition on the kernel's scalars is false."""
-        return TensorExpr("load", self.dtype, self.sizes, detail=Read(self.spec, self.command.stores, condition))
+        read = Read(self.spec, (None,) * len(self.sizes), self.command.stores, condition)
+        return TensorExpr("load", self.dtype, self.sizes, detail=read)
 
     def set(self, value: Any) -> None:
         """Do `tensor[...] = value`."""
@@ -165,21 +206,88 @@ class Tensor(TensorExpr):
 
     def __getitem__(self, key: Any) -> Any:
         keys = key if isinstance(key, tuple) else (key,)
-        return super().__getitem__(key) if any(map(is_whole, keys)) else self.command.load(self, keys)
+        return super().__getitem__(key) if any(map(keeps_axis, keys)) else self.command.load(self, keys)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         keys = key if isinstance(key, tuple) else (key,)
-        if not any(map(is_whole, keys)):
+        if not any(map(keeps_axis, keys)):
             self.command.store(self, keys, value)
-        elif super().__getitem__(key).sizes == self.sizes:
-            self.command.assign(self, value)
+        elif not any(each is None for each in keys):
+            part = super().__getitem__(key).args[0]
+            self.command.assign(self, value, part.detail if part.op == "slice" else None)
         else:
-            raise GraphError(f"store to all of {self.spec.name!r} as `{self.spec.name}[...] = value`")
+            raise GraphError(f"store to all of {self.spec.name!r} as `{self.spec.name}[...] = value`, or to a slice")
 
 
-def is_whole(key: Any) -> bool:
+def keeps_axis(key: Any) -> bool:
     """Tell whether an index keeps or adds an axis."""
-    return key is None or key is Ellipsis or (isinstance(key, slice) and key.start is key.stop is key.step is None)
+    return key is None or key is Ellipsis or isinstance(key, slice)
+
+
+def arange(length: Any) -> TensorExpr:
+    """Return 0, 1, 2 and so on as i32. The length is a positive Python integer, or an entry of a tensor's `shape`."""
+    if isinstance(length, AxisLength):
+        return TensorExpr("arange", i32, (length.size,))
+    if not isinstance(length, Integral) or not 0 < int(length) < 1 << 31:
+        raise GraphError(f"arange takes a positive Python integer or an entry of a tensor's shape, not {length!r}")
+    return TensorExpr("arange", i32, (Size(None, Fraction(int(length))),))
+
+
+def _positions_of(key: slice, size: Size) -> range | None:
+    """Return the positions that a slice takes from an axis, or None for all of them."""
+    parts = key.start, key.stop, key.step
+    if all(each is None for each in parts):
+        return None
+    if size.name or not all(each is None or isinstance(each, Integral) for each in parts):
+        raise GraphError(f"a slice needs an axis of constant length and Python integers, not {size} and {parts}")
+    whole = range(int(size.factor))
+    if (key.step is not None and key.step < 1) or not whole[key]:
+        raise GraphError(f"a slice must have a positive step and at least one element, and {parts} of {size} hasn't")
+    return None if whole[key] == whole else whole[key]
+
+
+def window_shape(shape: Shape, window: Window) -> Shape:
+    """Return the shape of a slice."""
+    pairs = zip(shape, window, strict=True)
+    return tuple(size if part is None else Size(None, Fraction(len(part))) for size, part in pairs)
+
+
+def _sliced(node: TensorExpr, window: Window, done: dict[tuple[TensorExpr, Window], TensorExpr]) -> TensorExpr:
+    """Return a slice of an expression, as the same expression of slices of the tensors that it reads."""
+    own = window[len(window) - len(node.sizes) :]
+    window = tuple(None if size == ONE else part for size, part in zip(node.sizes, own, strict=True))
+    if not any(window):
+        return node
+    if (node, window) in done:
+        return done[node, window]
+    op, args, detail, sizes = node.op, node.args, node.detail, window_shape(node.sizes, window)
+    if op == "arange":
+        assert window[0]
+        result: TensorExpr = TensorExpr(op, i32, sizes) * window[0].step + window[0].start
+    elif op == "tensor":
+        result = TensorExpr("slice", node.dtype, sizes, [node], window)
+    elif op == "slice":
+        result = TensorExpr(op, node.dtype, sizes, args, _within(detail, window))
+    elif op == "load":
+        result = TensorExpr(op, node.dtype, sizes, (), detail._replace(window=_within(detail.window, window)))
+    else:
+        windows = [window] * len(args)
+        if op == "axes":
+            windows = [tuple(window[detail.index(n)] if n in detail else None for n in range(len(args[0].sizes)))]
+        elif op == "matmul":
+            windows = [(*window[:-1], None), (*window[:-2], None, window[-1])] * 2
+        parts = [_sliced(arg, each, done) for arg, each in zip(args, windows, strict=False)]
+        result = TensorExpr(op, node.dtype, sizes, parts, detail)
+    done[node, window] = result
+    return result
+
+
+def _within(outer: Window, inner: Window) -> Window:
+    """Return a slice of a slice as a slice of the whole."""
+    return tuple(
+        old[new.start : new.stop : new.step] if old and new else old or new
+        for old, new in zip(outer, inner, strict=True)
+    )
 
 
 def as_tensor(operand: Operand) -> TensorExpr:

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from roc_kgraph.errors import GraphError
 from roc_kgraph.expressions.datatypes import DataType, i32, index
@@ -21,14 +21,14 @@ from roc_kgraph.expressions.expression import (
     size_of,
 )
 from roc_kgraph.expressions.functions import where
-from roc_kgraph.frontend.tensors import ONE, Read, Shape, TensorExpr
+from roc_kgraph.frontend.tensors import ONE, Read, Shape, TensorExpr, window_shape
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import Axis, MacroTile
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.mapper import Key
 from roc_kgraph.graph.roles import OPERAND_ROLES, Role
-from roc_kgraph.graph.signature import Size, TensorSpec
+from roc_kgraph.graph.signature import Size, TensorSpec, TileUse, Window
 from roc_kgraph.tags import DimTag, OpTag
 
 _FUSED_NODES = 64
@@ -98,7 +98,8 @@ class ResultTiles:
     """The stores to tensors of one shape. A workgroup does all of them for one tile before it starts on the next.
 
     Transposes and broadcasts are pushed down to the loads, so every tile is one shape. A tensor that is written is
-    read only in place, so its earlier value is simply a tile that was loaded before the store.
+    read in place, so its earlier value is simply a tile that was loaded before the store; or else by a reduction
+    along the looped axis, which is done before the loop that stores.
     """
 
     def __init__(self, graph: KernelGraph, shape: Shape, plan: TilePlan) -> None:
@@ -114,21 +115,51 @@ class ResultTiles:
         self._body = self._levels[-1]
         self.distributed = tuple(number for number in numbers if number != self._body.number)
         self._stores: list[_Store] = []
-        self._loaded: dict[tuple[str, int, Expr | None], Expr] = {}
-        """Tiles that were read in place: by tensor, the place in `_stores` that they precede, and condition."""
+        self._loaded: dict[tuple[str, Window, int, Expr | None], Expr] = {}
+        """Tiles that were read in place: by tensor, slice, the place in `_stores` that they precede, and condition."""
 
-    def store(self, output: TensorSpec, value: TensorExpr, serial: int) -> None:
-        """Add `output[...] = value`, which is the kernel's store of some number."""
+    def store(self, output: TensorSpec, window: Window, value: TensorExpr, serial: int) -> None:
+        """Add `output[window] = value`, which is the kernel's store of some number."""
         if self._stores and None in self._frame.numbers:  # Several work-items may read what one of them stored.
             self._emit(ops.Barrier(fence=True), {})
         tile = self._as_tile(self._evaluate(value, self._axes, self._frame), self._frame)
-        self._emit(ops.StoreTiled(output.dtype), {dims.User: self._user(output, self._axes, tile), MacroTile: tile})
+        user = self._user(output, window, self._axes, tile)
+        self._emit(ops.StoreTiled(output.dtype), {dims.User: user, MacroTile: tile})
+        self._note(output, "store", window, self._axes, serial)
         self._stores.append(_Store(serial, output, self._body.operations[-1]))
         output.written = output.tiled = True
 
-    def operations(self, graph: KernelGraph) -> list[OpTag]:
-        """Return the operations of the stores so far, completed in a copy of the graph."""
-        return self._levels[0].operations + [_close(graph, level) for level in self._levels[1:]]
+    @property
+    def before_loop(self) -> list[OpTag]:
+        """The operations before the loop over the looped axis. Without such an axis, these are all."""
+        return self._levels[0].operations
+
+    def loop(self, graph: KernelGraph) -> list[OpTag]:
+        """Return the loop over the looped axis, if there is one, completed in a copy of the graph."""
+        if not self.plan.looped:
+            return []
+        # A vector's elements may each be held by several waves, which must all have read them.
+        copied = None in self._frame.numbers and any(
+            each.axis is not self.plan.looped and each.axis is not Axis.SINGLE
+            for each in graph.coordinates.find(dims.MacroTileNumber).values()
+        )
+        return [*([graph.operation(ops.Barrier(fence=True))] if copied else []), _close(graph, self._body)]
+
+    def _note(
+        self, spec: TensorSpec, kind: Literal["store", "read", "early read"], window: Window, axes: Axes, stores: int
+    ) -> None:
+        owner = tuple(
+            self.distributed.index(number)
+            if number in self.distributed
+            else number and self._graph.coordinates.get(number, dims.MacroTileNumber).axis
+            for number in axes
+        )
+        spec.uses += (TileUse(kind, window, owner, stores),)
+
+    def _reads_own_rows(self, axes: Axes) -> bool:
+        """Tell whether a load comes before every loop that stores, and covers just the workgroup's own rows."""
+        in_loop = self.plan.looped and any(level is self._body for level in self._levels)
+        return not in_loop and set(self.distributed) < set(axes) - {None}
 
     def _number(self, kind: Axis, size: Size) -> DimTag:
         return self._add(dims.MacroTileNumber(kind, size.expression()))
@@ -171,6 +202,8 @@ class ResultTiles:
             node = use.node
             if node.op == "load":
                 results[use] = self._load(use, frame)
+            elif node.op == "arange":
+                results[use] = self._arange(use.axes[0], frame)
             elif node.op == "scalar":
                 results[use] = node.detail
             elif use not in results:
@@ -179,12 +212,26 @@ class ResultTiles:
                     results[use] = self._assign(self._tile(frame), results[use])
         return results[uses[-1]]
 
-    def _user(self, spec: TensorSpec, axes: Axes, tile: DimTag, condition: Expr | None = None) -> DimTag:
-        user = self._add(dims.User(spec.name))
+    def _arange(self, number: DimTag | None, frame: _Frame) -> Expr:
+        if number is None:
+            return literal(0, i32)
+        axis = self._add(dims.SubDimension(number))
+        position = Expr("position", index, (), axis, uniform=False)
+        return self._assign(self._tile(frame), position.astype(i32), {dims.SubDimension: axis})
+
+    def _user(
+        self, spec: TensorSpec, window: Window, axes: Axes, tile: DimTag, condition: Expr | None = None
+    ) -> DimTag:
         used = [axis for axis, number in enumerate(axes) if number is not None]
         fastest = used[-1:] if spec.order == "C" else [axis for axis in used if axis >= len(axes) - 2][:1]
         steps = strides(spec)
-        sizes = [size.expression() for size in spec.shape]
+        sizes, start = [size.expression() for size in window_shape(spec.shape, window)], None
+        for axis, part in enumerate(window):
+            if part and part.start:
+                start = steps[axis] * part.start if start is None else start + steps[axis] * part.start
+            if part and part.step > 1:
+                steps[axis], fastest = steps[axis] * part.step, [each for each in fastest if each != axis]
+        user = self._add(dims.User(spec.name, start))
         if condition is not None:  # Nothing is within the bounds of an empty axis.
             sizes[used[0]] = where(condition, sizes[used[0]], 0)
         parts = [
@@ -206,6 +253,7 @@ class ResultTiles:
         spec.tiled = True
         if use.axes == self._axes and not through_lds:
             # Another tensor may be bound to the same array, so any store of as wide a type may overwrite this one.
+            self._note(spec, "read", read.window, use.axes, read.stores)
             place = len(self._stores)
             for earlier, store in reversed(list(enumerate(self._stores))):
                 if store.serial >= read.stores and store.spec.dtype.bits == spec.dtype.bits:
@@ -213,6 +261,8 @@ class ResultTiles:
             if frame.use is None and (place < len(self._stores) or self._levels[-1] is self._body):
                 return self._load_before(read, place, shared=frame != self._frame)
             spec.scattered |= place < len(self._stores)
+        elif not wanted and frame.use is None and self._reads_own_rows(use.axes):
+            self._note(spec, "early read", read.window, use.axes, read.stores)
         else:
             spec.scattered = True
         tile = self._tile(frame, through_lds)
@@ -224,7 +274,7 @@ class ResultTiles:
 
         If it is `shared`, a reduction uses the copies that other work-items load, and the store must wait for those.
         """
-        key, added = (read.spec.name, place, read.condition), []
+        key, added = (read.spec.name, read.window, place, read.condition), []
         if key not in self._loaded:
             tile = self._tile(self._frame)
             added.append(self._load_tile(read, self._axes, tile))
@@ -238,7 +288,7 @@ class ResultTiles:
         return self._loaded[key]
 
     def _load_tile(self, read: Read, axes: Axes, tile: DimTag) -> OpTag:
-        user = self._user(read.spec, axes, tile, read.condition)
+        user = self._user(read.spec, read.window, axes, tile, read.condition)
         return self._graph.operation(ops.LoadTiled(read.spec.dtype), {dims.User: user, MacroTile: tile})
 
     def _nested(self, use: _Term, frame: _Frame) -> Expr:
@@ -302,21 +352,29 @@ class ResultTiles:
         return result
 
 
-def plan_tiles(output: TensorSpec, value: TensorExpr) -> TilePlan:
+def plans_for(shape: Shape, value: TensorExpr) -> list[TilePlan]:
+    """Return the ways in which tiles can cover a result, the best first."""
+    best = _best_plan(shape, value)
+    if any(node.op in ("reduce", "matmul") for node in post_order([value])):
+        return [best]
+    kinds = [kind for kind, _ in best.axes]
+    choices = [best.axes]
+    if kinds == [Axis.COLUMN]:
+        choices.append(((Axis.ROW, best.axes[0][1]),))
+    loops = (None, Axis.COLUMN, Axis.ROW)
+    return [TilePlan(axes, loop) for loop in loops for axes in choices if loop is None or loop in dict(axes)]
+
+
+def _best_plan(shape: Shape, value: TensorExpr) -> TilePlan:
     """Return the way to cover a result that suits the reductions and products in its value."""
     # No tile numbers exist yet, so each axis's place stands in for its tag.
-    axes = tuple(None if size == ONE else DimTag(place) for place, size in enumerate(output.shape))
+    axes = tuple(None if size == ONE else DimTag(place) for place, size in enumerate(shape))
     places, uses = [place for place in axes if place is not None], _uses(value, axes)
     kinds = dict(zip(places, _axis_kinds(axes, uses), strict=True))
     reductions = [use for use in uses if use.node.op == "reduce"]
     shared = {kind for place, kind in kinds.items() if any(place not in use.axes for use in reductions)}
     looped = next((kind for kind in (Axis.COLUMN, Axis.ROW) if kind in shared), None)
-    return TilePlan(tuple((kind, output.shape[place]) for place, kind in kinds.items()), looped)
-
-
-def reshapes_work(value: TensorExpr) -> bool:
-    """Tell whether a value has a reduction or a product. One that has neither suits any plan."""
-    return any(node.op in ("reduce", "matmul") for node in post_order([value]))
+    return TilePlan(tuple((kind, shape[place]) for place, kind in kinds.items()), looped)
 
 
 def _close(graph: KernelGraph, level: _Level) -> OpTag:

@@ -33,6 +33,8 @@ class User(Dimension):
     """The memory behind a pointer argument. Its index is an offset in elements."""
 
     argument: str = ""
+    start: Expr | None = None
+    """For a slice, the offset of its first element."""
 
 
 @dataclass(frozen=True, eq=False)

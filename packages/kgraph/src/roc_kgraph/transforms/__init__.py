@@ -6,6 +6,7 @@ from roc_kgraph.transforms.lds import AddLDS, DirectToLDS, PadLDS, SwizzleLDS
 from roc_kgraph.transforms.loops import Prefetch, ScheduleLoads, UnrollLoops, WidenLoads
 from roc_kgraph.transforms.lowering import LowerLinear, LowerTile
 from roc_kgraph.transforms.sizes import UpdateParameters, UpdateWavefrontParameters
+from roc_kgraph.transforms.widening import WidenTiles
 
 __all__ = [
     "AddBarriers",
@@ -24,4 +25,5 @@ __all__ = [
     "UpdateParameters",
     "UpdateWavefrontParameters",
     "WidenLoads",
+    "WidenTiles",
 ]

@@ -193,7 +193,8 @@ class Prefetch(Transform):
 class ScheduleLoads(Transform):
     """Cuts a product into its steps along K, with the reads of each step's operands between them.
 
-    Where registers allow, the reads run one step ahead of the matrix instructions.
+    Where registers allow, the reads run one step ahead of the matrix instructions. Loads straight into LDS must
+    follow the last read, so with those the reads run as far ahead as they can, and the products hide the loads.
     """
 
     needs = ("AssignIndexExpressions",)
@@ -229,7 +230,7 @@ class ScheduleLoads(Transform):
             if any(isinstance(control[each], ops.LoadTileDirect2LDS) for each in control.walk([tag]))
         ]
         order = [tag for tag in before if tag not in reads]
-        ahead = int(_has_room(graph, product, reads))
+        ahead = _steps_ahead(graph, product, reads, bool(direct))
         for step in range(steps + ahead):
             for tag in reads if step < steps else ():
                 op = control.get(tag, ops.MemoryOperation)
@@ -244,13 +245,15 @@ class ScheduleLoads(Transform):
         control.chain(parent, order + [tag for tag in after if tag not in direct])
 
 
-def _has_room(graph: KernelGraph, product: OpTag, reads: list[OpTag]) -> bool:
-    """Tell whether the operands of two steps leave registers enough for addresses and for the tiles on their way."""
+def _steps_ahead(graph: KernelGraph, product: OpTag, reads: list[OpTag], direct: bool) -> int:
+    """Return how many steps early operands can be read, leaving registers for addresses and for tiles on their way."""
     plan = graph.control.get(product, ops.Multiply).planned
     operands = (
         sum(graph.control.get(tag, ops.MemoryOperation).count * graph.element_type(tag).bytes for tag in reads) // 4
     )
-    return plan.accumulator.count + 2 * operands // plan.steps < graph.target.conventions.vgprs * 5 // 8
+    vgprs, most = graph.target.conventions.vgprs, plan.steps - 1 if direct else 1
+    room = (vgprs * 13 // 16 if direct else vgprs * 5 // 8) - plan.accumulator.count
+    return max((ahead for ahead in range(most + 1) if (ahead + 1) * operands // plan.steps < room), default=0)
 
 
 class UnrollLoops(Transform):

@@ -1,0 +1,227 @@
+"""Gives elementwise code and reductions a version in which each work-item moves up to 16 bytes at once."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from roc_kgraph.expressions.datatypes import index
+from roc_kgraph.expressions.expression import Expr, RegisterType, as_index, ceil_div, data_flow_tag, size_of
+from roc_kgraph.expressions.functions import minimum, where
+from roc_kgraph.graph import control as ops
+from roc_kgraph.graph.coordinates import (
+    VGPR,
+    Axis,
+    Dimension,
+    ForLoop,
+    MacroTile,
+    MacroTileNumber,
+    PassThrough,
+    SubDimension,
+    User,
+)
+from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
+from roc_kgraph.graph.prover import Prover
+from roc_kgraph.graph.roles import Role
+from roc_kgraph.tags import DimTag, OpTag
+from roc_kgraph.tiling.layout import WIDEST_ACCESS, Layout, blocked
+from roc_kgraph.transforms.queries import axes_of
+
+_MAX_OPERATIONS = 256
+"""A longer kernel is bound by its arithmetic, and repeating that for each element would only slow the compiler."""
+
+
+class _Shape(NamedTuple):
+    """The wide version's tile."""
+
+    run: int
+    """The neighbours along a row that each work-item holds."""
+    layout: Layout
+    factors: dict[Axis, int]
+    """How many tiles of the general version it covers along each axis."""
+
+
+class WidenTiles(Transform):
+    """Copies a kernel that has the default tile and no product, and gives each work-item a run of each row in the copy.
+
+    A workgroup takes the copy if, at run time, rows have unit strides and no run crosses the end of one. Otherwise
+    it loops over the original tiles that its wide one covers, where neighbouring work-items take neighbouring elements.
+    """
+
+    needs = ("UpdateParameters",)
+    precedes = ("AddLDS", "LowerTile")
+    optional = True
+
+    def apply(self, graph: KernelGraph) -> None:
+        if (shape := _wide_shape(graph)) is None:
+            return
+        self._graph, self._shape = graph, shape
+        self._prologue: list[OpTag] = []
+        self._positions: dict[DimTag, Expr] = {}
+        self._wide = {tag: graph.coordinates.add(node) for tag, node in list(graph.coordinates.nodes.items())}
+        """The wide version's copy of each coordinate."""
+        (kernel,) = graph.control.find(ops.Kernel)
+        general, condition = graph.control.body(kernel), self._condition()
+        self._copy_coordinates()
+        wide = [graph.clone(tag) for tag in general]
+        self._reconnect(wide)
+        if Prover(graph).simplify(condition).op == "constant":  # `_wide_shape` has ruled out that it is false.
+            graph.discard(general)
+            for tag in self._wide:
+                graph.coordinates.remove(tag)
+        else:
+            choice = graph.operation(ops.ConditionalOp(condition, name="wide"))
+            graph.control.chain(choice, wide)
+            graph.control.chain(choice, self._in_loops(graph.detach(general)), ops.Else)
+            wide = [choice]
+        graph.control.chain(kernel, self._prologue + wide)
+        graph.distributed = [tuple(map(self._wide.__getitem__, numbers)) for numbers in graph.distributed]
+
+    @staticmethod
+    def violations(graph: KernelGraph) -> Iterator[str]:
+        """Each axis of an access steps by the size of the tile that is moved, whichever version it is in."""
+        for tag in graph.control.find(ops.LoadTiled, ops.StoreTiled):
+            tile = graph.dimension(tag, MacroTile)
+            for number, size in zip(tile.numbers, tile.sizes or (), strict=False) if tile.use is None else ():
+                if number and graph.coordinates.get(number, MacroTileNumber).tile not in (None, size):
+                    yield f"{graph.control.label(tag)} moves a tile of another size than its axis steps by"
+
+    def _condition(self) -> Expr:
+        """Return whether a workgroup can take the wide version."""
+        graph, run, columns = self._graph, self._shape.run, self._shape.layout.sizes[1]
+        conditions = [as_index(axis.stride) == 1 for axis in _along_rows(graph).values()]
+        for tag, number in graph.coordinates.find(MacroTileNumber).items():
+            if number.axis is Axis.COLUMN:
+                extent = as_index(number.extent)
+                whole = extent % run == 0
+                if any(tag in numbers for numbers in graph.distributed) and not _is_multiple(extent, run):
+                    whole |= self._position(tag) < extent // columns
+                conditions.append(whole)
+                if extent.op != "constant":  # A short row would leave most work-items idle.
+                    conditions.append(extent >= columns // 2)
+        condition: Expr = functools.reduce(operator.and_, conditions)
+        return condition
+
+    def _position(self, number: DimTag) -> Expr:
+        """Return which wide tile the workgroup has along a distributed axis."""
+        if number not in self._positions:
+            graph, register = self._graph, self._graph.coordinates.add(VGPR())
+            assign = ops.Assign(RegisterType.SCALAR, Expr("position", index, (), self._wide[number]))
+            self._prologue.append(graph.operation(assign, {Role.DEST: register}))
+            self._positions[number] = data_flow_tag(register, RegisterType.SCALAR, index)
+        return self._positions[number]
+
+    def _copy_coordinates(self) -> None:
+        coordinates, wide, along_rows = self._graph.coordinates, self._wide, _along_rows(self._graph)
+        for edge, sources, targets in list(coordinates.links.values()):
+            coordinates.add(edge, map(wide.__getitem__, sources), map(wide.__getitem__, targets))
+        for tag, copy in wide.items():
+            node = self._widened(coordinates[tag])
+            if tag in along_rows:
+                node = replace(node, stride=1, size=self._in_whole_runs(as_index(node.size)))
+            coordinates[copy] = node
+
+    def _widened(self, node: Dimension) -> Dimension:
+        wide, layout = self._wide, self._shape.layout
+        if isinstance(node, MacroTileNumber) and node.tile:
+            step = node.tile * self._shape.factors.get(node.axis, 1)
+            return replace(node, tile=step, size=ceil_div(as_index(node.extent), step))
+        if isinstance(node, MacroTile):
+            rows, columns = (number and wide[number] for number in node.numbers)
+            return replace(node, numbers=(rows, columns), sizes=(layout.sizes[0], layout.sizes[1]), layout=layout)
+        if isinstance(node, SubDimension) and node.number:
+            return replace(node, number=wide[node.number])
+        return node
+
+    def _in_whole_runs(self, length: Expr) -> Expr:
+        """Round a row's length down, which shows the simplifier that a run is in bounds as a whole or not at all."""
+        rounded: Expr = length // self._shape.run * self._shape.run
+        return rounded
+
+    def _reconnect(self, copies: list[OpTag]) -> None:
+        """Make copied operations work on the wide version's coordinates."""
+        graph, wide = self._graph, self._wide
+
+        def moved(leaf: Expr) -> Expr:
+            if leaf.op not in ("data", "size", "position"):
+                return leaf
+            return Expr(leaf.op, leaf.dtype, (), wide[leaf.detail], uniform=leaf.uniform)
+
+        for tag in list(graph.control.walk(copies)):
+            for key, coordinate in graph.mapper.connections(tag).items():
+                graph.mapper.connect(tag, wide[coordinate], key)
+            op = graph.control[tag]
+            if isinstance(op, ops.ForLoopOp):
+                graph.control[tag] = replace(op, condition=op.condition.replace(moved))
+            elif isinstance(op, ops.Assign):
+                value = op.expression.replace(moved)
+                axis = graph.mapper.get(tag, SubDimension)
+                if axis and value.op == "where" and _is_column(graph, graph.coordinates.get(axis, SubDimension)):
+                    position, length = value.args[0].args  # It masks what a reduction reads past the end of a row.
+                    value = where(position < self._in_whole_runs(length), *value.args[1:])
+                graph.control[tag] = replace(op, expression=value)
+
+    def _in_loops(self, body: list[OpTag]) -> list[OpTag]:
+        """Return operations that run the general version on each of its tiles within the workgroup's wide one."""
+        graph, add = self._graph, self._graph.coordinates.add
+        for numbers in reversed(list(zip(*graph.distributed, strict=True))):
+            first, source = numbers[0], self._wide[numbers[0]]
+            factor = self._shape.factors.get(graph.coordinates.get(first, MacroTileNumber).axis, 1)
+            if factor > 1:
+                source, start = add(ForLoop()), self._position(first) * factor
+                body = [graph.counted_loop(source, start, minimum(start + factor, size_of(first)), body, "general")]
+            for number in numbers:
+                add(PassThrough(), [source], [number])
+        return body
+
+
+def _is_column(graph: KernelGraph, axis: SubDimension) -> bool:
+    return axis.number is not None and graph.coordinates.get(axis.number, MacroTileNumber).axis is Axis.COLUMN
+
+
+def _is_multiple(length: Expr, run: int) -> bool:
+    return length.op == "constant" and length.detail % run == 0
+
+
+def _along_rows(graph: KernelGraph) -> dict[DimTag, SubDimension]:
+    """Return the axes of loads and stores that run along a tile's rows."""
+    accesses = graph.control.find(ops.LoadTiled, ops.StoreTiled)
+    return {tag: axis for each in accesses for tag, axis in axes_of(graph, each).items() if _is_column(graph, axis)}
+
+
+def _wide_shape(graph: KernelGraph) -> _Shape | None:
+    """Choose the wide tile, or return None for a kernel that one wouldn't help."""
+    control, tiles = graph.control, list(graph.coordinates.find(MacroTile).values())
+    chosen = graph.parameters.tile or graph.parameters.sub_tile
+    if chosen or not graph.distributed or control.find(ops.Multiply) or len(control.nodes) > _MAX_OPERATIONS:
+        return None
+    axes, prover = _along_rows(graph), Prover(graph)
+    if not axes or any(tile.through_lds for tile in tiles) or not all(axis.fastest for axis in axes.values()):
+        return None
+    widths = [
+        graph.element_type(tag).bytes
+        for tag in control.nodes
+        if graph.mapper.get(tag, User) and not axes.keys().isdisjoint(axes_of(graph, tag))
+    ]
+    run = min(WIDEST_ACCESS // min(widths), 2 * WIDEST_ACCESS // max(widths))
+    numbers = graph.coordinates.find(MacroTileNumber)
+    lengths = {tag: as_index(number.extent) for tag, number in numbers.items() if number.axis is Axis.COLUMN}
+    assert tiles[0].sizes
+    rows, columns = tiles[0].sizes
+    for tag, length in lengths.items():  # A known length must be whole runs, unless it has wide tiles before its end.
+        has_interior = any(tag in each for each in graph.distributed)
+        while length.op == "constant" and length.detail % run and not (has_interior and length.detail > columns * run):
+            run //= 2
+    strides = (prover.simplify(as_index(axis.stride)) for axis in axes.values())
+    if run == 1 or any(stride.op == "constant" and stride.detail != 1 for stride in strides):
+        return None
+    across = run
+    if rows > 1 and all(length.op == "constant" for length in lengths.values()):
+        # Short rows need fewer work-items each, so the tile takes more of them.
+        while across > 1 and max(length.detail for length in lengths.values()) <= columns * across // 2:
+            across //= 2
+    layout = blocked((rows * run // across, columns * across), (1, run))
+    return _Shape(run, layout, {Axis.ROW: run // across, Axis.COLUMN: across})
