@@ -33,7 +33,6 @@ def prepare_command(command: Sequence[str], environment: MutableMapping[str, str
     if is_supported():
         folder = library_folder()
         _put_first(environment, "LD_LIBRARY_PATH", folder)
-        environment.setdefault("TRITON_LIBHIP_PATH", str(folder / "libamdhip64.so"))
         for soname in _sought_elsewhere_first(shutil.which(program)):
             _put_first(environment, "LD_PRELOAD", folder / soname)
     return [program, *arguments]
