@@ -101,3 +101,17 @@ def test_a_disputed_rule_is_heeded_by_the_compiler_and_by_a_strict_check():
     assert not findings_in("gfx942", text)
     assert [each.fix for each in findings_in("gfx942", text, strict=True)] == [("s_nop 1",)]
     assert inserted("gfx942", text) == {1: ["s_nop 1"]}
+
+
+@pytest.mark.parametrize(
+    ("arch", "first", "then", "states"),
+    [
+        ("gfx950", "16x16x32_f16 v[0:3], v[8:11], v[12:15]", "16x16x16_f16 v[0:3], v[8:9], v[12:13]", 6),
+        ("gfx942", "16x16x16_f16 v[0:3], v[8:9], v[12:13]", "4x4x4_16b_f16 v[0:3], v[8:9], v[12:13]", 5),
+        ("gfx942", "16x16x16_f16 v[0:3], v[8:9], v[12:13]", "16x16x16_f16 v[0:3], v[10:11], v[12:13]", 0),
+    ],
+)
+def test_another_mfma_waits_for_an_accumulator_as_for_an_overlap(arch, first, then, states):
+    text = f"v_mfma_f32_{first}, v[0:3]; v_mfma_f32_{then}, v[0:3]"
+    assert not findings_in(arch, text)
+    assert [each.fix for each in findings_in(arch, text, strict=True)] == [(f"s_nop {states - 1}",)] * bool(states)

@@ -237,3 +237,11 @@ def test_delays_count_back_to_the_instruction_that_is_needed():
         5: ["s_delay_alu instid0(TRANS32_DEP_1)"],
     }
     assert insert_waits(*code_of(graph_of("gfx1030", text))) == {}
+
+
+@pytest.mark.parametrize(("count", "is_enough"), [(2, True), (3, False)])
+def test_a_scaled_product_counts_twice_in_expert_mode(count, is_enough):
+    product = "v_wmma_scale_f32_16x16x128_f8f6f4 v[{0}], v[16:31], v[32:47], v[{0}], v48, v49".format
+    text = f"{product('0:7')}; {product('8:15')}; s_wait_alu depctr_va_vdst({count}); ds_store_b32 v50, v0"
+    findings = findings_in("gfx1250", f"s_setreg_imm32_b32 hwreg(26, 0, 2), 2; {text}")
+    assert [each.fix for each in findings] == ([] if is_enough else [("s_wait_alu depctr_va_vdst(2)",)])

@@ -135,6 +135,23 @@ def test_a_load_that_its_wave_drops_is_no_race(writers, racy):
     )
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize("owner", [0, 1])
+@pytest.mark.parametrize(
+    ("more", "racy"),
+    [("q[ITEM] = ITEM", False), ("q[ITEM] = x", True), ("if (x > 2) q[ITEM] = 1", True), ("q[x & 63] = 1", True)],
+)
+def test_a_spare_wave_may_compute_with_what_it_drops(arch, owner, more, racy):
+    source = f"""kernel void k(global int *p, global int *q) {{
+        int x = p[ITEM % 32];
+        while (x > 3) x = x % 2 ? x - 1 : x / 2;
+        __asm volatile("" : "+v"(x));
+        if (ITEM / 32 == {2 * owner}) p[ITEM % 32] = x;
+        {more}; }}"""
+    buffers = np.arange(40, 72, dtype=np.int32), np.zeros(128, np.int32)
+    assert kinds(kernel(source, arch), 1, 128, *buffers) == ({"race"} if racy else set())
+
+
 @pytest.mark.parametrize("arch", ARCHS)
 @pytest.mark.parametrize("order", ["__ATOMIC_ACQUIRE", "__ATOMIC_RELAXED"])
 @pytest.mark.parametrize("writer", [0, 1])

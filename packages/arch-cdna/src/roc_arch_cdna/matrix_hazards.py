@@ -154,7 +154,10 @@ class _UnifiedUnit:
                 Match("v_fma_f64 v_fmac_f64"),
             ),
         ]
-        return hazards if self._cdna3 else [*hazards, _hidden_by("DGEMM", "a 64-bit MFMA")]
+        if not self._cdna3:
+            return [*hazards, _hidden_by("DGEMM", "a 64-bit MFMA")]
+        mixed = "an MFMA of another kind takes over an accumulator too soon"
+        return [*hazards, Hazard(mixed, result, Match("MFMA", _ADDEND), self._until_taken_over, disputed=True)]
 
     def _passes(self, access: Access) -> int:
         inst = access.inst
@@ -193,6 +196,15 @@ class _UnifiedUnit:
             if double:
                 return 4 if passes == 4 and then.inst.opcode == first.inst.opcode else 0
             return 2 if self._cdna3 and passes == 2 else 0
+        return self._until_overlapped(first, then)
+
+    def _until_taken_over(self, first: Access, then: Access) -> int:
+        """An accumulator is forwarded only along a chain of one instruction. LLVM 22 counts on it for any two."""
+        is_chain = first.inst.opcode == then.inst.opcode and self._passes(first) == self._passes(then)
+        return 0 if is_chain or first.writes != _ADDEND(then) else self._until_overlapped(first, then)
+
+    def _until_overlapped(self, first: Access, then: Access) -> int:
+        passes, double = self._passes(first), "DGEMM" in first.tags
         if not self._is_xdl(first):
             return 0 if self._is_xdl(then) else passes + (double and passes > 4)
         if not self._cdna3:

@@ -17,6 +17,10 @@ from roc_isa.amdgpu.analysis.extending import (
 from roc_isa.extending import Architecture, target
 
 _DEPENDENCIES = "sa_sdst", "va_vdst", "va_sdst", "va_vcc", "vm_vsrc"
+# A scaled product issues as a pair: one instruction loads the scales, and the next multiplies.
+_SCALED = " ".join(
+    f"v_wmma_{scale}_f32_{shape}" for scale in ("scale", "scale16") for shape in ("16x16x128_f8f6f4", "32x16x128_f4")
+)
 
 
 def counter_rules(arch: Architecture) -> Rules:
@@ -91,7 +95,16 @@ def _expert_queues() -> list[Queue]:
     ]
     return [
         *(
-            Queue(name, "va_vdst", tags, but, select=writes(VECTORS), interlocked="VALU", expert=True)
+            Queue(
+                name,
+                "va_vdst",
+                tags,
+                but,
+                select=writes(VECTORS),
+                counts_twice=_SCALED,
+                interlocked="VALU",
+                expert=True,
+            )
             for name, tags, but in units
         ),
         *(

@@ -129,6 +129,8 @@ class Queue:
     holds: Holds = Holds.RESULTS
     select: Selector | None = None
     """The registers that an operation holds, if not all those that it writes or reads."""
+    counts_twice: str = ""
+    """The tags of the instructions that are two operations in the queue. Only the static checks know of those."""
     overwrites_in_order: bool = False
     """Whether of two such operations that write one register, the later is sure to write last."""
     interlocked: str = ""

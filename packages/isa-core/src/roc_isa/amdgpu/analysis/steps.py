@@ -238,6 +238,7 @@ class Model:
     def _form(self, tags: frozenset[str], expert: bool) -> FormFacts:
         queues = list(enumerate(self.counters.queues))
         joins = [(number, queue) for number, queue in self.counters.joined(tags) if expert or not queue.expert]
+        joins += [(number, queue) for number, queue in joins if has_any(tags, queue.counts_twice)]
         self.has_seen_transfers |= "lds_dma" in tags
         counted_on = {queue.counter for _, queue in joins if queue.holds is Holds.RESULTS}
         form = self._forms[tags, expert] = FormFacts(

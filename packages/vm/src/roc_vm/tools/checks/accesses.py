@@ -15,7 +15,7 @@ from roc_vm.native.builder import Builder, Record, Routine, Var, vector
 from roc_vm.runtime.state import RANGE_HINTS, GroupState
 from roc_vm.tools.checks.deferred import before_lds_write
 from roc_vm.tools.checks.races import LaneAccess, Ordering, StampTables, check_lane, restamp_if_ordered
-from roc_vm.tools.checks.records import GroupChecks, Problem, StampedBuffer, confirm_racing_loads, report
+from roc_vm.tools.checks.records import GroupChecks, Problem, StampedBuffer, note_store, report
 from roc_vm.tools.checks.stamps import MOMENT_TYPES, Moment
 from roc_vm.tools.checks.transfers import begin_transfer
 from roc_vm.tools.checks.uses import WAVE_ACCESS_TYPES, Use, WaveAccess
@@ -39,14 +39,15 @@ def check_access(space: Space, use: Use, size: int, lanes: int) -> Routine:
     def body(builder: Builder, group: Var, *params: Var) -> None:
         access, moment = WaveAccess.with_moment(params)
         in_lds = space is Space.LOCAL
+        mask = lanes_with_room(access.mask, access.room, size, lanes)
+        if use.writes:
+            with builder.when(mask != 0):
+                note_store(group, moment.site, is_spill=access.pitch != 4)
         with builder.when(access.pitch != 4):  # Scratch is a wave's own, so it has no races.
             builder.ret()
         if in_lds and use is not Use.READ:
             before_lds_write(group, moment)
-        order, mask = Ordering(group, moment, space), lanes_with_room(access.mask, access.room, size, lanes)
-        if use.writes:
-            with builder.when(mask != 0):
-                confirm_racing_loads(group)
+        order = Ordering(group, moment, space)
         addresses = addresses_of(access.base, access.low, access.high, lanes)
         addresses = addresses & 0xFFFF_FFFF if in_lds else addresses
         (in_memory := builder.stack(8 * lanes)).store(addresses)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
+
+import numpy as np
 
 from roc_vm.device.memory import RUNTIME_MEMORY, Array, allocate, merged
 from roc_vm.engines.jit.engine import JitEngine
@@ -11,18 +14,29 @@ from roc_vm.runtime import faults
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.checks import stamps
-from roc_vm.tools.checks.idioms import steers
 from roc_vm.tools.checks.races import STAMPS_AT_ONCE
-from roc_vm.tools.checks.records import MAX_FINDINGS, Finding, GroupChecks, Problem, StampedBuffer, register_name
+from roc_vm.tools.checks.records import (
+    MAX_FINDINGS,
+    SPILLED,
+    STORE_SLOTS,
+    WAVE_SHIFT,
+    Finding,
+    GroupChecks,
+    Problem,
+    StampedBuffer,
+    register_name,
+    store_slot,
+)
 from roc_vm.tools.checks.tracer import CheckingTracer
 
 __all__ = ["CheckingEngine", "CheckingTracer"]
 
 MAX_CHECKED_WORKGROUPS = 1 << 27
 _LISTED = 10
+_GLOBAL_RACES = Problem.GLOBAL_RACE, Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD
 _KINDS = {
     **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, Problem.LDS_IN_FLIGHT), "missing wait"),
-    **dict.fromkeys((Problem.LDS_RACE, Problem.GLOBAL_RACE, Problem.RACING_LOAD), "race"),
+    **dict.fromkeys((Problem.LDS_RACE, *_GLOBAL_RACES), "race"),
     **dict.fromkeys(
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
@@ -41,6 +55,7 @@ class CheckingEngine(JitEngine):
 
     runs_in_parallel, needs_mirrors = False, True
     _workspace: Workspace | None = None
+    tracer: CheckingTracer
 
     def prepare(self, workspace: Workspace) -> None:
         super().prepare(workspace)
@@ -50,6 +65,7 @@ class CheckingEngine(JitEngine):
             raise LaunchError(f"a checked launch can have fewer than {MAX_CHECKED_WORKGROUPS} workgroups")
         self._workspace, self._kept = workspace, list[object]()
         self._findings = (Finding * MAX_FINDINGS)()
+        self._storing_waves = np.zeros(STORE_SLOTS, np.uint64)
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
         self._releases = allocate(4 * (workspace.total + 1))
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
@@ -76,12 +92,12 @@ class CheckingEngine(JitEngine):
         record.findings, record.releases = ctypes.addressof(self._findings), self._releases.ctypes.data
         record.buffers, record.buffer_count = ctypes.addressof(self._table), len(self._table)
         record.lds_writes, record.lds_reads = (self._stamps(workspace.geometry.lds_bytes) for _ in range(2))
-        record.epoch_bits = self._epoch_bits
+        record.epoch_bits, record.storing_waves = self._epoch_bits, self._storing_waves.ctypes.data
         self._kept.append(record)
         group.state.tool = ctypes.addressof(record)
 
     def conclude(self, fault: KernelFault | None) -> None:
-        rows = [row for row in self._findings if row.count]
+        rows = list(itertools.takewhile(lambda row: row.count, self._findings))
         if not fault and len(rows) < MAX_FINDINGS:  # Otherwise a load may have caused the fault, or hidden a finding.
             rows = [row for row in rows if not self._is_idle_load(row)]
         limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
@@ -96,8 +112,14 @@ class CheckingEngine(JitEngine):
         raise summary from None
 
     def _is_idle_load(self, row: Finding) -> bool:
-        """Tell whether the waves of a racing load wrote nothing after it, and wouldn't have for another value."""
-        return row.problem == Problem.RACING_LOAD and not row.has_effect and not steers(self.tracer, row.site)
+        """Tell whether the waves of a racing load store nothing that comes of it, and wouldn't for another value."""
+        if row.problem not in (Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD):
+            return False
+        influence = self.tracer.influence(row.site if row.problem == Problem.RACING_LOAD else _stamped_site(row))
+        waves = self._storing_waves[[store_slot(site) for site in influence.stores]]
+        if influence.is_lost or (waves & SPILLED).any():
+            waves = self._storing_waves
+        return not influence.steers and not (waves & row.loading_waves).any()
 
     def _describe(self, row: Finding) -> KernelFault:
         problem = Problem(row.problem)
@@ -115,7 +137,7 @@ class CheckingEngine(JitEngine):
         fault.args = (f"{fault}{self._other_party(problem, row)}" + (f" [{row.count} times]" if row.count > 1 else ""),)
         fault.kind, fault.address = (
             _KINDS[problem],
-            row.detail if problem in (Problem.GLOBAL_RACE, Problem.RACING_LOAD, Problem.PAST_BUFFER) else None,
+            row.detail if problem in (*_GLOBAL_RACES, Problem.PAST_BUFFER) else None,
         )
         return fault
 
@@ -129,7 +151,7 @@ class CheckingEngine(JitEngine):
                 return f"LDS address {row.detail:#x} is used before its load was waited for"
             case Problem.LDS_RACE:
                 return f"LDS address {row.detail:#x} is accessed with no barrier since another wave's access"
-            case Problem.GLOBAL_RACE | Problem.RACING_LOAD:
+            case _ if problem in _GLOBAL_RACES:
                 return f"global memory {self._place(row.detail)}, is accessed in no order with another wave's access"
             case Problem.PAST_LDS:
                 return f"LDS address {row.detail:#x} is past the workgroup's {self._workspace.geometry.lds_bytes} bytes"
@@ -154,10 +176,15 @@ class CheckingEngine(JitEngine):
         if not row.stamp:
             return ""
         assert self._workspace is not None
-        span = 4 << stamps.SITE_BITS  # A stamp has only the low bits of an offset, so take the nearest that has them.
-        site = row.site + (row.other_site - row.site + span // 2) % span - span // 2
+        site = _stamped_site(row)
         rest, x = divmod((row.stamp >> stamps.EPOCH_SHIFT + self._epoch_bits) - 1, self._workspace.geometry.grid[0])
         z, y = divmod(rest, self._workspace.geometry.grid[1])
-        wave = (row.stamp & stamps.WAVE_BITS) >> stamps.WAVE_SHIFT
+        wave = (row.stamp & stamps.WAVE_BITS) >> WAVE_SHIFT
         role = "load" if problem is Problem.LDS_IN_FLIGHT else "other access"
         return f"; the {role} is {faults.cite(self.tracer, site)}, by workgroup {x, y, z}, wave {wave}"
+
+
+def _stamped_site(row: Finding) -> int:
+    """Return the site of the other access. A stamp has only its low bits, so take the nearest that has them."""
+    span = 4 << stamps.SITE_BITS
+    return int(row.site + (row.other_site - row.site + span // 2) % span - span // 2)

@@ -11,12 +11,10 @@ if TYPE_CHECKING:
     from roc_isa import Instruction
 
 _REACH = 48
-_FAR = 1 << 14
-_ADDRESS_ROLES = ("vaddr", "saddr", "srsrc", "soffset", "sbase", "addr")
 
 
-def _following(tracer: Tracer, offset: int, reach: int = _REACH) -> Iterator[tuple[int, Instruction]]:
-    for _ in range(reach):
+def _following(tracer: Tracer, offset: int) -> Iterator[tuple[int, Instruction]]:
+    for _ in range(_REACH):
         inst = tracer.decode(offset)
         if isinstance(inst, str):
             return
@@ -44,27 +42,6 @@ def _only_polls(loop: list[Instruction], load: Instruction) -> bool:
     acts = any(inst.flags & {"store", "atomic"} and inst.uses for inst in loop)
     meets = any(inst.opcode in ("s_barrier", "s_barrier_wait") for inst in loop)
     return not (acts or meets) and bool(copies or not load.uses & changing)
-
-
-def steers(tracer: Tracer, site: int) -> bool:
-    """Tell whether a load's result reaches a branch, EXEC or an address, in the code that follows it to the end."""
-    (_, load), *later = _following(tracer, site, _FAR)
-    reached: frozenset[str] = load.defs
-    for _, inst in later:
-        if inst.opcode == "s_endpgm" or not reached:
-            return False
-        readers = [part for part in inst.parts or (inst,) if reached & (part.uses | part.implicit_uses)]
-        if any(_is_steered(part, reached) for part in readers):
-            return True
-        kept = reached - inst.defs - inst.implicit_defs
-        reached = kept.union(*(part.defs | part.implicit_defs for part in readers))
-    return True
-
-
-def _is_steered(inst: Instruction, reached: frozenset[str]) -> bool:
-    addresses = [inst.operands[role].register for role in _ADDRESS_ROLES if role in inst.operands]
-    decides = inst.flags & {"branch", "call"} or inst.implicit_defs & {"exec_lo", "exec_hi"}
-    return bool(decides) or any(reached.intersection(register.names) for register in addresses if register)
 
 
 def precedes_exchange(tracer: Tracer, site: int) -> bool:

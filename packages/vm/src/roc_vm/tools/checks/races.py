@@ -143,8 +143,7 @@ class _Dword:
                 with builder.when(self._changes_nothing(access)):
                     mark.set(Mark.REPEAT if use is Use.WRITE else Mark.IN_FLIGHT)
                     builder.goto(harmless)
-            race = Problem.LDS_RACE if order.in_lds else Problem.GLOBAL_RACE if use.writes else Problem.RACING_LOAD
-            problem = is_in_flight.select(builder.constant("i32", Problem.LDS_IN_FLIGHT), race)
+            problem = self._problem(use, rival, is_in_flight)
             lanes, site = access.lane.like(1) << access.lane, order.moment.site
             report(
                 order.group, problem, site, lanes=lanes, detail=access.address, other_site=site_of(rival), stamp=rival
@@ -173,6 +172,15 @@ class _Dword:
         self.read_pointer.store(order.now | Mark.FLAG << MARK_SHIFT | BYTES)
         if use.writes:
             self.release(Mark.PLAIN)
+
+    def _problem(self, use: Use, rival: Var, is_in_flight: Var) -> Var:
+        """Return what it is called when an access conflicts with a stamp."""
+        code, is_read = self.order.moment.site.like, rival != self.write
+        if self.order.in_lds:
+            return is_in_flight.select(code(Problem.LDS_IN_FLIGHT), Problem.LDS_RACE)
+        if use.writes:
+            return is_read.select(code(Problem.OVERWRITTEN_LOAD), Problem.GLOBAL_RACE)
+        return code(Problem.RACING_LOAD)
 
     def _races(self, stamp: Var) -> Var:
         return self.order.is_concurrent(stamp) & (stamp & self.touched != 0) & ~self.order.has_acquired(stamp)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import enum
 from ctypes import c_int32, c_uint32, c_uint64, c_void_p
+from typing import TypeVar
 
 from roc_isa import Architecture
 from roc_isa.amdgpu.registers import SCALAR_NAMES, locate_register, vector_name
@@ -18,10 +19,16 @@ from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Builder, Operand, Record, Routine, Var
 from roc_vm.runtime.state import NOWHERE, RANGE_HINTS, WAVE_TOOL, WAVE_TOOL_BYTES, GroupState, WaveState
 
-MAX_FINDINGS = 64
+MAX_FINDINGS = 1024
+STORE_SLOTS = 1 << 13
+SPILLED = 1 << 32
+"""In `GroupChecks.storing_waves`: the instruction has stored to scratch."""
 MAX_QUEUES = 32
 MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
+WAVE_SHIFT, MAX_WAVES = 24, 32
+"""Where a stamp has its wave's index, and how many of those there can be."""
+_Site = TypeVar("_Site", int, Var)
 _REGISTERS = FILE_SIZES[File.SCALAR] + FILE_SIZES[File.VECTOR]
 
 
@@ -33,7 +40,9 @@ class Problem(enum.IntEnum):
     LDS_RACE = enum.auto()
     GLOBAL_RACE = enum.auto()
     RACING_LOAD = enum.auto()
-    """A load in a global race. It counts only if its value is used: Triton's spare waves load, and then just end."""
+    """A load after a store that it races with. It counts only if its value is used: see influence.py."""
+    OVERWRITTEN_LOAD = enum.auto()
+    """The same race, where the store came second."""
     UNDEFINED_STORE = enum.auto()
     UNDEFINED_ADDRESS = enum.auto()
     UNDEFINED_BRANCH = enum.auto()
@@ -56,7 +65,7 @@ class Finding(ctypes.Structure):
         ("detail", c_uint64),  # An address, or a `register_number`. For PAST_REGISTERS, the limit is in its top half.
         ("stamp", c_uint64),  # Of the other access.
         ("count", c_uint64),
-        ("has_effect", c_uint64),  # Whether a wave has written something after this racing load.
+        ("loading_waves", c_uint64),  # In a race with a load, a bit for the index of each wave that made the load.
     )
 
 
@@ -81,13 +90,14 @@ class DeferredRead(ctypes.Structure):
 
 
 class GroupChecks(ctypes.Structure):
-    """What the checks know of a workgroup. The first five fields are the same for the whole launch."""
+    """What the checks know of a workgroup. The first six fields are the same for the whole launch."""
 
     _fields_ = (
         ("findings", c_void_p),
         ("buffers", c_void_p),  # A sorted table of StampedBuffer.
         ("buffer_count", c_uint64),
         ("releases", c_void_p),  # For each workgroup, how many of its epochs it has released.
+        ("storing_waves", c_void_p),  # By `store_slot`, a bit for the index of each wave that has stored there.
         ("epoch_bits", c_uint64),  # How many of a stamp's bits hold the epoch.
         ("lds_writes", c_void_p),  # The stamps of LDS.
         ("lds_reads", c_void_p),
@@ -124,7 +134,6 @@ class WaveChecks(ctypes.Structure):
         ("stamp_bits", c_uint64),  # The part of a stamp that names its workgroup and itself.
         ("last_flag_read", c_uint32),  # 1 + the barriers it had passed when it last read another's flag, or 0.
         ("acquire", c_uint32),  # An Acquire.
-        ("racing_loads", c_uint64),  # A bit for each RACING_LOAD finding that it has had since its last write.
         ("last_ticket", c_uint64),  # Of its latest event, in any queue.
         ("awaited", c_uint32),  # A bit for each queue that has yet to fill a register or LDS.
         ("transfer_count", c_uint32),
@@ -171,13 +180,21 @@ def report(
     group.builder.call(REPORT, group, problem, site, lanes, detail, other_site, stamp)
 
 
-def confirm_racing_loads(group: Var) -> None:
-    """Write code that makes the wave's racing loads count. It is about to store, perhaps what it has loaded."""
-    builder, racing = group.builder, wave_checks(group).racing_loads
-    with builder.when(racing.get() != 0, rare=True):
-        with builder.each_bit(racing.get()) as (index, _):
-            _findings(group)[index].has_effect.set(1)
-        racing.set(0)
+def wave_of(stamp: Var) -> Var:
+    """Return the index of a stamp's wave in its workgroup."""
+    return stamp >> WAVE_SHIFT & MAX_WAVES - 1
+
+
+def store_slot(site: _Site) -> _Site:
+    """Return an instruction's place in `GroupChecks.storing_waves`. Instructions that are far apart may share one."""
+    return site >> 2 & STORE_SLOTS - 1
+
+
+def note_store(group: Var, site: Var, is_spill: Var) -> None:
+    """Write code that notes that the wave stores something at a site."""
+    cell = tool_record(group, GroupChecks).storing_waves.get() + store_slot(site).resize("i64") * 8
+    index = wave_of(wave_checks(group).stamp_bits.get())
+    cell.store(cell.load("i64") | is_spill.select(index.like(SPILLED), index.like(1) << index))
 
 
 def _findings(group: Var) -> Record:
@@ -201,9 +218,8 @@ def _report(
             (row.problem.get() == problem) & (row.site.get() == site) & (row.other_site.get() == other_site)
         ):
             row.count.add(1)
-            with builder.when(problem == Problem.RACING_LOAD):
-                racing = wave_checks(group).racing_loads
-                racing.set(racing.get() | lanes.like(1) << index.resize("i64"))
+            loader = (problem == Problem.OVERWRITTEN_LOAD).select(stamp, wave_checks(group).stamp_bits.get())
+            row.loading_waves.set(row.loading_waves.get() | stamp.like(1) << wave_of(loader))
             builder.ret()
 
 

@@ -17,12 +17,11 @@ from typing import NamedTuple
 
 from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Var
-from roc_vm.tools.checks.records import Acquire, GroupChecks, wave_checks
+from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, wave_checks
 
 BYTES = 0xF
 SITE_SHIFT, SITE_BITS = 4, 18
 MARK_SHIFT = SITE_SHIFT + SITE_BITS
-WAVE_SHIFT = MARK_SHIFT + 2
 EPOCH_SHIFT = WAVE_SHIFT + 5
 WAVE_BITS = (1 << EPOCH_SHIFT) - (1 << WAVE_SHIFT)
 GROUP_AND_EPOCH_BITS = 64 - EPOCH_SHIFT

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.analysis.objects import register_allocation
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, split_register
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
+from roc_isa.lazy import cached_property
 from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, ballot, join, lane_bit
 from roc_isa.semantics.addresses import addressing
 from roc_isa.semantics.build import const, effect, make, results
@@ -21,6 +24,7 @@ from roc_vm.tools.checks.accesses import check_access
 from roc_vm.tools.checks.deferred import deferring
 from roc_vm.tools.checks.definedness import Shadows, either, is_tracked, shadow_register
 from roc_vm.tools.checks.idioms import polls_lds, precedes_exchange
+from roc_vm.tools.checks.influence import Influence, influence_of
 from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, register_number, report
 from roc_vm.tools.checks.transfers import LAND
 from roc_vm.tools.checks.uses import Use
@@ -40,6 +44,11 @@ class CheckingTracer(Tracer):
 
     def identity(self, starts: bool) -> tuple[object, ...]:
         return super().identity(starts=True)  # Every instruction is held to the kernel's registers.
+
+    @cached_property
+    def influence(self) -> Callable[[int], Influence]:
+        """Returns what the load at a site can affect. Launches share its answers."""
+        return functools.cache(functools.partial(influence_of, self))
 
     def begin(self, mode: int) -> Machine:
         trace = super().begin(mode)
@@ -203,7 +212,7 @@ class _TraceChecks:
     def _watch(self, use: Use, draft: Node) -> None:
         """Check an access for races. Scratch, where the pitch is not 4, is private to a lane and has none."""
         access, pitch = draft.attr, draft["pitch"]
-        if pitch.op != "const" or pitch.attr == 4:
+        if pitch.op != "const" or pitch.attr == 4 or use.writes:
             lanes, data = lanes_of_access(draft), draft.operands("data") if use in (Use.WRITE, Use.TRANSFER) else ()
             routine = check_access(access.space, use, access.size, self.trace.lanes)
             if (access.space, use) == (Space.LOCAL, Use.READ) and not (lanes.high or lanes.room):

@@ -6,8 +6,8 @@ from roc_isa.semantics import GroupSlot, Slot
 from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Builder, Record, Routine, Var
 from roc_vm.runtime.state import LDS_MIRROR, GroupState, LaunchState, WaveState, scratch_mirror
-from roc_vm.tools.checks.records import Acquire, GroupChecks, wave_checks
-from roc_vm.tools.checks.stamps import EPOCH_SHIFT, WAVE_SHIFT, Clock, Moment
+from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, wave_checks
+from roc_vm.tools.checks.stamps import EPOCH_SHIFT, Clock, Moment
 
 _BYTES_PER_FUEL = 256
 _NEVER = -1
@@ -30,7 +30,7 @@ def _begin_wave(builder: Builder, group: Var) -> None:
     mirror = own.scratch.start.get() + scratch_mirror(own.scalars[Slot.SCRATCH_BYTES].get().resize("i64"))
     _mark_uninitialised(state, mirror.cast("inttoptr", "ptr"), own.scratch.size.get())
     wave.stamp_bits.set(group_bits | own.scalars[Slot.WAVE_INDEX].get().resize("i64") << WAVE_SHIFT)
-    wave.set_fields(last_flag_read=0, acquire=Acquire.NOT_BEGUN, racing_loads=0, transfer_count=0)
+    wave.set_fields(last_flag_read=0, acquire=Acquire.NOT_BEGUN, transfer_count=0)
 
 
 def _mark_uninitialised(group: Record, mirror: Var, size: Var) -> None:

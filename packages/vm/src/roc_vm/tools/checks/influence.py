@@ -1,0 +1,106 @@
+"""Finds, from the code alone, what the result of a load can go on to affect.
+
+A load in a race does no harm if its wave drops the result. Triton's spare waves do so when a kernel works in place on
+a block that is smaller than its workgroup: they repeat another wave's load and arithmetic, and skip its store.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
+
+from roc_vm.runtime.tracer import Tracer
+
+if TYPE_CHECKING:
+    from roc_isa import Instruction
+
+_ADDRESS_ROLES = ("vaddr", "saddr", "srsrc", "soffset", "sbase", "addr")
+_EXEC = frozenset({"exec_lo", "exec_hi"})
+_SKIPS = ("s_cbranch_execz", "s_cbranch_execnz")
+
+
+class Influence(NamedTuple):
+    """What a loaded value can affect."""
+
+    stores: frozenset[int] = frozenset()
+    """The sites of the instructions that may write it to memory."""
+    steers: bool = False
+    """Whether it may decide an address, a branch of the whole wave, or which lanes store."""
+    is_lost: bool = False
+    """Whether it can't be followed to the end, so that any store may write it."""
+
+
+class _Flow(NamedTuple):
+    """Where the value is at one instruction. A *region* is code that runs with some lanes of EXEC turned off."""
+
+    affected: frozenset[str]
+    """The registers that depend on the value."""
+    covered: frozenset[str] = frozenset()
+    """Those that a region has overwritten. Their other lanes still depend on it."""
+    inner_masks: frozenset[str] = frozenset()
+    """The saved masks of regions within one that the value decides. To restore one of them leaves EXEC affected."""
+    in_region: bool = False
+
+    def merged(self, other: _Flow) -> _Flow:
+        return _Flow(
+            self.affected | other.affected,
+            self.covered | other.covered,
+            self.inner_masks | other.inner_masks,
+            self.in_region or other.in_region,
+        )
+
+
+def influence_of(tracer: Tracer, site: int) -> Influence:
+    """Follow the result of the load at a site along every path."""
+    load = tracer.decode(site)
+    if isinstance(load, str) or not load.defs:  # It goes straight to LDS.
+        return Influence(is_lost=True)
+    flows, pending = {site + load.size: _Flow(load.defs)}, {site + load.size}
+    stores, is_lost = set(), False
+    while pending:
+        pending.remove(offset := min(pending))
+        inst, flow = tracer.decode(offset), flows[offset]
+        if isinstance(inst, str) or not (flow.affected or flow.covered):
+            continue
+        if _is_steered(inst, flow.affected):
+            return Influence(steers=True)
+        if inst.flags & {"store", "atomic"} and inst.uses & flow.affected:
+            stores.add(offset)
+        is_lost |= bool(inst.indexed or inst.flags & {"call", "indirect"}) or inst.opcode == "s_set_vgpr_msb"
+        after = _after(inst, flow)
+        successors = [] if inst.branch_offset is None else [offset + inst.branch_offset]
+        successors += [offset + inst.size] if "barrier" not in inst.flags or "call" in inst.flags else []
+        for successor in successors:
+            merged = after.merged(flows.get(successor, after))
+            if flows.get(successor) != merged:
+                flows[successor] = merged
+                pending.add(successor)
+    return Influence(frozenset(stores), is_lost=is_lost)
+
+
+def _is_steered(inst: Instruction, affected: frozenset[str]) -> bool:
+    if inst.flags & {"store", "atomic"} and affected & _EXEC:
+        return True
+    if inst.flags & {"branch", "call"}:
+        return inst.opcode not in _SKIPS and bool(affected & (inst.uses | inst.implicit_uses))
+    addresses = [inst.operands[role].register for role in _ADDRESS_ROLES if role in inst.operands]
+    return any(affected.intersection(register.names) for register in addresses if register)
+
+
+def _after(inst: Instruction, flow: _Flow) -> _Flow:
+    """Return where the value is after an instruction."""
+    read, written = inst.uses | inst.implicit_uses, inst.defs | inst.implicit_defs
+    if inst.opcode.startswith("s_or_b") and written & read & _EXEC:  # A region ends.
+        affected = flow.affected if read & flow.inner_masks else flow.affected - written
+        return _Flow(affected | flow.covered, inner_masks=flow.inner_masks)
+    readers = [part for part in inst.parts or (inst,) if flow.affected & (part.uses | part.implicit_uses)]
+    affected = (flow.affected - written).union(*(part.defs | part.implicit_defs for part in readers))
+    covered, inner_masks = flow.covered, flow.inner_masks - written
+    if "SALU" not in inst.flags:
+        covered |= flow.affected & inst.defs if flow.in_region else frozenset()
+    elif inst.opcode.startswith(("s_and_saveexec", "s_mov_b")):
+        inner_masks |= written - _EXEC if flow.affected & _EXEC else frozenset()
+    elif read & flow.inner_masks:
+        inner_masks |= written - _EXEC
+    if written & _EXEC:  # The other side of a branch may begin here, with the other lanes.
+        affected |= covered
+    return _Flow(affected, covered, inner_masks, flow.in_region or bool(written & _EXEC))
