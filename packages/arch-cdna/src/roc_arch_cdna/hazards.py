@@ -13,11 +13,14 @@ from roc_isa.amdgpu.analysis.extending import (
     VECTORS,
     VGPRS,
     Access,
+    CacheAction,
     Counter,
     Hazard,
     Match,
     Queue,
     Rules,
+    Scope,
+    Visibility,
     Wait,
     Window,
     operands,
@@ -72,7 +75,22 @@ def rules(arch: Architecture) -> Rules:
             Hazard("a lane swap comes too soon after VALU wrote EXEC", VALU_WROTE_EXEC, Match(_SWAPS, reads()), 4),
         ]
     wait = Wait("s_waitcnt", target(arch).generation.wait_counts, "{opcode} {named}")
-    return Rules(_COUNTERS, [wait], _QUEUES, hazards, barriers_drain=not arch.has("back-off-barrier"))
+    drains = not arch.has("back-off-barrier")
+    return Rules(_COUNTERS, [wait], _QUEUES, hazards, barriers_drain=drains, visibility=_visibility(arch))
+
+
+def _visibility(arch: Architecture) -> list[Visibility]:
+    """A workgroup shares an L1 cache unless it is split. From CDNA 3 on, a device has several L2 caches."""
+    near = far = CacheAction("buffer_wbinvl1_vol", "buffer_wbinvl1 buffer_wbinvl1_vol")
+    write_back = None
+    if arch.has("gfx940-insts"):
+        near = CacheAction("buffer_inv sc0", "buffer_inv", {"sc0": 1, "sc1": 1})
+        far = CacheAction("buffer_inv sc1", "buffer_inv", {"sc1": 1})
+        write_back = CacheAction("buffer_wbl2 sc1", "buffer_wbl2", {"sc1": 1})
+    return [
+        Visibility(Scope.WORKGROUP, ["vmcnt"], [near], mode="tg_split"),
+        Visibility(Scope.DEVICE, ["vmcnt"], [far], write_back),
+    ]
 
 
 def _pipeline_hazards(arch: Architecture) -> list[Hazard]:

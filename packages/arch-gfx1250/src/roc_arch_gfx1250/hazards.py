@@ -7,10 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 from roc_arch_rdna.counters import counter_rules, single_wait
-from roc_arch_rdna.hazards import FACTORS, MATRIX, chained_matrices, permute_after_compare
+from roc_arch_rdna.hazards import FACTORS, MATRIX, cache_invalidation, chained_matrices, permute_after_compare
 from roc_isa.amdgpu.analysis.extending import (
     VECTORS,
     Access,
+    CacheAction,
     Clock,
     Counter,
     Hazard,
@@ -18,6 +19,8 @@ from roc_isa.amdgpu.analysis.extending import (
     Match,
     Queue,
     Rules,
+    Scope,
+    Visibility,
     Window,
     replay_hazards,
     sources,
@@ -55,7 +58,14 @@ _QUEUES = [
     ),
     Queue("an asynchronous load", "asynccnt", "async", but=_ASYNC_STORES),
     Queue("an asynchronous store", "asynccnt", _ASYNC_STORES),
-    Queue("a tensor transfer", "tensorcnt", "tensor"),
+    Queue("a tensor transfer", "tensorcnt", "tensor", overwrites_in_order=True),
+]
+_STORE_COUNTERS = "storecnt", "asynccnt", "tensorcnt"
+_WRITE_BACK = CacheAction("global_wb scope:SCOPE_DEV", "global_wb global_wbinv", cache_invalidation("DEV").reach)
+# A workgroup shares a cache, but reaches it through two ports.
+_VISIBILITY = [
+    Visibility(Scope.WORKGROUP, _STORE_COUNTERS),
+    Visibility(Scope.DEVICE, _STORE_COUNTERS, [cache_invalidation("DEV")], _WRITE_BACK),
 ]
 _NOT_XDL = "v_wmma_f32_16x16x4_f32"
 _SLOW = frozenset({"v_wmma_i32_16x16x64_iu8", "v_swmmac_i32_16x16x128_iu8"})
@@ -80,6 +90,7 @@ def rules(arch: Architecture) -> Rules:
             *_matrix_hazards(),
         ],
         delay_classes={"TRANS32_DEP": f"trans {MATRIX}", "VALU_DEP": "VALU", "SALU_CYCLE": "SALU"},
+        visibility=_VISIBILITY,
     )
     return counter_rules(arch) + own
 

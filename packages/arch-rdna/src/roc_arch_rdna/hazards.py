@@ -12,10 +12,13 @@ from roc_isa.amdgpu.analysis.extending import (
     SCALARS,
     VGPRS,
     Access,
+    CacheAction,
     Clock,
     Hazard,
     Match,
     Rules,
+    Scope,
+    Visibility,
     Window,
     drains,
     operands,
@@ -40,6 +43,7 @@ _FLOAT_ATOMICS = "image_atomic_fmin image_atomic_fmax image_atomic_fcmpswap " + 
     for operation in ("fmin", "fmax", "fcmpswap", "min_f64", "max_f64", "fcmpswap_x2")
 )
 _COUNTER_WAITS = "s_waitcnt s_waitcnt_vscnt s_waitcnt_vmcnt s_waitcnt_expcnt s_waitcnt_lgkmcnt"
+_SCOPES = "CU", "SE", "DEV", "SYS"
 _VALU_IS_IDLE = [Match("VMEM DS EXP"), Match("s_waitcnt_depctr", drains("va_vdst"))]
 _RELEASE_VGPRS = 3
 
@@ -47,7 +51,25 @@ _RELEASE_VGPRS = 3
 def rules(arch: Architecture) -> Rules:
     """Return the rules of an RDNA processor."""
     delays = {"TRANS32_DEP": "trans", "VALU_DEP": "VALU", "SALU_CYCLE": "SALU"} if arch.has("gfx11-insts") else {}
-    return counter_rules(arch) + Rules(hazards=list(_hazards(arch)), delay_classes=delays)
+    return counter_rules(arch) + Rules(hazards=list(_hazards(arch)), delay_classes=delays, visibility=_visibility(arch))
+
+
+def cache_invalidation(scope: str) -> CacheAction:
+    """Return RDNA 4's invalidation of the caches within a scope: `SE` or `DEV`."""
+    return CacheAction(f"global_inv scope:SCOPE_{scope}", "global_inv global_wbinv", {"scope": _SCOPES.index(scope)})
+
+
+def _visibility(arch: Architecture) -> list[Visibility]:
+    """In WGP mode a workgroup runs on two compute units, each with its own L0 cache."""
+    if arch.has("gfx12-insts"):
+        counter, near, far = "storecnt", [cache_invalidation("SE")], [cache_invalidation("DEV")]
+    else:
+        level_0, level_1 = (CacheAction(name, name) for name in ("buffer_gl0_inv", "buffer_gl1_inv"))
+        counter, near, far = "vscnt", [level_0], [level_1, level_0]
+    return [
+        Visibility(Scope.WORKGROUP, [counter], near, mode="workgroup_processor_mode"),
+        Visibility(Scope.DEVICE, [counter], far),
+    ]
 
 
 def _hazards(arch: Architecture) -> Iterator[Hazard]:

@@ -6,6 +6,7 @@ from roc_isa.lazy import lazy_imports
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.analysis.access import Access
+    from roc_isa.amdgpu.analysis.memory_model import CacheAction, Scope, Visibility
     from roc_isa.amdgpu.analysis.registers import AGPRS, ANYTHING, EXEC, M0, SCALARS, VCC, VECTORS, VGPRS, aligned_pairs
     from roc_isa.amdgpu.analysis.rules import (
         Clock,
@@ -40,6 +41,7 @@ __all__ = [
     "VECTORS",
     "VGPRS",
     "Access",
+    "CacheAction",
     "Clock",
     "Counter",
     "Hazard",
@@ -47,7 +49,9 @@ __all__ = [
     "Match",
     "Queue",
     "Rules",
+    "Scope",
     "Selector",
+    "Visibility",
     "Wait",
     "Window",
     "aligned_pairs",

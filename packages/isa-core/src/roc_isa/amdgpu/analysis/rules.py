@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 
 from roc_isa.amdgpu.analysis.access import Access
+from roc_isa.amdgpu.analysis.memory_model import Visibility
 from roc_isa.amdgpu.analysis.registers import ANYTHING
 
 Selector = Callable[[Access], int]
@@ -132,7 +133,7 @@ class Queue:
     counts_twice: str = ""
     """The tags of the instructions that are two operations in the queue. Only the static checks know of those."""
     overwrites_in_order: bool = False
-    """Whether of two such operations that write one register, the later is sure to write last."""
+    """Whether of two such operations that write one register or byte of LDS, the later is sure to write last."""
     interlocked: str = ""
     """The tags of the instructions for which the hardware does the waiting."""
     drained_by: str = ""
@@ -205,6 +206,8 @@ class Rules:
     """Whether a compiler should leave nothing in flight at a barrier, because a fault there cannot be handled."""
     delay_classes: Mapping[str, str] = field(default_factory=dict)
     """The tags of the instructions for which `s_delay_alu` has each of `TRANS32_DEP`, `VALU_DEP`, `SALU_CYCLE`."""
+    visibility: Sequence[Visibility] = ()
+    """Its memory model. With none, a barrier or a flag orders global memory by itself."""
 
     def __add__(self, other: Rules) -> Rules:
         pairs = ((getattr(self, each.name), getattr(other, each.name)) for each in fields(self))

@@ -14,6 +14,7 @@ from roc_vm.engines.jit.ranges import search_table
 from roc_vm.native.builder import Builder, Record, Routine, Var, vector
 from roc_vm.runtime.state import RANGE_HINTS, GroupState
 from roc_vm.tools.checks.deferred import before_lds_write
+from roc_vm.tools.checks.lasting import check_overwrite
 from roc_vm.tools.checks.races import LaneAccess, Ordering, StampTables, check_lane, restamp_if_ordered
 from roc_vm.tools.checks.records import GroupChecks, Problem, StampedBuffer, note_store, report
 from roc_vm.tools.checks.stamps import MOMENT_TYPES, Moment
@@ -45,7 +46,7 @@ def check_access(space: Space, use: Use, size: int, lanes: int) -> Routine:
                 note_store(group, moment.site, is_spill=access.pitch != 4)
         with builder.when(access.pitch != 4):  # Scratch is a wave's own, so it has no races.
             builder.ret()
-        if in_lds and use is not Use.READ:
+        if in_lds and use not in (Use.READ, Use.LASTING_READ):
             before_lds_write(group, moment)
         order = Ordering(group, moment, space)
         addresses = addresses_of(access.base, access.low, access.high, lanes)
@@ -70,6 +71,8 @@ def check_access(space: Space, use: Use, size: int, lanes: int) -> Routine:
                     report(group, problem, moment.site, lanes=lane.like(1) << lane, detail=address_of(lane))
                 builder.goto(next_run)
             builder.goto_if(container.stamps.writes == 0, next_run)  # It is read-only.
+            if in_lds and use in (Use.WRITE, Use.TRANSFER):
+                check_overwrite(group, start, end, moment.site, is_transfer=use is Use.TRANSFER)
             if use is Use.TRANSFER:
                 begin_transfer(group, start, end, moment.epoch)
             if use is not Use.UPDATE and not use.is_of_flag:
@@ -79,6 +82,9 @@ def check_access(space: Space, use: Use, size: int, lanes: int) -> Routine:
                 Record(group, GroupState).fuel.add(-_LANE_FUEL)
                 one = LaneAccess(address_of(lane), lane.like(size), lane, access.data + lane * 4, lane.like(4 * lanes))
                 builder.call(check_lane(space, use), group, *container.stamps, *one, *moment)
+        if use is Use.WRITE and not in_lds:
+            with builder.when(mask != 0):
+                order.wave.has_unsettled.set(order.checks.has_model.get())
 
     name = f"check.{space.name}.{use.name}.{size}.{lanes}".lower()
     return Routine(name, "void", ("ptr", *WAVE_ACCESS_TYPES, *MOMENT_TYPES), body)

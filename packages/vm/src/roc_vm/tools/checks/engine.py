@@ -11,9 +11,11 @@ from roc_vm.device.memory import RUNTIME_MEMORY, Array, allocate, merged
 from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.errors import KernelFault, LaunchError
 from roc_vm.runtime import faults
+from roc_vm.runtime.state import NOWHERE
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.checks import stamps
+from roc_vm.tools.checks.idioms import land_in_order
 from roc_vm.tools.checks.races import STAMPS_AT_ONCE
 from roc_vm.tools.checks.records import (
     MAX_FINDINGS,
@@ -23,6 +25,7 @@ from roc_vm.tools.checks.records import (
     Finding,
     GroupChecks,
     Problem,
+    Release,
     StampedBuffer,
     register_name,
     store_slot,
@@ -33,9 +36,20 @@ __all__ = ["CheckingEngine", "CheckingTracer"]
 
 MAX_CHECKED_WORKGROUPS = 1 << 27
 _LISTED = 10
-_GLOBAL_RACES = Problem.GLOBAL_RACE, Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD
+_OTHER_IN_FLIGHT = {
+    Problem.LDS_IN_FLIGHT: "load",
+    Problem.LDS_READ_IN_FLIGHT: "read",
+    Problem.OVERLAPPING_TRANSFERS: "first load",
+}
+_GLOBAL_RACES = (
+    Problem.GLOBAL_RACE,
+    Problem.RACING_LOAD,
+    Problem.OVERWRITTEN_LOAD,
+    Problem.STALE_LOAD,
+    Problem.STALE_STORE,
+)
 _KINDS = {
-    **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, Problem.LDS_IN_FLIGHT), "missing wait"),
+    **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, *_OTHER_IN_FLIGHT), "missing wait"),
     **dict.fromkeys((Problem.LDS_RACE, *_GLOBAL_RACES), "race"),
     **dict.fromkeys(
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
@@ -67,7 +81,7 @@ class CheckingEngine(JitEngine):
         self._findings = (Finding * MAX_FINDINGS)()
         self._storing_waves = np.zeros(STORE_SLOTS, np.uint64)
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
-        self._releases = allocate(4 * (workspace.total + 1))
+        self._releases = allocate(ctypes.sizeof(Release) * (workspace.total + 1))
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
         regions += workspace.device.memory.extents() if workspace.device else []
         regions = [region for region in regions if region.name != RUNTIME_MEMORY]
@@ -100,6 +114,7 @@ class CheckingEngine(JitEngine):
         rows = list(itertools.takewhile(lambda row: row.count, self._findings))
         if not fault and len(rows) < MAX_FINDINGS:  # Otherwise a load may have caused the fault, or hidden a finding.
             rows = [row for row in rows if not self._is_idle_load(row)]
+        rows = [row for row in rows if not self._is_in_order(row)]
         limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
         found = [self._describe(row) for row in (rows[: rows.index(limits[0]) + 1] if limits else rows)]
         if not found:
@@ -111,11 +126,14 @@ class CheckingEngine(JitEngine):
         vars(summary).update(vars(found[0]), findings=found)
         raise summary from None
 
+    def _is_in_order(self, row: Finding) -> bool:
+        return row.problem == Problem.OVERLAPPING_TRANSFERS and land_in_order(self.tracer, row.site, _stamped_site(row))
+
     def _is_idle_load(self, row: Finding) -> bool:
         """Tell whether the waves of a racing load store nothing that comes of it, and wouldn't for another value."""
-        if row.problem not in (Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD):
+        if row.problem not in (Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD, Problem.STALE_LOAD):
             return False
-        influence = self.tracer.influence(row.site if row.problem == Problem.RACING_LOAD else _stamped_site(row))
+        influence = self.tracer.influence(_stamped_site(row) if row.problem == Problem.OVERWRITTEN_LOAD else row.site)
         waves = self._storing_waves[[store_slot(site) for site in influence.stores]]
         if influence.is_lost or (waves & SPILLED).any():
             waves = self._storing_waves
@@ -149,6 +167,19 @@ class CheckingEngine(JitEngine):
                 return f"{register_name(row.detail, arch)} is used before its load was waited for"
             case Problem.LDS_IN_FLIGHT:
                 return f"LDS address {row.detail:#x} is used before its load was waited for"
+            case Problem.LDS_READ_IN_FLIGHT:
+                return f"LDS address {row.detail:#x} is overwritten while a read of it may still be in flight"
+            case Problem.OVERLAPPING_TRANSFERS:
+                return f"LDS address {row.detail:#x} is filled by two loads that may land in either order"
+            case Problem.STALE_LOAD | Problem.STALE_STORE:
+                model, is_near = self.tracer.memory_model, self._workgroup_of(row.stamp) == tuple(row.workgroup)
+                needs = str(model.workgroup if is_near else model.device)
+                if not is_near and model.workgroup and model.workgroup.invalidations:
+                    needs += f"; other waves need `{model.workgroup.invalidations[0].text}` after their barrier"
+                return (
+                    f"global memory {self._place(row.detail)}, is accessed when another wave's store may not be visible"
+                    f" (the {'barrier' if is_near else 'flag'} between them needs {needs})"
+                )
             case Problem.LDS_RACE:
                 return f"LDS address {row.detail:#x} is accessed with no barrier since another wave's access"
             case _ if problem in _GLOBAL_RACES:
@@ -171,17 +202,17 @@ class CheckingEngine(JitEngine):
         return faults.relation(faults.nearest_region(self._workspace, address), address)
 
     def _other_party(self, problem: Problem, row: Finding) -> str:
-        if problem is Problem.REGISTER_IN_FLIGHT:
-            return f"; the load is {faults.cite(self.tracer, row.other_site)}"
+        role = "load" if problem is Problem.REGISTER_IN_FLIGHT else _OTHER_IN_FLIGHT.get(problem, "other access")
         if not row.stamp:
-            return ""
+            return "" if row.other_site == NOWHERE else f"; the {role} is {faults.cite(self.tracer, row.other_site)}"
+        cited, wave = faults.cite(self.tracer, _stamped_site(row)), (row.stamp & stamps.WAVE_BITS) >> WAVE_SHIFT
+        return f"; the {role} is {cited}, by workgroup {self._workgroup_of(row.stamp)}, wave {wave}"
+
+    def _workgroup_of(self, stamp: int) -> tuple[int, int, int]:
         assert self._workspace is not None
-        site = _stamped_site(row)
-        rest, x = divmod((row.stamp >> stamps.EPOCH_SHIFT + self._epoch_bits) - 1, self._workspace.geometry.grid[0])
+        rest, x = divmod((stamp >> stamps.EPOCH_SHIFT + self._epoch_bits) - 1, self._workspace.geometry.grid[0])
         z, y = divmod(rest, self._workspace.geometry.grid[1])
-        wave = (row.stamp & stamps.WAVE_BITS) >> WAVE_SHIFT
-        role = "load" if problem is Problem.LDS_IN_FLIGHT else "other access"
-        return f"; the {role} is {faults.cite(self.tracer, site)}, by workgroup {x, y, z}, wave {wave}"
+        return x, y, z
 
 
 def _stamped_site(row: Finding) -> int:

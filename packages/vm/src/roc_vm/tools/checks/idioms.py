@@ -1,16 +1,19 @@
-"""What a load is for, where only the code around it tells."""
+"""What an access is for, and how long it may last, where only the code around it tells."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from roc_isa.analysis import wait_counters
 from roc_vm.runtime.tracer import Tracer
 
 if TYPE_CHECKING:
     from roc_isa import Instruction
 
 _REACH = 48
+_FAR = 400
+ARRIVALS = "s_barrier", "s_barrier_signal", "s_barrier_signal_isfirst"
 
 
 def _following(tracer: Tracer, offset: int) -> Iterator[tuple[int, Instruction]]:
@@ -47,3 +50,40 @@ def _only_polls(loop: list[Instruction], load: Instruction) -> bool:
 def precedes_exchange(tracer: Tracer, site: int) -> bool:
     """Tell whether an atomic follows soon. A byte or short is updated through the whole dword around it."""
     return any("atomic" in inst.flags for _, inst in _following(tracer, site))
+
+
+def is_transfer(inst: Instruction) -> bool:
+    """Tell whether an instruction moves data between LDS and global memory."""
+    return bool(inst.flags & {"lds_dma", "tensor", "async"} or inst.modifiers.get("lds"))
+
+
+def may_last(tracer: Tracer, site: int) -> bool:
+    """Tell whether, on some path, an LDS load may not have been waited for by the next barrier or transfer."""
+    (_, load), counters = next(_following(tracer, site)), wait_counters(tracer.abi.arch)
+    if not (events := counters.raised(load)):
+        return False
+    event = events[-1]  # A flat load has two, and the second is that of LDS.
+    pending, fewest_later = [(site + load.size, 0)], dict[int, int]()
+    for _ in range(_FAR):
+        if not pending:
+            return False
+        offset, later = pending.pop()  # `later` counts the events of its queue since.
+        inst = tracer.decode(offset)
+        if isinstance(inst, str) or fewest_later.get(offset, _FAR) <= later:
+            continue
+        fewest_later[offset] = later
+        if inst.opcode in ARRIVALS or is_transfer(inst) or inst.flags & {"call", "indirect"}:
+            return True
+        if "SALU" in inst.flags and counters.waited(inst).get(event.counter, _FAR) <= later * event.in_order:
+            continue
+        later += inst.encoding == load.encoding and event in counters.raised(inst)
+        pending += [] if inst.branch_offset is None else [(offset + inst.branch_offset, later)]
+        pending += [] if "barrier" in inst.flags else [(offset + inst.size, later)]
+    return True
+
+
+def land_in_order(tracer: Tracer, *sites: int) -> bool:
+    """Tell whether one wave's transfers, from some sites, write LDS in the order in which they were issued."""
+    counters = wait_counters(tracer.abi.arch)
+    events = {event for site in sites for event in counters.raised(next(_following(tracer, site))[1])}
+    return len(events) == 1 and events.pop().overwrites_in_order

@@ -16,6 +16,7 @@ from roc_vm.runtime.state import GroupState
 from roc_vm.tools.checks.records import Acquire, Problem, report
 from roc_vm.tools.checks.stamps import BYTES, MARK_SHIFT, MOMENT_TYPES, Clock, Mark, Moment, mark_of, site_of
 from roc_vm.tools.checks.uses import Use
+from roc_vm.tools.checks.visibility import complete_acquire, is_visible, published_now
 
 STAMPS_AT_ONCE = 8
 
@@ -63,10 +64,17 @@ class Ordering(Clock):
         marked = mark_of(stamp) == mark
         return marked & self.is_of_group(stamp) if self.in_lds else marked
 
-    def after_read(self, read: Var, touched: Var) -> Var:
+    def mark_of_write(self, use: Use) -> Var:
+        """Return the mark that a write leaves, unless it repeats another."""
+        if use is Use.WRITE and not self.in_lds:
+            return (published_now(self) > self.moment.epoch).select(self.now.like(Mark.PLAIN), Mark.EARLY)
+        return self.now.like(_MARK_OF_WRITE.get(use, Mark.PLAIN))
+
+    def after_read(self, use: Use, read: Var, touched: Var) -> Var:
         """Return a dword's read stamp after this read. A concurrent one stays, since a later write may race with it."""
+        mark = Mark.IN_FLIGHT if use is Use.LASTING_READ else Mark.PLAIN
         stays = self.is_concurrent(read) | self.has_mark(read, Mark.FLAG) | (touched == 0)
-        return stays.select(read, self.renewed(read, touched))
+        return stays.select(read, self.renewed(read, touched) | mark << MARK_SHIFT)
 
 
 def _touched_bytes(dword: Var, start: Var, end: Var) -> Var:
@@ -85,14 +93,17 @@ def restamp_if_ordered(order: Ordering, use: Use, stamps: StampTables, start: Va
         may_race = order.is_concurrent(write) & (write & touched != 0)
         if order.in_lds:
             may_race |= order.has_mark(write, Mark.IN_FLIGHT) & (touched != 0)
+        else:
+            is_others = (write & touched != 0) & ~order.is_of_wave(write)
+            may_race |= is_others & (write.like(order.checks.is_spread.get().resize("i64")) != 0)
         if use.writes:
             may_race |= (order.is_concurrent(read) | order.has_mark(read, Mark.FLAG)) & (read & touched != 0)
         builder.goto_if(may_race.bits() != 0, fall_through, rare=True)
         if use.writes:
-            mark = _MARK_OF_WRITE.get(use, Mark.PLAIN) << MARK_SHIFT
+            mark = order.mark_of_write(use) << MARK_SHIFT
             (stamps.writes + place).store((touched == 0).select(write, order.renewed(write, touched) | mark))
         else:
-            (stamps.reads + place).store(order.after_read(read, touched))
+            (stamps.reads + place).store(order.after_read(use, read, touched))
     builder.goto(done)
     builder.begin(fall_through)
 
@@ -111,7 +122,7 @@ def check_lane(space: Space, use: Use) -> Routine:
             else:
                 with builder.when(order.has_mark(dword.read, Mark.FLAG)):  # No access to a flag is a race.
                     if use.writes:
-                        dword.release(Mark.PLAIN)
+                        dword.release()
                     builder.goto(next_dword)
                 dword.check(use, access)
 
@@ -135,65 +146,81 @@ class _Dword:
     def check(self, use: Use, access: LaneAccess) -> None:
         """Report a race with either stamp, and then stamp the access."""
         builder, order = self.builder, self.order
-        rival, is_in_flight = self._rival(use)
-        mark = builder.variable(rival.like(_MARK_OF_WRITE.get(use, Mark.PLAIN)))
+        if use is Use.LASTING_READ:
+            self.read_pointer.store(order.after_read(use, self.read, self.touched))
+            return
+        rival, problem = self._conflict(use)
+        mark = builder.variable(order.mark_of_write(use))
         with builder.when(rival != 0, rare=True):
             harmless = builder.label()
             if use in (Use.WRITE, Use.TRANSFER):
                 with builder.when(self._changes_nothing(access)):
                     mark.set(Mark.REPEAT if use is Use.WRITE else Mark.IN_FLIGHT)
                     builder.goto(harmless)
-            problem = self._problem(use, rival, is_in_flight)
             lanes, site = access.lane.like(1) << access.lane, order.moment.site
             report(
                 order.group, problem, site, lanes=lanes, detail=access.address, other_site=site_of(rival), stamp=rival
             )
             builder.begin(harmless)
         if use is Use.UPDATE:
-            self.release(Mark.ATOMIC)
+            self.release()
         elif use.writes:
             self.write_pointer.store(order.renewed(self.write, self.touched) | mark.get() << MARK_SHIFT)
         else:
-            self.read_pointer.store(order.after_read(self.read, self.touched))
+            self.read_pointer.store(order.after_read(use, self.read, self.touched))
 
-    def release(self, mark: Mark) -> None:
+    def release(self) -> None:
         """Stamp a write that also releases what the workgroup has done so far."""
-        self.write_pointer.store(self.order.renewed(self.write, self.touched) | mark << MARK_SHIFT)
-        self.order.release(self.order.now)
+        self.write_pointer.store(self.order.renewed(self.write, self.touched) | Mark.ATOMIC << MARK_SHIFT)
+        self.order.release(self.order.now, published=0 if self.order.in_lds else published_now(self.order))
 
     def use_as_flag(self, use: Use) -> None:
         """Mark the dword as a flag. If another wave wrote it last, that wave has released, and this one acquires."""
         order, write = self.order, self.write
         with self.builder.when(order.exists(write) & ~order.is_of_wave(write)):
-            order.release(write)
+            epochs = order.epoch_of(write) + (mark_of(write) != Mark.EARLY).resize("i32")
+            has_released = (mark_of(write) == Mark.ATOMIC) | int(order.in_lds)
+            order.release(write, published=has_released.select(0, epochs))
             order.note_flag_read()
-            begun = order.is_of_group(write).select(self.builder.constant("i32", Acquire.NOT_BEGUN), Acquire.FLAG_READ)
-            order.wave.acquire.set(order.wave.acquire.get().intrinsic("umax", begun))
+            with self.builder.when(~order.is_of_group(write)):
+                order.wave.acquire.set(order.wave.acquire.get().intrinsic("umax", Acquire.FLAG_READ))
+                order.checks.first_flag_read.set(order.checks.first_flag_read.get().min(order.moment.epoch))
+                with self.builder.when(order.checks.has_model.get() == 0):
+                    complete_acquire(order.group, order.moment.epoch)
         self.read_pointer.store(order.now | Mark.FLAG << MARK_SHIFT | BYTES)
         if use.writes:
-            self.release(Mark.PLAIN)
-
-    def _problem(self, use: Use, rival: Var, is_in_flight: Var) -> Var:
-        """Return what it is called when an access conflicts with a stamp."""
-        code, is_read = self.order.moment.site.like, rival != self.write
-        if self.order.in_lds:
-            return is_in_flight.select(code(Problem.LDS_IN_FLIGHT), Problem.LDS_RACE)
-        if use.writes:
-            return is_read.select(code(Problem.OVERWRITTEN_LOAD), Problem.GLOBAL_RACE)
-        return code(Problem.RACING_LOAD)
+            self.release()
 
     def _races(self, stamp: Var) -> Var:
         return self.order.is_concurrent(stamp) & (stamp & self.touched != 0) & ~self.order.has_acquired(stamp)
 
-    def _rival(self, use: Use) -> tuple[Var, Var]:
-        """Return the stamp that an access conflicts with, or 0; and whether that is a load to LDS that is in flight."""
-        write = self.write
-        is_in_flight = self.order.has_mark(write, Mark.IN_FLIGHT) & (write & self.touched != 0)
-        if use is Use.TRANSFER:
-            is_in_flight &= ~self.order.is_of_wave(write)
-        with_write = is_in_flight | (self._races(write) & (mark_of(write) != _HARMLESS_WRITE.get(use, _NO_MARK)))
-        with_read = self._races(self.read) & int(use.writes)
-        return with_write.select(write, with_read.select(self.read, 0)), is_in_flight
+    def _conflict(self, use: Use) -> tuple[Var, Var]:
+        """Return the stamp that an access conflicts with, or 0; and the `Problem` that this is."""
+        order, write, read = self.order, self.write, self.read
+        overlaps = write & self.touched != 0
+        matters = mark_of(write) != _HARMLESS_WRITE.get(use, _NO_MARK)
+        with_write, with_read = self._races(write) & matters, self._races(read) & int(use.writes)
+        if order.in_lds:
+            is_in_flight = order.has_mark(write, Mark.IN_FLIGHT) & overlaps
+            is_own_transfer = order.is_of_wave(write) & int(use is Use.TRANSFER)
+            cases = [
+                (is_in_flight & ~is_own_transfer, write, Problem.LDS_IN_FLIGHT),
+                (with_write, write, Problem.LDS_RACE),
+                (with_read & (mark_of(read) == Mark.IN_FLIGHT), read, Problem.LDS_READ_IN_FLIGHT),
+                (with_read, read, Problem.LDS_RACE),
+                (is_in_flight, write, Problem.OVERLAPPING_TRANSFERS),
+            ]
+        else:
+            is_stale = overlaps & matters & ~order.is_of_wave(write) & ~is_visible(order, write, not use.writes)
+            cases = [
+                (with_write, write, Problem.GLOBAL_RACE if use.writes else Problem.RACING_LOAD),
+                (is_stale, write, Problem.STALE_STORE if use.writes else Problem.STALE_LOAD),
+                (with_read, read, Problem.OVERWRITTEN_LOAD),
+            ]
+        rival, problem = write.like(0), order.moment.site.like(0)
+        for holds, stamp, name in reversed(cases):
+            rival, problem = holds.select(stamp, rival), holds.select(name, problem)
+        return rival, problem
 
     def _changes_nothing(self, access: LaneAccess) -> Var:
         """Tell whether a store writes just what memory holds already."""

@@ -1,7 +1,7 @@
 """What the checks keep in memory, and how native code reports a finding.
 
 A *site* is an instruction's address in the code object. stamps.py explains *stamps* and *epochs*, waits.py *queues*
-and *tickets*, and transfers.py *transfers*.
+and *tickets*, transfers.py *transfers*, and visibility.py *settled* and *published* stores.
 """
 
 from __future__ import annotations
@@ -26,6 +26,9 @@ SPILLED = 1 << 32
 MAX_QUEUES = 32
 MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
+MAX_LASTING_READS = 128
+NEVER = -1
+"""An epoch later than any other, as they are unsigned."""
 WAVE_SHIFT, MAX_WAVES = 24, 32
 """Where a stamp has its wave's index, and how many of those there can be."""
 _Site = TypeVar("_Site", int, Var)
@@ -37,12 +40,18 @@ class Problem(enum.IntEnum):
 
     REGISTER_IN_FLIGHT = 1
     LDS_IN_FLIGHT = enum.auto()
+    LDS_READ_IN_FLIGHT = enum.auto()
+    OVERLAPPING_TRANSFERS = enum.auto()
+    """Two of one wave. It counts only if they may land out of order."""
     LDS_RACE = enum.auto()
     GLOBAL_RACE = enum.auto()
     RACING_LOAD = enum.auto()
     """A load after a store that it races with. It counts only if its value is used: see influence.py."""
     OVERWRITTEN_LOAD = enum.auto()
     """The same race, where the store came second."""
+    STALE_LOAD = enum.auto()
+    """A load after a store, with a barrier or flag between that lacks what the memory model asks for."""
+    STALE_STORE = enum.auto()
     UNDEFINED_STORE = enum.auto()
     UNDEFINED_ADDRESS = enum.auto()
     UNDEFINED_BRANCH = enum.auto()
@@ -89,6 +98,35 @@ class DeferredRead(ctypes.Structure):
     )
 
 
+class LastingRead(ctypes.Structure):
+    """An LDS read that may be in flight, and the routine that stamps it."""
+
+    _fields_ = (
+        ("restamp", c_void_p),
+        ("ticket", c_uint64),
+        ("mask", c_uint64),
+        ("site", c_uint32),
+        ("size", c_uint32),
+        ("is_transfer", c_uint32),  # Whether it is part of a copy to global memory.
+        ("offsets", c_uint32 * 64),
+    )
+
+
+class Release(ctypes.Structure):
+    """How many of its epochs a workgroup has released."""
+
+    _fields_ = (("accesses", c_uint32), ("stores", c_uint32))  # Of the second, the stores are published too.
+
+
+class WaveStores(ctypes.Structure):
+    """What a workgroup knows of one wave's stores."""
+
+    _fields_ = (
+        ("settled", c_uint32 * 2),  # Its settled epochs at the last even and odd barrier: it may be one ahead.
+        ("ended", c_uint32),  # The epoch in which it ended, or NEVER.
+    )
+
+
 class GroupChecks(ctypes.Structure):
     """What the checks know of a workgroup. The first six fields are the same for the whole launch."""
 
@@ -96,13 +134,19 @@ class GroupChecks(ctypes.Structure):
         ("findings", c_void_p),
         ("buffers", c_void_p),  # A sorted table of StampedBuffer.
         ("buffer_count", c_uint64),
-        ("releases", c_void_p),  # For each workgroup, how many of its epochs it has released.
+        ("releases", c_void_p),  # A Release for each workgroup.
         ("storing_waves", c_void_p),  # By `store_slot`, a bit for the index of each wave that has stored there.
         ("epoch_bits", c_uint64),  # How many of a stamp's bits hold the epoch.
         ("lds_writes", c_void_p),  # The stamps of LDS.
         ("lds_reads", c_void_p),
         ("stamp_bits", c_uint64),  # The part of a stamp that names the current workgroup.
         ("first_acquire", c_uint32),  # The first epoch in which one of its waves acquired from another workgroup.
+        ("first_flag_read", c_uint32),  # The first in which one read another workgroup's flag.
+        ("published", c_uint32),  # How many epochs of its stores are.
+        ("has_model", c_uint32),  # Whether the processor has a memory model,
+        ("needs_write_back", c_uint32),  # whether a release must write a cache back,
+        ("is_spread", c_uint32),  # and whether even the waves of one workgroup need a release and an acquire.
+        ("waves", WaveStores * MAX_WAVES),
         ("lds_quiet_from", c_uint32),  # The epoch after that of the last write to LDS, or 0.
         ("transfers_in_flight", c_uint32),  # Of all its waves.
         ("deferred_count", c_uint32),
@@ -134,6 +178,12 @@ class WaveChecks(ctypes.Structure):
         ("stamp_bits", c_uint64),  # The part of a stamp that names its workgroup and itself.
         ("last_flag_read", c_uint32),  # 1 + the barriers it had passed when it last read another's flag, or 0.
         ("acquire", c_uint32),  # An Acquire.
+        ("invalidated", c_uint32),  # A bit for each cache that it has invalidated for that.
+        ("refreshed", c_uint32),  # The barriers it had passed when it last invalidated its nearest cache.
+        ("has_unsettled", c_uint32),  # Whether it has stored since it last waited for stores.
+        ("settled", c_uint32),  # How many epochs of its stores are,
+        ("written_back", c_uint32),  # and how many it has begun to write back.
+        ("read_count", c_uint32),
         ("last_ticket", c_uint64),  # Of its latest event, in any queue.
         ("awaited", c_uint32),  # A bit for each queue that has yet to fill a register or LDS.
         ("transfer_count", c_uint32),
@@ -142,6 +192,7 @@ class WaveChecks(ctypes.Structure):
         ("needed", c_uint64 * MAX_QUEUES),  # and the last that fills a register or LDS.
         ("tickets", c_uint64 * 2 * _REGISTERS),  # Of the last load to each register. A flat load has two.
         ("sites", c_uint32 * _REGISTERS),  # Of that load.
+        ("reads", LastingRead * MAX_LASTING_READS),
         ("transfers", Transfer * MAX_TRANSFERS),
     )
 

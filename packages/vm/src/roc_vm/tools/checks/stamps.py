@@ -12,12 +12,13 @@ The first two share what is left: a launch with fewer workgroups can count more 
 
 from __future__ import annotations
 
+import ctypes
 import enum
 from typing import NamedTuple
 
 from roc_vm.engines.jit.probe import tool_record
-from roc_vm.native.builder import Var
-from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, wave_checks
+from roc_vm.native.builder import Operand, Record, Var
+from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, Release, wave_checks
 
 BYTES = 0xF
 SITE_SHIFT, SITE_BITS = 4, 18
@@ -32,13 +33,15 @@ class Mark(enum.IntEnum):
 
     PLAIN = 0
     ATOMIC = 1
-    """In the stamp of a write: it was an atomic that returns nothing."""
+    """In the stamp of a write: it was an atomic, or a write to a flag."""
     FLAG = 1
     """In the stamp of a read: waves synchronise through this dword, so accesses to it are no race."""
     REPEAT = 2
     """A write of what another wave had just written there."""
     IN_FLIGHT = 3
-    """A load to LDS that has not been waited for."""
+    """In LDS: a transfer, or a read, that has not been waited for."""
+    EARLY = 3
+    """In global memory: a store made before earlier ones were published. If it proves to be a flag, it lacks them."""
 
 
 def mark_of(stamp: Var) -> Var:
@@ -92,10 +95,11 @@ class Clock:
     def epoch_of(self, stamp: Var) -> Var:
         return ((stamp & (stamp.like(1) << self._group_shift) - 1) >> EPOCH_SHIFT).resize("i32")
 
-    def release(self, stamp: Var) -> None:
-        """Note that a stamp's workgroup has published all that it did up to the stamp's epoch."""
-        cell = self._releases_of(stamp)
-        cell.store(cell.load("i32").intrinsic("umax", self.epoch_of(stamp) + 1))
+    def release(self, stamp: Var, published: Operand) -> None:
+        """Note that a stamp's workgroup has released its accesses up to that epoch, and some epochs' stores."""
+        row = self.released_by(stamp)
+        row.accesses.set(row.accesses.get().intrinsic("umax", self.epoch_of(stamp) + 1))
+        row.stores.set(row.stores.get().intrinsic("umax", published))
 
     def note_flag_read(self) -> None:
         """Note that the wave has read a flag that another wave wrote."""
@@ -110,8 +114,9 @@ class Clock:
         passed = self.moment.barriers_passed
         from_others = (self.wave.acquire.get() == Acquire.COMPLETE) | (self.checks.first_acquire.get() < passed)
         acquired = self.is_of_group(stamp).select(self.wave.last_flag_read.get() == passed + 1, from_others)
-        return acquired & (self._releases_of(stamp).load("i32") > self.epoch_of(stamp))
+        is_released: Var = self.released_by(stamp).accesses.get() > self.epoch_of(stamp)
+        return acquired & is_released
 
-    def _releases_of(self, stamp: Var) -> Var:
-        pointer: Var = self.checks.releases.get() + (stamp >> self._group_shift) * 4
-        return pointer
+    def released_by(self, stamp: Var) -> Record:
+        """Return the `Release` of a stamp's workgroup."""
+        return Record(self.checks.releases.get() + (stamp >> self._group_shift) * ctypes.sizeof(Release), Release)

@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from roc_isa import target
+from roc_isa.amdgpu.analysis.memory_model import MemoryModel, memory_model
 from roc_isa.amdgpu.analysis.objects import register_allocation
 from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, split_register
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
@@ -20,16 +22,18 @@ from roc_vm.engines.jit.probe import add_probe, call_routine, lanes_of_access, t
 from roc_vm.native.builder import Builder, Var
 from roc_vm.runtime.state import LDS_MIRROR, NOWHERE, START, scratch_mirror
 from roc_vm.runtime.tracer import Tracer
+from roc_vm.tools.checks import visibility
 from roc_vm.tools.checks.accesses import check_access
 from roc_vm.tools.checks.deferred import deferring
 from roc_vm.tools.checks.definedness import Shadows, either, is_tracked, shadow_register
-from roc_vm.tools.checks.idioms import polls_lds, precedes_exchange
+from roc_vm.tools.checks.idioms import is_transfer, may_last, polls_lds, precedes_exchange
 from roc_vm.tools.checks.influence import Influence, influence_of
+from roc_vm.tools.checks.lasting import PROLONG, logging_read
 from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, register_number, report
 from roc_vm.tools.checks.transfers import LAND
 from roc_vm.tools.checks.uses import Use
 from roc_vm.tools.checks.waits import Script
-from roc_vm.tools.checks.wave_events import BEGIN_WAVE, INVALIDATE, OTHER_BARRIER
+from roc_vm.tools.checks.wave_events import BEGIN_WAVE, OTHER_BARRIER
 
 if TYPE_CHECKING:
     from roc_isa import Instruction
@@ -49,6 +53,11 @@ class CheckingTracer(Tracer):
     def influence(self) -> Callable[[int], Influence]:
         """Returns what the load at a site can affect. Launches share its answers."""
         return functools.cache(functools.partial(influence_of, self))
+
+    @cached_property
+    def memory_model(self) -> MemoryModel:
+        """What orders global memory for this kernel."""
+        return memory_model(target(self.abi.arch).hazards.visibility, self.info)
 
     def begin(self, mode: int) -> Machine:
         trace = super().begin(mode)
@@ -80,16 +89,12 @@ class CheckingTracer(Tracer):
             self._checks.finish()
 
 
-def _fills_lds(inst: Instruction) -> bool:
-    return bool(inst.flags & {"lds_dma", "tensor", "async"} or inst.modifiers.get("lds"))
-
-
 class _TraceChecks:
     inst: Instruction
     site = NOWHERE
     is_scripted = True
 
-    def __init__(self, tracer: Tracer, trace: Machine) -> None:
+    def __init__(self, tracer: CheckingTracer, trace: Machine) -> None:
         self.tracer, self.trace = tracer, trace
         self.shadows, self.script = Shadows(trace), Script(trace, bool(tracer.info.descriptor.tg_split))
         self._unset: list[tuple[File, int]] = []
@@ -99,6 +104,7 @@ class _TraceChecks:
 
     def begin_wave(self) -> None:
         call_routine(self.trace, BEGIN_WAVE)
+        visibility.begin_wave(self.trace, self.tracer.memory_model)
         self.script.wait_for_everything()
         vgprs, agprs, _ = register_allocation(self.tracer.info)
         vectors = [*range(vgprs), *range(AGPR_BASE, AGPR_BASE + agprs * self.trace.arch.has("mai-insts"))]
@@ -124,7 +130,10 @@ class _TraceChecks:
             call_routine(trace, OTHER_BARRIER, *self._clock())
         if inst.opcode == "ds_atomic_async_barrier_arrive_b64":
             call_routine(trace, LAND, self._epoch(), 1)
-        if trace.scalar(Slot.SIGNALS).node is not signals_before:
+        has_arrived = trace.scalar(Slot.SIGNALS).node is not signals_before
+        visibility.after_instruction(trace, self.tracer.memory_model, inst, has_arrived)
+        if has_arrived:
+            call_routine(trace, PROLONG, self._epoch())
             add_probe(trace, "limit_epochs", _limit_epochs, self._epoch(), const("i32", self.site))
 
     def finish(self) -> None:
@@ -152,10 +161,10 @@ class _TraceChecks:
         """Return the epoch, and how many completions of the barrier the wave has waited for."""
         return self._epoch(), self.trace.scalar(Slot.WAITS).node
 
-    def _script_instruction(self) -> None:
+    def _script_instruction(self, lasts: bool = False) -> None:
         if not self.is_scripted:
             self.is_scripted = True
-            self.script.add(self.inst, self.site, _fills_lds(self.inst))
+            self.script.add(self.inst, self.site, lasts or is_transfer(self.inst))
 
     def _check_allocation(self) -> None:
         limits = dict(zip("vas", register_allocation(self.tracer.info), strict=True))
@@ -188,8 +197,6 @@ class _TraceChecks:
         elif op == "put_indexed" and attr is not File.GROUP:
             shadow_index = (U32(draft["index"]) + FILE_SIZES[attr]).node
             trace.record(effect(op, attr, index=shadow_index, value=self.shadows.bits(draft["value"]).node))
-        elif op == "fence" and not self.inst.operands.keys() & {"vdst", "sdst", "vdata"}:
-            call_routine(trace, INVALIDATE, self._epoch())
         return trace.record(draft)
 
     def _is_coherent(self) -> bool:
@@ -198,10 +205,10 @@ class _TraceChecks:
     def _use(self, op: str, access: Access) -> Use:
         inst = self.inst
         if op == "atomic":
-            return Use.WRITE_FLAG if inst.defs or _fills_lds(inst) else Use.UPDATE
+            return Use.WRITE_FLAG if inst.defs or is_transfer(inst) else Use.UPDATE
         if access.space is Space.LOCAL:
             if op == "store":
-                return Use.TRANSFER if _fills_lds(inst) else Use.WRITE
+                return Use.TRANSFER if is_transfer(inst) else Use.WRITE
             return Use.READ_FLAG if polls_lds(self.tracer, self.site) else Use.READ
         if self._is_coherent():
             return Use.WRITE_FLAG if op == "store" else Use.READ_FLAG
@@ -219,6 +226,16 @@ class _TraceChecks:
                 routine = deferring(routine, access.size, self.trace.lanes)
             arguments = draft["base"], draft["mask"], pitch, *self._clock(), self.site
             call_routine(self.trace, routine, *arguments, lists=[*lanes, data])
+            if (access.space, use) == (Space.LOCAL, Use.READ) and self._may_last():
+                self._script_instruction(lasts=True)
+                self.script.flush()  # That gives the read its ticket.
+                shape = access.size, self.trace.lanes
+                restamp = deferring(check_access(Space.LOCAL, Use.LASTING_READ, *shape), *shape)
+                routine = logging_read(restamp, *shape, is_transfer(self.inst))
+                call_routine(self.trace, routine, *arguments, lists=[*lanes, data])
+
+    def _may_last(self) -> bool:
+        return is_transfer(self.inst) or may_last(self.tracer, self.site)
 
     def _access(self, draft: Node) -> Node:
         op, access, active, room = draft.op, draft.attr, U64(draft["mask"]), draft["room"]
@@ -242,11 +259,11 @@ class _TraceChecks:
         return node
 
     def _before_lds_access(self, op: str, mask: U64) -> None:
-        if _fills_lds(self.inst):
+        if is_transfer(self.inst):
             self._script_instruction()
         if self.script.affects_lds:
             self.script.flush()
-        if op == "atomic" and _fills_lds(self.inst):  # The transfer itself tells of its completion.
+        if op == "atomic" and is_transfer(self.inst):  # The transfer itself tells of its completion.
             call_routine(self.trace, LAND, self._epoch(), 1, when=(mask != 0).node)
 
     def _lanes_in_scratch(self, access: Node) -> U64:

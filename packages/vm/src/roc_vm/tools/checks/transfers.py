@@ -48,6 +48,8 @@ def _land(builder: Builder, group: Var, epoch: Var, everything: Var) -> None:
             stamp = cell.load("i64")
             cell.store(clock.is_of_wave(stamp).select(clock.now | stamp & _SITE_AND_BYTES, stamp))
     wave.transfer_count.set(kept.get())
+    with builder.when(everything != 0):  # That goes for the transfers out of LDS too.
+        wave.read_count.set(0)
 
 
 LAND = Routine("check.land", "void", ("ptr", "i32", "i32"), _land)

@@ -16,6 +16,8 @@ class Use(enum.Enum):
     READ = enum.auto()
     WIDENED_READ = enum.auto()
     """A read that the compiler may have made wider than its variable, so that it overhangs the buffer."""
+    LASTING_READ = enum.auto()
+    """A read of LDS that was checked in an earlier epoch, and is still in flight."""
     WRITE = enum.auto()
     TRANSFER = enum.auto()
     """The write of a load that goes straight to LDS."""

@@ -84,14 +84,14 @@ class Script:
         self._trace, self._counters = trace, wait_counters(trace.arch)
         self._steps: list[_Step] = []
         self._flushed: list[_Step] = []
-        self._fills_lds = False
+        self._holds_lds = False
         self._checked: set[int] = set()
         """The registers that have had a use since the trace last loaded them. Further uses need no check."""
         self.affects_lds = False
         """Whether the steps must be played before the next access to LDS."""
 
-    def add(self, inst: Instruction, site: int, fills_lds: bool) -> None:
-        """Add what an instruction uses, starts and waits for."""
+    def add(self, inst: Instruction, site: int, holds_lds: bool) -> None:
+        """Add what an instruction uses, starts and waits for. It `holds_lds` if LDS is checked until it is complete."""
         events, written = self._counters.raised(inst, self._tg_split), _numbers(inst.defs | inst.implicit_defs)
         used = set() if inst.indexed else written | _numbers(inst.uses | inst.implicit_uses)
         sources = [each.register for role, each in inst.operands.items() if role not in ("vdst", "sdst")]
@@ -102,11 +102,11 @@ class Script:
         self._checked |= used
         for number, event in enumerate(events[:2]):
             limit = self._counters.counters[event.counter].limit if event.in_order else _UNLIMITED
-            self._steps.append(_Issue(event.queue, limit, bool(written) or fills_lds))
+            self._steps.append(_Issue(event.queue, limit, bool(written) or holds_lds))
             self._steps += [_Fill(register, site, number) for register in sorted(written)]
             self._checked -= written
-            self.affects_lds |= fills_lds
-            self._fills_lds |= fills_lds
+            self.affects_lds |= holds_lds
+            self._holds_lds |= holds_lds
         for counter, outstanding in self._counters.waited(inst).items():
             self._wait(self._counters.counters[counter].name, outstanding)
         for number, queue in enumerate(self._counters.queues):
@@ -139,7 +139,7 @@ class Script:
                 others = (events for queue, events in in_flight.items() if queue != step.harmless_queue)
                 if any(step.register in event for events in others for event in events):
                     return False
-        return not self._fills_lds and not any(map(any, in_flight.values()))
+        return not self._holds_lds and not any(map(any, in_flight.values()))
 
     def flush(self) -> None:
         """Add a probe that plays the steps so far. A self-contained trace skips it unless an earlier load is due."""

@@ -1,4 +1,4 @@
-"""What the checks do when a wave begins, invalidates its cache, or uses a named or cluster barrier."""
+"""What the checks do when a wave begins, or uses a named or cluster barrier."""
 
 from __future__ import annotations
 
@@ -6,12 +6,11 @@ from roc_isa.semantics import GroupSlot, Slot
 from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Builder, Record, Routine, Var
 from roc_vm.runtime.state import LDS_MIRROR, GroupState, LaunchState, WaveState, scratch_mirror
-from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, wave_checks
+from roc_vm.tools.checks.records import NEVER, WAVE_SHIFT, Acquire, GroupChecks, wave_checks
 from roc_vm.tools.checks.stamps import EPOCH_SHIFT, Clock, Moment
+from roc_vm.tools.checks.visibility import complete_acquire
 
 _BYTES_PER_FUEL = 256
-_NEVER = -1
-"""An epoch later than any other, as they are unsigned."""
 
 
 def _begin_wave(builder: Builder, group: Var) -> None:
@@ -23,14 +22,13 @@ def _begin_wave(builder: Builder, group: Var) -> None:
         number = number * extent.resize("i64") + state.registers[GroupSlot.X + axis].get().resize("i64")
     group_bits = number + 1 << checks.epoch_bits.get() + EPOCH_SHIFT
     with builder.when(checks.stamp_bits.get() != group_bits):  # This is the first wave of its workgroup.
-        checks.set_fields(
-            stamp_bits=group_bits, first_acquire=_NEVER, lds_quiet_from=0, transfers_in_flight=0, deferred_count=0
-        )
+        checks.set_fields(stamp_bits=group_bits, first_acquire=NEVER, first_flag_read=NEVER, published=0)
+        checks.set_fields(lds_quiet_from=0, transfers_in_flight=0, deferred_count=0)
         _mark_uninitialised(state, state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") - LDS_MIRROR)
     mirror = own.scratch.start.get() + scratch_mirror(own.scalars[Slot.SCRATCH_BYTES].get().resize("i64"))
     _mark_uninitialised(state, mirror.cast("inttoptr", "ptr"), own.scratch.size.get())
     wave.stamp_bits.set(group_bits | own.scalars[Slot.WAVE_INDEX].get().resize("i64") << WAVE_SHIFT)
-    wave.set_fields(last_flag_read=0, acquire=Acquire.NOT_BEGUN, transfer_count=0)
+    wave.set_fields(last_flag_read=0, acquire=Acquire.NOT_BEGUN, transfer_count=0, read_count=0)
 
 
 def _mark_uninitialised(group: Record, mirror: Var, size: Var) -> None:
@@ -44,23 +42,11 @@ BEGIN_WAVE = Routine("check.begin_wave", "void", ("ptr",), _begin_wave)
 """Gives a new wave its bits of a stamp, and marks its scratch, and a new workgroup's LDS, as uninitialised."""
 
 
-def _invalidate(builder: Builder, group: Var, epoch: Var) -> None:
-    wave, checks = wave_checks(group), tool_record(group, GroupChecks)
-    with builder.when(wave.acquire.get() != Acquire.NOT_BEGUN):
-        wave.acquire.set(Acquire.COMPLETE)
-        checks.first_acquire.set(checks.first_acquire.get().min(epoch))
-
-
-INVALIDATE = Routine("check.invalidate", "void", ("ptr", "i32"), _invalidate)
-"""The wave drops what it has cached. If it has read another workgroup's flag, that completes an acquire."""
-
-
 def _other_barrier(builder: Builder, group: Var, epoch: Var, barriers_passed: Var) -> None:
     clock = Clock(group, Moment(epoch, barriers_passed, site=epoch.like(0)))
-    clock.release(clock.now)
+    clock.release(clock.now, published=epoch + 1)
     clock.note_flag_read()
-    clock.wave.acquire.set(Acquire.FLAG_READ)
-    builder.call(INVALIDATE, group, epoch)
+    complete_acquire(group, epoch)
 
 
 OTHER_BARRIER = Routine("check.other_barrier", "void", ("ptr", "i32", "i32"), _other_barrier)
