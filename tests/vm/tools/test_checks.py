@@ -6,35 +6,14 @@ import pytest
 import roc_isa
 import roc_vm
 from tests.support import waves
+from tests.support.checking import TO_LDS, assembled, found, kinds
 from tests.support.opencl import kernel
 
 ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1250"]
 
 
-def found(launcher, grid, block, *args, **options):
-    """Return the findings of a checked launch."""
-    try:
-        launcher.launch(grid, block, list(args), check=True, timeout=60, **options)
-    except roc_vm.KernelFault as fault:
-        assert fault.findings, fault
-        return fault.findings
-    return []
-
-
-def kinds(*args, **options):
-    return {each.kind for each in found(*args, **options)}
-
-
-def assembled(arch, body, lanes=64):
-    """Return the findings for assembly that has a buffer in s[90:91], and each lane's offset in it in v1."""
-    wait = "s_wait_kmcnt 0" if arch.startswith("gfx12") else "s_waitcnt lgkmcnt(0)"
-    launcher = waves.kernel(arch, f"{wait}\nv_lshlrev_b32 v1, 2, v60\n{body}", scratch=16)
-    return found(launcher, 1, lanes, np.arange(1024, dtype=np.uint32))
-
-
 TWO_LOADS = "global_load_dword v2, v1, s[90:91]\nglobal_load_dword v3, v1, s[90:91]\n"
 TWO_SCALAR_LOADS = "s_load_dword s2, s[90:91], 0\ns_load_dword s3, s[90:91], 4\n"
-TO_LDS = "s_mov_b32 m0, 0\nglobal_load_lds_dword v1, s[90:91]\n"
 
 
 @pytest.mark.parametrize(
@@ -243,7 +222,7 @@ def test_repeats_are_folded_and_the_environment_turns_checks_on(monkeypatch):
     racy.launch(50, 1, [np.zeros(1, np.int32)])
     monkeypatch.setenv("ROC_CHECK", "1")
     with pytest.raises(
-        roc_vm.KernelFault, match=r"workgroup \(1, 0, 0\).*by workgroup \(0, 0, 0\), wave 0 \[49 times\]$"
+        roc_vm.KernelFault, match=r"(?m)workgroup \(1, 0, 0\).*by workgroup \(0, 0, 0\), wave 0 \[49 times\]$"
     ):
         racy.launch(50, 1, [np.zeros(1, np.int32)])
     racy.launch(50, 1, [np.zeros(1, np.int32)], check=False)

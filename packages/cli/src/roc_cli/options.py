@@ -37,6 +37,12 @@ Matrix = Annotated[
 Check = Annotated[
     bool | None, typer.Option("--check/--no-check", help="Look for missing waits, races, unset values and overruns.")
 ]
+Suppress = Annotated[
+    list[Path] | None, typer.Option("--suppress", metavar="FILE", help="Leave out the findings that this file lists.")
+]
+ReportFile = Annotated[
+    Path | None, typer.Option("--report", metavar="FILE", help="Save the findings in a .json or a .sarif file.")
+]
 Timeout = Annotated[float | None, typer.Option("--timeout", metavar="SECONDS", help="Stop a kernel after this long.")]
 
 

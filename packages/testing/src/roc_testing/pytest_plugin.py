@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -23,6 +24,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         " with just one, PyTorch and Triton see that GPU in every test",
     )
     group.addoption("--roc-check", action="store_true", help="check every launch for races, missing waits and more")
+    group.addoption(
+        "--roc-suppress", action="append", default=[], metavar="FILE", help="leave out the findings that FILE lists"
+    )
+    parser.addini("roc_suppress", "more files for --roc-suppress", type="paths", default=[])
     parser.addini("roc_archs", "the default of --roc-arch", type="args", default=["all"])
     parser.addini("roc_check", "the default of --roc-check", type="bool", default=False)
 
@@ -65,6 +70,11 @@ def _only_gpu(asked: list[str]) -> str | None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "roc_archs(*archs): run the test on these architectures only")
+    config.addinivalue_line("markers", "roc_suppress(kernel, kind, source, reason): leave out findings that match")
+    if files := [*config.getini("roc_suppress"), *map(Path, config.getoption("roc_suppress"))]:
+        suppressing = pytest.MonkeyPatch()
+        config.add_cleanup(suppressing.undo)
+        _suppress(suppressing, files)
     if config.getoption("roc_arch"):
         _chosen(config)
         _show_gpu(config, config.getoption("roc_arch"))  # A worker on another machine learns the option only now.
@@ -107,6 +117,28 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
         if "roc_arch" in getattr(item, "fixturenames", ()):
             environment.setenv("ROC_HOST_TENSORS", "1")
         return (yield)
+
+
+@pytest.fixture(autouse=True)
+def _roc_suppress(request: pytest.FixtureRequest) -> None:
+    """Put a test's `roc_suppress` markers in a file, so that the processes that it starts heed them too."""
+    if markers := list(request.node.iter_markers("roc_suppress")):
+        from roc_isa.analysis.suppressions import Suppression
+
+        if any(marker.args for marker in markers):
+            pytest.fail("roc: roc_suppress takes only keywords: kernel, kind, source and reason", pytrace=False)
+        file = request.getfixturevalue("tmp_path_factory").mktemp("roc") / "suppress.toml"
+        file.write_text("\n".join(str(Suppression.checked(marker.kwargs)) for marker in markers), encoding="utf-8")
+        _suppress(request.getfixturevalue("monkeypatch"), [file])
+
+
+def _suppress(environment: pytest.MonkeyPatch, files: list[Path]) -> None:
+    from roc_isa.analysis.suppressions import VARIABLE, InvalidSuppression, setting_with
+
+    try:
+        environment.setenv(VARIABLE, setting_with(*files))
+    except InvalidSuppression as error:
+        raise pytest.UsageError(f"roc: {error}") from None
 
 
 @pytest.fixture(scope="session")

@@ -50,6 +50,8 @@ class KernelFault(RocError):
     """With `check=True`, all that the checks found. The attributes here are those of the first."""
     kind: str | None = None
     """What a check found: `missing wait`, `race`, `uninitialised value` or `out of bounds`."""
+    suppression: str | None = None
+    """An entry for a suppression file that covers what a check found."""
 
 
 class KernelTimeout(KernelFault, TimeoutError):

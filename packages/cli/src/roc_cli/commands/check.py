@@ -11,14 +11,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from roc_cli.inputs import code_objects
-from roc_cli.options import Arch, File, Json, KernelName
+from roc_cli.options import Arch, File, Json, KernelName, ReportFile, Suppress
 from roc_cli.output import printable, progress
+from roc_cli.overwriting import sparing_inputs
 from roc_isa import architectures
 from roc_isa.collector import without_cycle_collection
 
 if TYPE_CHECKING:
     from roc_isa.amdgpu.objects import CodeObject
     from roc_isa.analysis import Finding
+    from roc_isa.analysis.reports import Report
 
 
 def check(
@@ -29,6 +31,8 @@ def check(
     strict: Annotated[
         bool, typer.Option("--strict", help="Also apply the rules on which LLVM and AMD's manuals disagree.")
     ] = False,
+    suppress: Suppress = None,
+    report: ReportFile = None,
 ) -> None:
     """Find missing waits, missing hazard nops, and registers beyond a kernel's allocation.
 
@@ -39,18 +43,32 @@ def check(
     Example:
       roc check examples/kernels/saxpy.gfx942.hsaco
     """
+    from roc_cli.findings import check_report_path, offers, save_report
     from roc_isa.amdgpu.analysis.batch import check_code_objects
+    from roc_isa.analysis.reports import distinct
+    from roc_isa.analysis.suppressions import Suppression, read_suppressions, suppressions_in_force
 
-    selection = _select(list(_every_code_object(file, arch)), kernel, file)
-    reports = []
+    check_report_path(report)
+    suppressions = suppressions_in_force() + [each for path in suppress or () for each in read_suppressions(path)]
+    with sparing_inputs([report]):
+        selection = _select(list(_every_code_object(file, arch)), kernel, file)
+    reports, details = [], []
     with progress("checking") as update, without_cycle_collection():
         for code_object, finding in check_code_objects(selection, strict=strict, progress=update):
-            reports.append(_report(code_object, finding))
+            found = _report(code_object, finding)
+            if any(each.covers(found) for each in suppressions):
+                continue
+            reports.append(found)
+            details.append(_details(code_object, finding) | {"suppression": str(Suppression.of(found))})
             if not as_json:
-                print(_text(reports[-1]))
+                print(_text(details[-1]))
+    if report:
+        save_report(report, distinct(reports))
     if as_json:
         kernels = sum(len(each.kernels if names is None else names) for each, names in selection.items())
-        print(json.dumps({"code_objects": len(selection), "kernels": kernels, "findings": reports}, indent=2))
+        print(json.dumps({"code_objects": len(selection), "kernels": kernels, "findings": details}, indent=2))
+    elif reports and (suppress or suppressions):
+        print(offers(reports))
     if reports:
         raise typer.Exit(1)
 
@@ -88,7 +106,19 @@ def _select(objects: list[CodeObject], kernel: str | None, file: Path) -> dict[C
     return selection
 
 
-def _report(code_object: CodeObject, finding: Finding) -> dict[str, Any]:
+def _report(code_object: CodeObject, finding: Finding) -> Report:
+    from roc_isa.analysis.reports import Place, Report
+
+    def place(address: int, instruction: str) -> Place:
+        source = code_object.source_line(address)
+        return Place(address, instruction, source.file, source.line) if source else Place(address, instruction)
+
+    places = [place(finding.address, finding.instruction)]
+    places += [place(finding.cause.address, finding.cause.text)] if finding.cause else []
+    return Report(finding.kind, finding.function, code_object.target, finding.message, tuple(places))
+
+
+def _details(code_object: CodeObject, finding: Finding) -> dict[str, Any]:
     from roc_isa.amdgpu.objects import demangle
 
     def site(address: int, instruction: str) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import signal
 import sys
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -10,7 +9,8 @@ from typing import Annotated, NoReturn
 import typer
 
 from roc_cli import probes
-from roc_cli.options import Arch, Check, Engine, Matrix, UsageError, refuse_together
+from roc_cli.child import become, end_as, supervise
+from roc_cli.options import Arch, Check, Engine, Matrix, ReportFile, Suppress, UsageError, refuse_together
 
 CONTEXT = {"allow_interspersed_args": False}
 """Options after the command's name are the command's own."""
@@ -19,9 +19,8 @@ Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The
 ProfileFolder = Annotated[
     Path | None, typer.Option("--profile", metavar="FOLDER", help="Save a profile of each kernel there, as JSON.")
 ]
+Fail = Annotated[bool, typer.Option("--fail", help="Exit with 1 after a finding, even if the command succeeds.")]
 Devices = Annotated[int | None, typer.Option(metavar="N", min=1, max=64, help="How many GPUs there are; 1 by default.")]
-
-_CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
 def exec(
@@ -32,6 +31,9 @@ def exec(
     matrix: Matrix = None,
     profile: ProfileFolder = None,
     devices: Devices = None,
+    suppress: Suppress = None,
+    report: ReportFile = None,
+    fail: Fail = False,
 ) -> None:
     """Run a command as if the machine had the GPU.
 
@@ -47,11 +49,14 @@ def exec(
 
     is_checked = check_setting() if check is None else check
     refuse_together(check=is_checked, profile=profile)
+    if (report or fail) and not is_checked:
+        raise UsageError("--report and --fail need --check")
     environment = _environment_as_given()
     settings = {
         "ROC_EXEC": "1",
         "ROC_ARCH": _gpu(arch or os.environ.get("ROC_ARCH")),
         "ROC_CHECK": None if is_checked is None else str(int(is_checked)),
+        "ROC_SUPPRESS": _suppression_files(suppress or []) if is_checked or suppress else None,
         "ROC_ENGINE": _engine(engine or os.environ.get("ROC_ENGINE")),
         "ROC_MATRIX": matrix_setting(matrix),
         "ROC_PROFILE": profile and _folder(profile),
@@ -65,7 +70,9 @@ def exec(
         from roc_hip import prepare_command
 
         command = prepare_command(command, environment)
-    _become(command, environment)
+    if is_checked:
+        _run_checked(command, environment, report, fail)
+    become(command, environment)
 
 
 def _environment_as_given() -> dict[str, str]:
@@ -97,13 +104,25 @@ def _folder(path: Path) -> str:
     return str(path.resolve())
 
 
-def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
-    """Replace this process, so that the command gets its signals, and ends it in its own way."""
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    try:
-        os.execvpe(command[0], command, environment)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        print(f"roc: can't run {command[0]!r}: {reason}", file=sys.stderr)
-        raise typer.Exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
+def _run_checked(command: list[str], environment: dict[str, str], report: Path | None, fail: bool) -> NoReturn:
+    """Run the command, and then sum up what the launches of all its processes found."""
+    import tempfile
+
+    from roc_cli.findings import check_report_path, print_summary, save_report
+    from roc_isa.analysis.reports import Report, distinct
+    from roc_vm.launch.settings import FINDINGS_LOG
+
+    check_report_path(report)
+    with tempfile.NamedTemporaryFile("r", prefix="roc-findings-") as log:
+        status = supervise(command, environment | {FINDINGS_LOG: log.name})
+        reports = distinct(Report.from_json(line) for line in log if line.endswith("\n"))
+    print_summary(reports)
+    if report:
+        save_report(report, reports)
+    end_as(status or int(fail and bool(reports)))
+
+
+def _suppression_files(paths: list[Path]) -> str:
+    from roc_isa.analysis.suppressions import setting_with
+
+    return setting_with(*paths)

@@ -35,7 +35,6 @@ from roc_vm.tools.checks.tracer import CheckingTracer
 __all__ = ["CheckingEngine", "CheckingTracer"]
 
 MAX_CHECKED_WORKGROUPS = 1 << 27
-_LISTED = 10
 _OTHER_IN_FLIGHT = {
     Problem.LDS_IN_FLIGHT: "load",
     Problem.LDS_READ_IN_FLIGHT: "read",
@@ -55,7 +54,7 @@ _KINDS = {
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
     **dict.fromkeys((Problem.PAST_LDS, Problem.PAST_BUFFER, Problem.PAST_REGISTERS), "out of bounds"),
-    Problem.TOO_MANY_BARRIERS: "limit",
+    **dict.fromkeys((Problem.TOO_MANY_BARRIERS, Problem.TOO_MANY_FINDINGS), "limit"),
 }
 _UNDEFINED_USES = {
     Problem.UNDEFINED_STORE: "is stored",
@@ -112,19 +111,16 @@ class CheckingEngine(JitEngine):
 
     def conclude(self, fault: KernelFault | None) -> None:
         rows = list(itertools.takewhile(lambda row: row.count, self._findings))
-        if not fault and len(rows) < MAX_FINDINGS:  # Otherwise a load may have caused the fault, or hidden a finding.
+        if len(rows) == MAX_FINDINGS:
+            rows[-1].problem, rows[-1].stamp, rows[-1].other_site = Problem.TOO_MANY_FINDINGS, 0, NOWHERE
+        if not fault:  # Otherwise a load may have caused the fault.
             rows = [row for row in rows if not self._is_idle_load(row)]
         rows = [row for row in rows if not self._is_in_order(row)]
         limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
-        found = [self._describe(row) for row in (rows[: rows.index(limits[0]) + 1] if limits else rows)]
-        if not found:
-            return
-        found += [fault] if fault else []
-        lines = [str(each) for each in found[:_LISTED]]
-        lines += [f"and {len(found) - _LISTED} more, in the fault's `findings`"] if len(found) > _LISTED else []
-        summary = (type(fault) if fault else KernelFault)("\n".join(lines))  # A timeout stays one.
-        vars(summary).update(vars(found[0]), findings=found)
-        raise summary from None
+        if rows := rows[: rows.index(limits[0]) + 1] if limits else rows:
+            from roc_vm.tools.checks.reporting import Found, raise_findings
+
+            raise_findings(self.tracer, [Found(self._describe(row), _sites(row)) for row in rows], fault)
 
     def _is_in_order(self, row: Finding) -> bool:
         return row.problem == Problem.OVERLAPPING_TRANSFERS and land_in_order(self.tracer, row.site, _stamped_site(row))
@@ -193,6 +189,8 @@ class CheckingEngine(JitEngine):
                 return (
                     f"register {register_name(number, arch)} is past the {limit} that the kernel's descriptor allocates"
                 )
+            case Problem.TOO_MANY_FINDINGS:
+                return f"a launch keeps {MAX_FINDINGS} findings, harmless and suppressed ones too, so some may be lost"
             case Problem.TOO_MANY_BARRIERS:
                 return f"with this many workgroups, each can be checked for {(1 << self._epoch_bits) - 2} barriers"
         return f"it {_UNDEFINED_USES[problem]}"
@@ -213,6 +211,11 @@ class CheckingEngine(JitEngine):
         rest, x = divmod((stamp >> stamps.EPOCH_SHIFT + self._epoch_bits) - 1, self._workspace.geometry.grid[0])
         z, y = divmod(rest, self._workspace.geometry.grid[1])
         return x, y, z
+
+
+def _sites(row: Finding) -> list[int]:
+    sites = row.site, _stamped_site(row) if row.stamp else row.other_site
+    return [site for site in sites if site != NOWHERE]
 
 
 def _stamped_site(row: Finding) -> int:

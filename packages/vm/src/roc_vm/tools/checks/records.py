@@ -59,6 +59,7 @@ class Problem(enum.IntEnum):
     PAST_BUFFER = enum.auto()
     PAST_REGISTERS = enum.auto()
     TOO_MANY_BARRIERS = enum.auto()
+    TOO_MANY_FINDINGS = enum.auto()
 
 
 class Finding(ctypes.Structure):

@@ -1,0 +1,68 @@
+"""An access lasts until it is waited for, and global memory is ordered only as the memory model says."""
+
+import pytest
+
+from tests.support.checking import TO_LDS, assembled
+from tests.support.fences import compiled, is_reported, mutants
+
+FILL = "ds_write_b32 v1, v1\ns_waitcnt lgkmcnt(0)\ns_barrier\nv_xor_b32 v2, 256, v1\n"
+READ, WAIT, WRITE = "ds_read_b32 v3, v2", "s_waitcnt lgkmcnt(0)", "ds_write_b32 v1, v2"
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_wrong"),
+    [
+        ([READ, "s_barrier", WRITE], True),
+        ([READ, "s_barrier", "s_barrier", WAIT, WRITE], True),
+        ([READ, "s_barrier", WAIT, "s_barrier", WRITE], False),
+        ([READ, "ds_read_b32 v4, v1", "s_waitcnt lgkmcnt(1)", "s_barrier", WRITE], False),
+        (["ds_read_b32 v4, v1", READ, "s_waitcnt lgkmcnt(1)", "s_barrier", WRITE], True),
+    ],
+)
+def test_a_read_in_flight_outlasts_a_barrier(steps, is_wrong):
+    findings = assembled("gfx942", FILL + "\n".join(steps), 128)
+    assert [each.kind for each in findings] == ["missing wait"] * is_wrong
+    assert all("; the read is `ds_read_b32 v3" in str(each) for each in findings)
+
+
+ASYNC_LOAD = "global_load_async_to_lds_b32 v1, v1, s[90:91]\n"
+OTHER_LOAD = "v_add_nc_u32 v2, 512, v1\nglobal_load_async_to_lds_b32 v1, v2, s[90:91]\n"
+ASYNC_STORE = "ds_store_b32 v1, v1\ns_wait_dscnt 0\nglobal_store_async_from_lds_b32 v1, v1, s[90:91]\n"
+
+
+@pytest.mark.parametrize(
+    ("arch", "body", "problem"),
+    [
+        ("gfx942", f"ds_read_b32 v2, v1\n{TO_LDS}", "while a read of it"),
+        ("gfx942", f"ds_read_b32 v2, v1\n{WAIT}\n{TO_LDS}", None),
+        ("gfx942", f"ds_read_b32 v2, v1 offset:256\n{TO_LDS}", None),
+        ("gfx942", f"{TO_LDS}v_add_u32 v1, 512, v1\n{TO_LDS}", None),
+        ("gfx1250", ASYNC_LOAD + OTHER_LOAD, "in either order"),
+        ("gfx1250", f"{ASYNC_LOAD}s_wait_asynccnt 0\n{OTHER_LOAD}", None),
+        ("gfx1250", f"{ASYNC_STORE}ds_store_b32 v1, v60", "while a read of it"),
+        ("gfx1250", f"{ASYNC_STORE}s_wait_asynccnt 0\nds_store_b32 v1, v60", None),
+    ],
+)
+def test_a_wave_overtakes_its_own_access(arch, body, problem):
+    findings = assembled(arch, body, 64 if arch == "gfx942" else 32)
+    assert [problem in str(each) for each in findings] == [True] * bool(problem)
+
+
+@pytest.mark.parametrize(
+    ("program", "target"),
+    [
+        ("flag", "gfx942"),
+        ("flag", "gfx1030"),
+        ("counter", "gfx90a"),
+        ("counter", "gfx1250"),
+        ("barrier", "gfx942 -mtgsplit"),
+        ("barrier", "gfx1100"),
+        ("barrier", "gfx1200"),
+    ],
+)
+def test_each_step_of_a_compiled_release_and_acquire_is_needed(program, target):
+    lines = compiled(program, *target.split())
+    assert not is_reported(lines)
+    outcomes = [(removed, is_reported(mutant)) for removed, mutant in mutants(lines)]
+    assert len(outcomes) >= 2
+    assert [removed for removed, is_caught in outcomes if not is_caught] == []
