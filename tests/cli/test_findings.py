@@ -16,6 +16,7 @@ from tests.support.command import refusal, roc_process
 from tests.support.opencl import code_object, kernel
 
 RACY = '#line 7 "src/my sum.cl"\nkernel void k(global int *p) { *p = GROUP; }'
+BUILD = "gfx942", "-g", "-fdebug-compilation-dir=."
 LAUNCH = "roc_vm.load('racy.o')['k'].launch(2, 1, [numpy.zeros(1, 'i4')])"
 HASTY = """.amdgcn_target "amdgcn-amd-amdhsa--gfx908"; .globl k; .p2align 8; .type k,@function; k:
 s_load_dword s4, s[0:1], 0; v_mov_b32 v0, s4; s_endpgm; .rodata; .p2align 6; .amdhsa_kernel k
@@ -25,7 +26,7 @@ s_load_dword s4, s[0:1], 0; v_mov_b32 v0, s4; s_endpgm; .rodata; .p2align 6; .am
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "racy.o").write_bytes(code_object(RACY, "gfx942", "-g"))
+    (tmp_path / "racy.o").write_bytes(code_object(RACY, *BUILD))
     (tmp_path / "hasty.s").write_text(HASTY)
     return tmp_path
 
@@ -46,7 +47,7 @@ def test_an_entry_covers_what_matches_all_of_it(entry, covers, folder, monkeypat
     (folder / "known.toml").write_text(f"[[suppress]]\n{entry}\n", encoding="utf-8-sig", newline="\r\n")
     monkeypatch.setenv("ROC_SUPPRESS", "known.toml")
     try:
-        kernel(RACY, "gfx942", "-g").launch(2, 1, [np.zeros(1, np.int32)], check=True)
+        kernel(RACY, *BUILD).launch(2, 1, [np.zeros(1, np.int32)], check=True)
     except roc_vm.KernelFault as fault:
         assert not covers
         assert tomllib.loads(fault.suppression) == {

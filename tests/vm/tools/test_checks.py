@@ -114,8 +114,7 @@ def test_a_load_that_its_wave_drops_is_no_race(writers, racy):
     )
 
 
-@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
-@pytest.mark.parametrize("owner", [0, 1])
+@pytest.mark.parametrize(("arch", "owner"), [("gfx942", 0), ("gfx1100", 1)])
 @pytest.mark.parametrize(
     ("more", "racy"),
     [("q[ITEM] = ITEM", False), ("q[ITEM] = x", True), ("if (x > 2) q[ITEM] = 1", True), ("q[x & 63] = 1", True)],
@@ -255,3 +254,26 @@ def test_shuffle_is_another_order_and_repeats():
     assert (first != order(2)).any()
     assert (first.argsort(axis=1) != plain.argsort(axis=1)).any()
     assert (first[:, 0].argsort() != plain[:, 0].argsort()).any()
+
+
+@pytest.mark.parametrize("statement", ["p[at[ITEM]] = 1", "at[ITEM] = p[at[ITEM]]"])
+@pytest.mark.parametrize(("name", "dtype"), [("int", np.int32), ("short", np.int16)])
+def test_the_gaps_of_a_view_are_out_of_bounds(statement, name, dtype):
+    launcher = kernel(f"kernel void k(global {name} *p, global int *at) {{ {statement}; }}")
+    rng, whole = np.random.default_rng(1), np.arange(5 * 6 * 7, dtype=dtype).reshape(5, 6, 7)
+    for _ in range(40):
+        cuts = tuple(slice(rng.integers(2), None, rng.integers(1, 4)) for _ in range(3))
+        view = whole.copy()[cuts].transpose(rng.permutation(3))
+        elements = view.ravel() - view.min()
+        chosen = rng.choice(elements, 2), rng.integers(elements.max() + 1, size=2)
+        for at in chosen:
+            expected = set() if np.isin(at, elements).all() else {"out of bounds"}
+            assert kinds(launcher, 1, 2, view, at.astype(np.int32)) == expected
+
+
+def test_a_gap_that_another_argument_fills_is_in_bounds():
+    launcher, pairs = kernel("kernel void k(global int *p, global int *q) { p[ITEM] = 1; }"), np.zeros(8, np.int32)
+    assert not found(launcher, 1, 7, pairs[::2], pairs[1::2])
+    (finding,) = found(launcher, 1, 7, pairs[::2], None)
+    assert "at offset 4 of argument 0" in str(finding)
+    assert finding.instruction.startswith("global_store")

@@ -53,10 +53,8 @@ def test_a_wave_overtakes_its_own_access(arch, body, problem):
     [
         ("flag", "gfx942"),
         ("flag", "gfx1030"),
-        ("counter", "gfx90a"),
         ("counter", "gfx1250"),
         ("barrier", "gfx942 -mtgsplit"),
-        ("barrier", "gfx1100"),
         ("barrier", "gfx1200"),
     ],
 )

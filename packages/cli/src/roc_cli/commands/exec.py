@@ -109,8 +109,7 @@ def _run_checked(command: list[str], environment: dict[str, str], report: Path |
     import tempfile
 
     from roc_cli.findings import check_report_path, print_summary, save_report
-    from roc_isa.analysis.reports import Report, distinct
-    from roc_vm.launch.settings import FINDINGS_LOG
+    from roc_isa.analysis.reports import FINDINGS_LOG, Report, distinct
 
     check_report_path(report)
     with tempfile.NamedTemporaryFile("r", prefix="roc-findings-") as log:

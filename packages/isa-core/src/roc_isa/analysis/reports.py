@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+FINDINGS_LOG = "ROC_FINDINGS_LOG"
+"""`roc exec` sets this to a file, to which each checked launch adds its findings as lines of JSON."""
 KINDS = {
     "wait": "An instruction lacks a wait, on some path.",
     "hazard": "Two instructions are too close.",

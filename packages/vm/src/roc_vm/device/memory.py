@@ -17,6 +17,24 @@ Array = np.ndarray[Any, np.dtype[Any]]
 RUNTIME_MEMORY = "the runtime's memory"
 
 
+class Strides(NamedTuple):
+    """Where the elements of a view lie within its span."""
+
+    element_bytes: int
+    axes: tuple[tuple[int, int], ...]
+    """For each axis that moves, its step in bytes and its length. The finest comes first."""
+
+    @classmethod
+    def of(cls, element_bytes: int, shape: Iterable[int], steps: Iterable[int]) -> Strides:
+        """Describe a view by its shape, and its steps in bytes."""
+        axes = ((abs(step), length) for step, length in zip(steps, shape, strict=True) if step and length > 1)
+        return cls(element_bytes, tuple(sorted(axes)))
+
+    def is_in_dwords(self, start: int) -> bool:
+        """Tell whether each element of a view that starts at an address is some whole, aligned dwords."""
+        return not any(each % 4 for each in (start, self.element_bytes, *(step for step, _ in self.axes)))
+
+
 class Region(NamedTuple):
     """Host memory that a launch may touch. Its device address is its host address."""
 
@@ -24,6 +42,8 @@ class Region(NamedTuple):
     end: int
     writable: bool
     name: str
+    strides: Strides | None = None
+    """Given for a view that is not contiguous, so that the checks know its gaps."""
 
     def distance(self, address: int) -> int:
         """Return how far outside an address is. Overruns are commoner than underruns, so those count double."""
@@ -33,7 +53,7 @@ class Region(NamedTuple):
 def merged(regions: Iterable[Region], writing: bool) -> list[tuple[int, int]]:
     """Return the start and size of each stretch that may be read, or written, in order."""
     stretches: list[list[int]] = []
-    for start, end, writable, _ in sorted(regions):
+    for start, end, writable in sorted((each.start, each.end, each.writable) for each in regions):
         if start == end or (writing and not writable):
             continue
         if stretches and start <= stretches[-1][1]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from roc_vm.device.memory import Array, Region
+from roc_vm.device.memory import Array, Region, Strides
 from roc_vm.errors import LaunchError
 from roc_vm.launch.protection import is_writable
 
@@ -20,10 +20,12 @@ def locate(value: Any, name: str, keep: list[object]) -> tuple[int, Region]:
         raise LaunchError(f"{name} holds {problem}: convert it with .astype()")
     keep.append(value)
     address, read_only = value.__array_interface__["data"]
-    start, end = (
-        (address, address + value.nbytes) if value.flags.c_contiguous else np.lib.array_utils.byte_bounds(value)
-    )
-    return address, Region(start, end, not read_only and (_owns_memory(value) or is_writable(start, end)), name)
+    start, end, strides = address, address + value.nbytes, None
+    if not value.flags.c_contiguous:
+        start, end = np.lib.array_utils.byte_bounds(value)
+        strides = Strides.of(value.itemsize, value.shape, value.strides)
+    writable = not read_only and (_owns_memory(value) or is_writable(start, end))
+    return address, Region(start, end, writable, name, strides)
 
 
 def _owns_memory(array: Array) -> bool:

@@ -6,8 +6,6 @@ import os
 
 from roc_vm.errors import LaunchError
 
-FINDINGS_LOG = "ROC_FINDINGS_LOG"
-"""`roc exec` sets this to a file, to which each checked launch adds its findings as lines of JSON."""
 _ON, _OFF = ("1", "true", "yes", "on"), ("0", "false", "no", "off")
 
 

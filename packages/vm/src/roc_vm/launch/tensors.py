@@ -8,7 +8,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from roc_vm.device.memory import Region
+from roc_vm.device.memory import Region, Strides
 from roc_vm.errors import LaunchError
 from roc_vm.launch.protection import is_writable
 
@@ -60,7 +60,7 @@ class PinnedStorages:
         except (AttributeError, RuntimeError) as error:
             raise LaunchError(f"{name} is not a dense CPU tensor: {' '.join(str(error).split())[:200]}") from error
         writable = owner is not storage or is_writable(address, address + size)
-        return address, Region(address, address + size, writable, name)
+        return address, Region(address, address + size, writable, name, strides_of(tensor))
 
     def _pin(self, storage: Any) -> Any:
         """Return the storage that owns the memory from now on.
@@ -96,6 +96,14 @@ class PinnedStorages:
                     if loan.storage.data_ptr() != loan.address:  # A resize was under way already, and has ended since.
                         loan.owner.resize_(loan.storage.nbytes()).copy_(loan.storage)
                     loan.storage._swap_data_ptr_(loan.owner)
+
+
+def strides_of(tensor: Any) -> Strides | None:
+    """Return where a tensor's elements lie, unless it is contiguous."""
+    if tensor.is_contiguous():
+        return None
+    size = tensor.element_size()
+    return Strides.of(size, tensor.shape, [step * size for step in tensor.stride()])
 
 
 def span(tensor: Any) -> int:

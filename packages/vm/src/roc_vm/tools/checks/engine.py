@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import itertools
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from roc_vm.runtime.state import NOWHERE
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.checks import stamps
-from roc_vm.tools.checks.idioms import land_in_order
+from roc_vm.tools.checks.gaps import strays
+from roc_vm.tools.checks.idioms import is_widened, land_in_order
 from roc_vm.tools.checks.races import STAMPS_AT_ONCE
 from roc_vm.tools.checks.records import (
     MAX_FINDINGS,
@@ -53,7 +55,7 @@ _KINDS = {
     **dict.fromkeys(
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
-    **dict.fromkeys((Problem.PAST_LDS, Problem.PAST_BUFFER, Problem.PAST_REGISTERS), "out of bounds"),
+    **dict.fromkeys((Problem.PAST_LDS, Problem.PAST_BUFFER, Problem.IN_GAP, Problem.PAST_REGISTERS), "out of bounds"),
     **dict.fromkeys((Problem.TOO_MANY_BARRIERS, Problem.TOO_MANY_FINDINGS), "limit"),
 }
 _UNDEFINED_USES = {
@@ -116,11 +118,25 @@ class CheckingEngine(JitEngine):
         if not fault:  # Otherwise a load may have caused the fault.
             rows = [row for row in rows if not self._is_idle_load(row)]
         rows = [row for row in rows if not self._is_in_order(row)]
+        rows += self._accesses_in_gaps()
         limits = [row for row in rows if row.problem == Problem.TOO_MANY_BARRIERS]
         if rows := rows[: rows.index(limits[0]) + 1] if limits else rows:
             from roc_vm.tools.checks.reporting import Found, raise_findings
 
             raise_findings(self.tracer, [Found(self._describe(row), _sites(row)) for row in rows], fault)
+
+    def _accesses_in_gaps(self) -> Iterable[Finding]:
+        """Return a finding for each instruction that strayed, but for a load that is widened or has no effect."""
+        assert self._workspace is not None
+        rows: dict[int, Finding] = {}
+        for address, stamp, is_write in strays(self._workspace.argument_regions or (), self._table):
+            site = _nearest_site((stamp >> stamps.SITE_SHIFT) << 2, self.tracer.info.start)
+            wave = (stamp & stamps.WAVE_BITS) >> WAVE_SHIFT
+            if site in rows or not (is_write or (not is_widened(self.tracer, site) and self._is_used(site, 1 << wave))):
+                continue
+            rows[site] = Finding(Problem.IN_GAP, site, NOWHERE, lane=-1, wave=wave, detail=address, count=1)
+            rows[site].workgroup[:] = self._workgroup_of(stamp)
+        return rows.values()
 
     def _is_in_order(self, row: Finding) -> bool:
         return row.problem == Problem.OVERLAPPING_TRANSFERS and land_in_order(self.tracer, row.site, _stamped_site(row))
@@ -129,11 +145,15 @@ class CheckingEngine(JitEngine):
         """Tell whether the waves of a racing load store nothing that comes of it, and wouldn't for another value."""
         if row.problem not in (Problem.RACING_LOAD, Problem.OVERWRITTEN_LOAD, Problem.STALE_LOAD):
             return False
-        influence = self.tracer.influence(_stamped_site(row) if row.problem == Problem.OVERWRITTEN_LOAD else row.site)
+        site = _stamped_site(row) if row.problem == Problem.OVERWRITTEN_LOAD else row.site
+        return not self._is_used(site, row.loading_waves)
+
+    def _is_used(self, load: int, loading_waves: int) -> bool:
+        influence = self.tracer.influence(load)
         waves = self._storing_waves[[store_slot(site) for site in influence.stores]]
         if influence.is_lost or (waves & SPILLED).any():
             waves = self._storing_waves
-        return not influence.steers and not (waves & row.loading_waves).any()
+        return influence.steers or bool((waves & loading_waves).any())
 
     def _describe(self, row: Finding) -> KernelFault:
         problem = Problem(row.problem)
@@ -151,7 +171,7 @@ class CheckingEngine(JitEngine):
         fault.args = (f"{fault}{self._other_party(problem, row)}" + (f" [{row.count} times]" if row.count > 1 else ""),)
         fault.kind, fault.address = (
             _KINDS[problem],
-            row.detail if problem in (*_GLOBAL_RACES, Problem.PAST_BUFFER) else None,
+            row.detail if problem in (*_GLOBAL_RACES, Problem.PAST_BUFFER, Problem.IN_GAP) else None,
         )
         return fault
 
@@ -184,6 +204,8 @@ class CheckingEngine(JitEngine):
                 return f"LDS address {row.detail:#x} is past the workgroup's {self._workspace.geometry.lds_bytes} bytes"
             case Problem.PAST_BUFFER:
                 return f"an access {self._place(row.detail)}, ends outside it"
+            case Problem.IN_GAP:
+                return f"an access {self._place(row.detail)}, falls between the elements of that strided view"
             case Problem.PAST_REGISTERS:
                 limit, number = divmod(row.detail, 1 << 32)
                 return (
@@ -219,6 +241,11 @@ def _sites(row: Finding) -> list[int]:
 
 
 def _stamped_site(row: Finding) -> int:
-    """Return the site of the other access. A stamp has only its low bits, so take the nearest that has them."""
+    """Return the site of the other access."""
+    return _nearest_site(row.other_site, row.site)
+
+
+def _nearest_site(stamped: int, near: int) -> int:
+    """A stamp has only the low bits of a site, so take the site that has them and is nearest to another."""
     span = 4 << stamps.SITE_BITS
-    return int(row.site + (row.other_site - row.site + span // 2) % span - span // 2)
+    return near + (stamped - near + span // 2) % span - span // 2

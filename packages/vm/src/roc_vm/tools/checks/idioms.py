@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from roc_isa.analysis import wait_counters
@@ -50,6 +51,13 @@ def _only_polls(loop: list[Instruction], load: Instruction) -> bool:
 def precedes_exchange(tracer: Tracer, site: int) -> bool:
     """Tell whether an atomic follows soon. A byte or short is updated through the whole dword around it."""
     return any("atomic" in inst.flags for _, inst in _following(tracer, site))
+
+
+def is_widened(tracer: Tracer, site: int) -> bool:
+    """Tell whether a load may read more than its variable: it is scalar, or begins the update of a byte or short."""
+    return any(inst.encoding == "SMEM" for _, inst in islice(_following(tracer, site), 1)) or precedes_exchange(
+        tracer, site
+    )
 
 
 def is_transfer(inst: Instruction) -> bool:

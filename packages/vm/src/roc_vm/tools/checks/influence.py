@@ -36,6 +36,8 @@ class _Flow(NamedTuple):
     """The registers that depend on the value."""
     covered: frozenset[str] = frozenset()
     """Those that a region has overwritten. Their other lanes still depend on it."""
+    half_done: frozenset[str] = frozenset()
+    """Those that the first side of a branch has overwritten. If the second does too, no lane depends on it."""
     inner_masks: frozenset[str] = frozenset()
     """The saved masks of regions within one that the value decides. To restore one of them leaves EXEC affected."""
     in_region: bool = False
@@ -44,6 +46,7 @@ class _Flow(NamedTuple):
         return _Flow(
             self.affected | other.affected,
             self.covered | other.covered,
+            self.half_done | other.half_done,
             self.inner_masks | other.inner_masks,
             self.in_region or other.in_region,
         )
@@ -55,26 +58,37 @@ def influence_of(tracer: Tracer, site: int) -> Influence:
     if isinstance(load, str) or not load.defs:  # It goes straight to LDS.
         return Influence(is_lost=True)
     flows, pending = {site + load.size: _Flow(load.defs)}, {site + load.size}
-    stores, is_lost = set(), False
-    while pending:
+    stores, is_lost = set[int](), False
+    shortcuts: dict[int, int] = {}  # From each branch on EXEC, where a wave with no lanes goes.
+    needed: set[int] = set()  # The branches whose shortcut is the only way there, as at the end of a loop.
+    while True:
+        if not pending:
+            stuck = [source for source, to in shortcuts.items() if to not in flows]
+            if not stuck:
+                return Influence(frozenset(stores), is_lost=is_lost)
+            needed.add(stuck[0])
+            pending.add(stuck[0])
+            del shortcuts[stuck[0]]
         pending.remove(offset := min(pending))
         inst, flow = tracer.decode(offset), flows[offset]
-        if isinstance(inst, str) or not (flow.affected or flow.covered):
+        if isinstance(inst, str):
             continue
         if _is_steered(inst, flow.affected):
             return Influence(steers=True)
         if inst.flags & {"store", "atomic"} and inst.uses & flow.affected:
             stores.add(offset)
-        is_lost |= bool(inst.indexed or inst.flags & {"call", "indirect"}) or inst.opcode == "s_set_vgpr_msb"
+        if inst.indexed or inst.flags & {"call", "indirect"} or inst.opcode == "s_set_vgpr_msb":
+            is_lost |= bool(flow.affected | flow.covered)
         after = _after(inst, flow)
         successors = [] if inst.branch_offset is None else [offset + inst.branch_offset]
         successors += [offset + inst.size] if "barrier" not in inst.flags or "call" in inst.flags else []
+        if inst.opcode in _SKIPS and offset not in needed:
+            shortcuts[offset] = successors.pop(_SKIPS.index(inst.opcode))
         for successor in successors:
             merged = after.merged(flows.get(successor, after))
             if flows.get(successor) != merged:
                 flows[successor] = merged
                 pending.add(successor)
-    return Influence(frozenset(stores), is_lost=is_lost)
 
 
 def _is_steered(inst: Instruction, affected: frozenset[str]) -> bool:
@@ -96,11 +110,11 @@ def _after(inst: Instruction, flow: _Flow) -> _Flow:
     affected = (flow.affected - written).union(*(part.defs | part.implicit_defs for part in readers))
     covered, inner_masks = flow.covered, flow.inner_masks - written
     if "SALU" not in inst.flags:
-        covered |= flow.affected & inst.defs if flow.in_region else frozenset()
+        covered |= (flow.affected & inst.defs) - flow.half_done if flow.in_region else frozenset()
     elif inst.opcode.startswith(("s_and_saveexec", "s_mov_b")):
         inner_masks |= written - _EXEC if flow.affected & _EXEC else frozenset()
     elif read & flow.inner_masks:
         inner_masks |= written - _EXEC
-    if written & _EXEC:  # The other side of a branch may begin here, with the other lanes.
-        affected |= covered
-    return _Flow(affected, covered, inner_masks, flow.in_region or bool(written & _EXEC))
+    if inst.opcode.startswith(("s_andn2_saveexec", "s_or_saveexec")):  # The second side begins, with the other lanes.
+        return _Flow(affected | covered, half_done=covered, inner_masks=inner_masks, in_region=True)
+    return _Flow(affected, covered, flow.half_done, inner_masks, flow.in_region or bool(written & _EXEC))

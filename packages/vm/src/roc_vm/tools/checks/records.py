@@ -57,6 +57,8 @@ class Problem(enum.IntEnum):
     UNDEFINED_BRANCH = enum.auto()
     PAST_LDS = enum.auto()
     PAST_BUFFER = enum.auto()
+    IN_GAP = enum.auto()
+    """Between the elements of a strided view. It is found after the launch, by gaps.py."""
     PAST_REGISTERS = enum.auto()
     TOO_MANY_BARRIERS = enum.auto()
     TOO_MANY_FINDINGS = enum.auto()

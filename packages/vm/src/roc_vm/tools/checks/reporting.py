@@ -6,10 +6,9 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from roc_isa.analysis.reports import Place, Report
+from roc_isa.analysis.reports import FINDINGS_LOG, Place, Report
 from roc_isa.analysis.suppressions import Suppression, offer, suppressions_in_force
 from roc_vm.errors import KernelFault, LaunchError
-from roc_vm.launch.settings import FINDINGS_LOG
 from roc_vm.runtime.tracer import Tracer
 
 _LISTED = 10
