@@ -40,7 +40,7 @@ Properties = structure(f"""
     word: sharedMemPerBlockOptin int: pageableMemoryAccessUsesHostPageTables directManagedMemAccessFromHost
     maxBlocksPerMultiProcessor accessPolicyMaxWindowSize word: reservedSharedMemPerBlock int: hostRegisterSupported
     sparseHipArraySupported hostRegisterReadOnlySupported timelineSemaphoreInteropSupported memoryPoolsSupported
-    reserved[102] char: gcnArchName[256] word: maxSharedMemoryPerMultiProcessor int: clockInstructionRate arch
+    reserved[103] char: gcnArchName[256] word: maxSharedMemoryPerMultiProcessor int: clockInstructionRate arch
     word: hdpMemFlushCntl hdpRegFlushCntl int: {_UNMATCHED}
 """)
 

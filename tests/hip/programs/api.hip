@@ -1,0 +1,269 @@
+// Expected values come from the host's own arithmetic, and from HIP's headers.
+#include "cases.h"
+
+#include <hip/hip_deprecated.h>
+
+extern "C" __device__ void __ockl_grid_sync();
+
+struct Odd { char tag; double scale; short offset; };
+__device__ int table[4] = {1, 2, 3, 4};
+__constant__ int factor;
+__managed__ int counter = 40;
+
+__global__ void append(int *number, int digit) { *number = *number * 10 + digit; }
+__global__ void wait_for(int *flag) { while (!__hip_atomic_load(flag, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_SYSTEM)); }
+__global__ void raise_flag(int *flag) { atomicExch(flag, 1); }
+__global__ void scale_table() { table[threadIdx.x] *= factor, atomicAdd(&counter, 1); }
+__global__ void __launch_bounds__(64) reverse(int *out, char tag, Odd odd) {
+    extern __shared__ int shared[];
+    shared[threadIdx.x] = threadIdx.x * odd.scale + odd.offset + tag + odd.tag + blockIdx.z;
+    __syncthreads();
+    out[blockIdx.z * 64 + threadIdx.x] = shared[63 - threadIdx.x];
+}
+__global__ void rotate(int *values, int *out) {
+    values[blockIdx.x] = blockIdx.x * 3;
+    __threadfence();
+    __ockl_grid_sync();
+    out[blockIdx.x] = values[(blockIdx.x + 1) % gridDim.x];
+}
+__global__ void lanes(int *out) { *out = warpSize; }
+
+static hipStream_t new_stream(unsigned flags = 0) {
+    hipStream_t stream;
+    OK(hipStreamCreateWithFlags(&stream, flags));
+    return stream;
+}
+
+static hipEvent_t new_event() {
+    hipEvent_t event;
+    OK(hipEventCreate(&event));
+    return event;
+}
+
+CASE(properties) {
+    hipDeviceProp_t p;
+    hipDeviceProp_tR0000 old;
+    OK(hipGetDeviceProperties(&p, 1));
+    OK(hipGetDevicePropertiesR0000(&old, 1));
+    int *size = pinned(1), value;
+    lanes<<<1, 1>>>(size);
+    OK(hipDeviceSynchronize());
+    EXPECT(!strcmp(p.gcnArchName, getenv("ROC_ARCH")) && !strcmp(old.gcnArchName, p.gcnArchName));
+    EXPECT(p.warpSize == *size && p.sharedMemPerBlock == 65536 && p.maxThreadsDim[2] == 1024 && p.arch.has3dGrid);
+#define SAME(attribute, field) OK(hipDeviceGetAttribute(&value, hipDeviceAttribute##attribute, 1)); EXPECT(value && value == p.field)
+#define BOTH(attribute, field) SAME(attribute, field); EXPECT(old.field == p.field)
+    BOTH(WarpSize, warpSize); BOTH(MultiprocessorCount, multiProcessorCount); BOTH(L2CacheSize, l2CacheSize);
+    BOTH(MaxGridDimY, maxGridSize[1]); BOTH(ComputeCapabilityMajor, major); BOTH(PciBusId, pciBusID);
+    BOTH(MaxThreadsPerMultiProcessor, maxThreadsPerMultiProcessor); BOTH(ManagedMemory, managedMemory);
+    BOTH(MaxSharedMemoryPerMultiprocessor, maxSharedMemoryPerMultiProcessor); BOTH(MaxPitch, memPitch);
+    BOTH(ClockInstructionRate, clockInstructionRate); BOTH(CooperativeLaunch, cooperativeLaunch);
+    BOTH(MemoryBusWidth, memoryBusWidth); BOTH(MaxRegistersPerBlock, regsPerBlock);
+    BOTH(TexturePitchAlignment, texturePitchAlignment); BOTH(ConcurrentManagedAccess, concurrentManagedAccess);
+    SAME(MemoryPoolsSupported, memoryPoolsSupported); SAME(SharedMemPerBlockOptin, sharedMemPerBlockOptin);
+    SAME(HostNativeAtomicSupported, hostNativeAtomicSupported); SAME(UnifiedAddressing, unifiedAddressing);
+    void *function;
+    OK(hipGetProcAddress("hipGetDeviceProperties", &function, 700, 0, nullptr));
+    EXPECT(function == (void *)hipGetDevicePropertiesR0600);
+}
+
+CASE(errors) {
+    void *memory;
+    EXPECT(hipSetDevice(2) == hipErrorInvalidDevice && hipMalloc(&memory, 1ul << 50) == hipErrorOutOfMemory);
+    OK(hipSetDevice(0));
+    EXPECT(hipPeekAtLastError() == hipErrorOutOfMemory && hipGetLastError() == hipErrorOutOfMemory);
+    OK(hipGetLastError());
+    append<<<1, 2048>>>(nullptr, 0);
+    EXPECT(hipGetLastError() == hipErrorInvalidConfiguration);
+    hipStream_t stream = new_stream();
+    OK(hipStreamDestroy(stream));
+    EXPECT(hipStreamSynchronize(stream) == hipErrorContextIsDestroyed);
+    EXPECT(!strcmp(hipGetErrorName(hipErrorNotReady), "hipErrorNotReady"));
+}
+
+CASE(arguments_and_lds) {
+    int *out = pinned(128);
+    reverse<<<dim3(1, 1, 2), 64, 256>>>(out, 5, Odd{7, 2.0, -3});
+    OK(hipDeviceSynchronize());
+    for (int i = 0; i < 128; i++) EXPECT(out[i] == (63 - i % 64) * 2 + 9 + i / 64);
+    int blocks;
+    OK(hipOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, reverse, 64, 20000));
+    hipFuncAttributes attributes;
+    OK(hipFuncGetAttributes(&attributes, (void *)reverse));
+    EXPECT(blocks == 3 && attributes.maxThreadsPerBlock == 64);
+}
+
+CASE(symbols) {
+    EXPECT(counter == 40);
+    int three = 3, values[4], *address;
+    OK(hipMemcpyToSymbol(HIP_SYMBOL(factor), &three, 4));
+    scale_table<<<1, 4>>>();
+    OK(hipGetSymbolAddress((void **)&address, HIP_SYMBOL(table)));
+    append<<<1, 1>>>(address + 3, 7);
+    OK(hipMemcpyFromSymbol(values, HIP_SYMBOL(table), 12, 4));
+    EXPECT(values[0] == 6 && values[1] == 9 && values[2] == 127 && counter == 44);
+    OK(hipSetDevice(1));
+    OK(hipMemcpyFromSymbol(values, HIP_SYMBOL(table), 16));
+    EXPECT(values[3] == 4);
+}
+
+CASE(kinds_of_memory) {
+    int own[4] = {1}, *managed, *pooled, *device = on_device(4);
+    hipStream_t stream = new_stream();
+    OK(hipHostRegister(own, sizeof own, 0));
+    OK(hipMallocManaged(&managed, 4));
+    OK(hipMallocAsync(&pooled, 4, stream));
+    OK(hipMemsetD32Async(pooled, 3, 1, stream));
+    *managed = 2;
+    for (int *each : {own, managed, pooled}) append<<<1, 1, 0, stream>>>(each, 9);
+    OK(hipMemcpyAsync(device, pooled, 4, hipMemcpyDefault, stream));
+    OK(hipFreeAsync(pooled, stream));
+    EXPECT(fetch(device) == 39 && own[0] == 19 && *managed == 29);
+    hipPointerAttribute_t a;
+    auto type = [&](void *pointer) { return hipPointerGetAttributes(&a, pointer) ? -1 : a.type; };
+    EXPECT(type(own + 1) == hipMemoryTypeHost && type(managed) == hipMemoryTypeManaged);
+    EXPECT(type(device + 3) == hipMemoryTypeDevice && a.devicePointer == device + 3);
+    OK(hipHostUnregister(own));
+    EXPECT(type(own) == hipMemoryTypeUnregistered);
+    OK(hipSetDevice(1));
+    int *peer = on_device(1);
+    OK(hipMemcpyPeer(peer, 1, device, 0, 4));
+    EXPECT(fetch(peer) == 39 && type(peer) == hipMemoryTypeDevice && a.device == 1);
+}
+
+// Seeded boxes are copied and filled on the device, and by loops on the host.
+CASE(random_boxes) {
+    const int W = 19, H = 7, D = 5;
+    static char source[D][H][W], model[D][H][W], result[D][H][W];
+    hipPitchedPtr device;
+    hipExtent all = make_hipExtent(W, H, D);
+    OK(hipMalloc3D(&device, all));
+    OK(hipMemset3D(device, 0, all));
+    srand(1);
+    for (int i = 0; i < W * H * D; i++) ((char *)source)[i] = rand();
+    for (int round = 0; round < 300; round++) {
+        int w = 1 + rand() % W, h = 1 + rand() % H, d = round % 3 ? 1 : 1 + rand() % D, value = rand() % 100;
+        auto place = [&] { return make_hipPos(rand() % (W - w + 1), rand() % (H - h + 1), rand() % (D - d + 1)); };
+        hipPos from = place(), to = place();
+        char *corner = (char *)device.ptr + (to.z * H + to.y) * device.pitch + to.x;
+        hipMemcpy3DParms box{nullptr, from, {source, W, W, H}, nullptr, to, device, make_hipExtent(w, h, d), hipMemcpyHostToDevice};
+        if (round % 3 == 0) OK(hipMemcpy3D(&box));
+        if (round % 3 == 1) OK(hipMemcpy2DAsync(corner, device.pitch, &source[from.z][from.y][from.x], W, w, h, hipMemcpyDefault));
+        if (round % 3 == 2) OK(hipMemset2D(corner, device.pitch, value, w, h));
+        for (int z = 0; z < d; z++) for (int y = 0; y < h; y++) for (int x = 0; x < w; x++)
+            model[to.z + z][to.y + y][to.x + x] = round % 3 == 2 ? value : source[from.z + z][from.y + y][from.x + x];
+        hip_Memcpy2D back{0, 0, hipMemoryTypeDevice, nullptr, device.ptr, nullptr, device.pitch,
+                          0, 0, hipMemoryTypeHost, result, nullptr, nullptr, W, W, H * D};
+        OK(hipMemcpyParam2D(&back));
+        EXPECT(!memcmp(result, model, sizeof model));
+    }
+}
+
+CASE(streams_run_side_by_side) {
+    int *flags = pinned(2), *number = pinned(1);
+    hipStream_t first = new_stream(), second = new_stream(), free = new_stream(hipStreamNonBlocking);
+    hipEvent_t start = new_event(), stop = new_event();
+    OK(hipEventRecord(start, first));
+    wait_for<<<1, 1, 0, first>>>(flags);
+    append<<<1, 1, 0, first>>>(number, 2);
+    OK(hipEventRecord(stop, first));
+    append<<<1, 1>>>(number, 3);
+    OK(hipLaunchHostFunc(second, [](void *n) { *(int *)n = *(int *)n * 10 + 4; }, number));
+    append<<<1, 1, 0, free>>>(number, 1);
+    OK(hipStreamSynchronize(free));
+    EXPECT(*number == 1 && hipEventQuery(stop) == hipErrorNotReady && hipStreamQuery(0) == hipErrorNotReady);
+    raise_flag<<<1, 1, 0, free>>>(flags);
+    OK(hipStreamSynchronize(second));
+    float milliseconds;
+    OK(hipEventElapsedTime(&milliseconds, start, stop));
+    EXPECT(*number == 1234 && milliseconds > 0);
+}
+
+CASE(cooperative) {
+    int *values = on_device(40), *out = pinned(40);
+    void *pointers[] = {&values, &out};
+    OK(hipLaunchCooperativeKernel((void *)rotate, 40, 1, pointers, 0, 0));
+    OK(hipDeviceSynchronize());
+    for (int i = 0; i < 40; i++) EXPECT(out[i] == (i + 1) % 40 * 3);
+    EXPECT(hipLaunchCooperativeKernel((void *)rotate, 1 << 20, 64, pointers, 0, 0) == hipErrorCooperativeLaunchTooLarge);
+}
+
+CASE(graph_by_capture) {
+    int *number = on_device(1), *result = pinned(1);
+    hipStream_t stream = new_stream(), side = new_stream();
+    hipEvent_t fork = new_event(), join = new_event();
+    OK(hipMemset(number, 0, 4));
+    OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    append<<<1, 1, 0, stream>>>(number, 1);
+    OK(hipEventRecord(fork, stream));
+    OK(hipStreamWaitEvent(side, fork));
+    append<<<1, 1, 0, side>>>(number, 2);
+    OK(hipEventRecord(join, side));
+    OK(hipStreamWaitEvent(stream, join));
+    OK(hipMemcpyAsync(result, number, 4, hipMemcpyDeviceToHost, stream));
+    hipGraph_t graph;
+    hipGraphExec_t instance;
+    OK(hipStreamEndCapture(stream, &graph));
+    OK(hipGraphInstantiate(&instance, graph, nullptr, nullptr, 0));
+    OK(hipGraphDestroy(graph));
+    EXPECT(fetch(number) == 0);
+    for (int i = 0; i < 2; i++) OK(hipGraphLaunch(instance, stream));
+    OK(hipStreamSynchronize(stream));
+    EXPECT(*result == 1212);
+    OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    EXPECT(hipStreamSynchronize(stream) == hipErrorStreamCaptureUnsupported);
+    EXPECT(hipStreamEndCapture(stream, &graph) == hipErrorStreamCaptureInvalidated);
+}
+
+CASE(graph_by_node) {
+    int *number = on_device(1), digit = 1, result;
+    void *pointers[] = {&number, &digit};
+    hipGraph_t graph;
+    hipGraphNode_t fill, first, second, copy;
+    hipKernelNodeParams launch{1, nullptr, (void *)append, 1, pointers, 0};
+    hipMemsetParams zero{number, 4, 1, 0, 7, 1};
+    OK(hipGraphCreate(&graph, 0));
+    OK(hipGraphAddKernelNode(&second, graph, nullptr, 0, &launch));
+    OK(hipGraphAddMemcpyNode1D(&copy, graph, &second, 1, &result, number, 4, hipMemcpyDeviceToHost));
+    OK(hipGraphAddMemsetNode(&fill, graph, nullptr, 0, &zero));
+    digit = 2;
+    OK(hipGraphAddKernelNode(&first, graph, &fill, 1, &launch));
+    OK(hipGraphAddDependencies(graph, &first, &second, 1));
+    hipGraphExec_t instance;
+    OK(hipGraphInstantiateWithFlags(&instance, graph, 0));
+    OK(hipGraphLaunch(instance, 0));
+    digit = 5;
+    OK(hipGraphExecKernelNodeSetParams(instance, second, &launch));
+    OK(hipDeviceSynchronize());
+    EXPECT(result == 721);
+    OK(hipGraphLaunch(instance, 0));
+    OK(hipDeviceSynchronize());
+    OK(hipGraphKernelNodeGetParams(second, &launch));
+    EXPECT(result == 725 && *(int *)launch.kernelParams[1] == 1);
+}
+
+// Triton's copy of the headers has no hiprtc.h.
+extern "C" int hiprtcCreateProgram(void **, const char *, const char *, int, const char **, const char **);
+extern "C" int hiprtcAddNameExpression(void *, const char *), hiprtcCompileProgram(void *, int, const char **);
+extern "C" int hiprtcGetLoweredName(void *, const char *, const char **), hiprtcGetCode(void *, char *);
+
+CASE(module_from_hiprtc) {
+    const char *source = "#include \"more.h\"\ntemplate <int N> __global__ void set(int *p, int x) { *p = x * N + MORE; }";
+    const char *header = "#define MORE TWO", *header_name = "more.h", *option = "-DTWO=2", *name;
+    static char code[1 << 20];
+    void *program;
+    EXPECT(!hiprtcCreateProgram(&program, source, "set.cu", 1, &header, &header_name));
+    EXPECT(!hiprtcAddNameExpression(program, "set<10>") && !hiprtcCompileProgram(program, 1, &option));
+    EXPECT(!hiprtcGetLoweredName(program, "set<10>", &name) && !hiprtcGetCode(program, code));
+    EXPECT(!strcmp(name, "_Z3setILi10EEvPii"));
+    hipModule_t module;
+    hipFunction_t function;
+    OK(hipModuleLoadData(&module, code));
+    EXPECT(hipModuleGetFunction(&function, module, "other") == hipErrorNotFound);
+    OK(hipModuleGetFunction(&function, module, name));
+    struct { int *p, x; } laid_out{on_device(1), 4};
+    size_t size = sizeof laid_out;
+    void *extra[] = {HIP_LAUNCH_PARAM_BUFFER_POINTER, &laid_out, HIP_LAUNCH_PARAM_BUFFER_SIZE, &size, HIP_LAUNCH_PARAM_END};
+    OK(hipModuleLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, 0, nullptr, extra));
+    OK(hipModuleUnload(module));
+    EXPECT(fetch(laid_out.p) == 42);
+}

@@ -1,0 +1,85 @@
+// Mistakes that roc must report, and things of the host program's that it must leave alone.
+#include "cases.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <fenv.h>
+#include <locale.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+__global__ void store(int *out, int index) {
+    out[index] = 7;  // The bad store.
+}
+__global__ void third(float *out, float x) { *out = x / 3; }
+__global__ void speak() { printf("device\n"); }
+__global__ void insist(int value) { assert(value == 1); }
+
+CASE(overrun) { store<<<1, 1>>>(on_device(5), 5); }
+CASE(host_pointer) { store<<<1, 1>>>((int *)malloc(20), 0); }
+CASE(assertion) { insist<<<1, 1>>>(0); }
+CASE(use_after_free) {
+    int *memory = on_device(5);
+    OK(hipFree(memory));
+    store<<<1, 1>>>(memory, 0);
+}
+
+CASE(bad_calls) {
+    int *memory = on_device(5), host[6];
+    EXPECT(hipMemcpy(host, memory, 24, hipMemcpyDeviceToHost) == hipErrorInvalidValue);
+    OK(hipFree(memory));
+    EXPECT(hipMemset(memory, 0, 4) == hipErrorInvalidValue && hipFree(memory) == hipErrorInvalidValue);
+    for (int i = 0; i < 2; i++) EXPECT(hipIpcCloseMemHandle(host) == hipErrorNotSupported);
+}
+
+static struct Owner {
+    int *memory;
+    ~Owner() { if (memory) OK(hipFree(memory)); }
+} owner;
+
+CASE(leak) { owner.memory = on_device(1), store<<<1, 1>>>(on_device(25), 0); }
+
+CASE(settings) {
+    fesetround(FE_DOWNWARD);
+    errno = 77;
+    float *out = pinned<float>(1);
+    EXPECT(errno == 77);
+    third<<<1, 1>>>(out, 1);
+    OK(hipDeviceSynchronize());
+    volatile float one = 1;
+    EXPECT(*out == 0x1.555556p-2f && one / 3 == 0x1.555554p-2f);
+    EXPECT(!strcmp(setlocale(LC_ALL, nullptr), "C") && !getenv("LC_CTYPE"));
+    for (int each : {SIGINT, SIGPIPE, SIGXFSZ}) EXPECT(signal(each, SIG_DFL) == SIG_DFL);
+}
+
+CASE(output_and_exit_code) {
+    puts("before");
+    speak<<<1, 1>>>();
+    OK(hipDeviceSynchronize());
+    puts("after");
+    speak<<<1, 1>>>();
+    exit(3);
+}
+
+static void *work(void *index) {
+    int device, *out;
+    OK(hipSetDevice((long)index % 2));
+    out = on_device(1);
+    for (int i = 0; i < 50; i++) store<<<1, 1, 0, hipStreamPerThread>>>(out, 0);
+    OK(hipGetDevice(&device));
+    EXPECT(fetch(out) == 7 && device == (long)index % 2);
+    return nullptr;
+}
+
+CASE(threads_and_fork) {
+    pthread_t threads[4];
+    for (long i = 0; i < 4; i++) pthread_create(threads + i, nullptr, work, (void *)i);
+    for (pthread_t each : threads) pthread_join(each, nullptr);
+    work(nullptr);
+    if (!fork()) work(nullptr), exit(5);
+    int status;
+    wait(&status);
+    EXPECT(WIFEXITED(status) && WEXITSTATUS(status) == 5);
+}

@@ -1,0 +1,62 @@
+"""What is reported about a program's mistakes, and what is left alone in a correct one."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+SOURCE = (Path(__file__).with_name("programs") / "host.hip").read_text().splitlines()
+BAD_STORE = f"host.hip:{next(number for number, line in enumerate(SOURCE, 1) if 'The bad store' in line)}"
+
+
+@pytest.mark.parametrize(
+    ("case", "words"),
+    [
+        ("overrun", ["store", BAD_STORE, "device allocation 0"]),
+        ("use_after_free", ["store", BAD_STORE, "freed device allocation 0"]),
+        ("host_pointer", ["store", BAD_STORE, "host"]),
+        ("assertion", ["insist", "value == 1"]),
+    ],
+)
+def test_a_fault_is_named_and_aborts_even_if_nothing_waits(build, run, case, words):
+    done = run(build("host"), case)
+    assert done.returncode == -signal.SIGABRT
+    assert [word for word in words if word not in done.stderr] == [], done.stderr
+
+
+def test_bad_calls_are_explained_once(build, run):
+    done = run(build("host"), "bad_calls")
+    assert done.stdout == "ok\n"
+    assert done.stderr.splitlines() == [
+        "roc: hipMemcpy: the source is 24 bytes at offset 0 of device allocation 0, which has 20",
+        "roc: hipMemset: the destination is 4 bytes at offset 0 of freed device allocation 0, which has 20",
+        "roc: hipFree: freed device allocation 0 is not the program's to free",
+        "roc: hipIpcCloseMemHandle: roc doesn't support this function",
+    ]
+
+
+def test_checks_list_what_static_destructors_leave(build, run):
+    done = run(build("host"), "leak", ROC_CHECK="1")
+    assert (done.returncode, done.stderr) == (0, "roc: leak: device allocation 1, of 100 bytes, was never freed\n")
+
+
+def test_every_launch_is_profiled(build, run, tmp_path):
+    assert run(build("host"), "leak", ROC_PROFILE=str(tmp_path), ROC_CHECK="0").stderr == ""
+    [saved] = tmp_path.iterdir()
+    assert "store" in json.dumps(json.loads(saved.read_text()))
+
+
+@pytest.mark.parametrize("case", ["settings", "threads_and_fork"])
+def test_the_host_is_left_alone(build, run, case):
+    done = run("env", "-uLC_CTYPE", "LANG=C.UTF-8", "PYTHONHOME=/nowhere", build("host"), case, ROC_DEVICES="2")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "ok\n", "")
+
+
+def test_output_stays_in_order(build, run):
+    done = run(build("host"), "output_and_exit_code")
+    assert (done.returncode, done.stdout) == (3, "before\ndevice\nafter\ndevice\n")
+
+
+def test_code_for_another_gpu_is_named(build, run):
+    assert "no code for gfx1200, only for gfx942" in run(build("host"), "overrun", ROC_ARCH="gfx1200").stderr
