@@ -15,6 +15,7 @@ nav:
       - exec.md
       - run.md
       - triton.md
+      - pytorch.md
       - checks.md
       - static-checks.md
       - debug.md
@@ -39,6 +40,7 @@ nav:
           - api-vm.md
           - api-kgraph.md
           - api-triton.md
+          - api-torch.md
           - api-testing.md
           - api-extending.md
   - Internals:

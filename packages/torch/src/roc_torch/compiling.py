@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.machinery
 import sys
 from collections.abc import Callable, Sequence
@@ -10,6 +11,10 @@ from typing import Any
 
 import torch
 
+from roc_torch import accelerator, storages
+from roc_torch.operators import below_autograd
+from roc_torch.untraced import untraced
+
 
 def _configure_inductor(config: Any) -> None:
     # Kernels are loaded through Triton's driver, in this process.
@@ -17,6 +22,37 @@ def _configure_inductor(config: Any) -> None:
     config.use_static_cuda_launcher = config.use_static_triton_launcher = False
     # These choose between variants by timing them, and the CPU's times mean nothing.
     config.shape_padding = config.dynamic_scale_rblock = config.triton.autotune_pointwise = False
+
+
+@untraced
+def _empty_strided(sizes: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    """Allocate for generated code, unseen by Python's modes as the C++ function is."""
+    with below_autograd(), torch._C.DisableTorchFunction():
+        return storages.new_tensor(accelerator.current_index(), dtype, sizes, strides)
+
+
+def _keep_driver(helpers: Any) -> None:
+    """Each generated kernel would switch Triton to AMD's own driver, because PyTorch has an AMD GPU."""
+    helpers._is_backend_active = lambda name, backend: name == "roc"
+
+
+def _compile_one_config(heuristics: Any) -> None:
+    """Take the first configuration of a kernel that fits the GPU, where Inductor would compile and time them all."""
+    compile_configs = heuristics.CachingAutotuner._precompile_worker
+    lds_bytes = torch.cuda.get_device_properties(0).shared_memory_per_block
+
+    def compile_first(tuner: Any) -> None:
+        configs = [] if tuner.compile_results else list(tuner.configs or ())
+        for config in configs[:-1]:
+            tuner.configs = [config]
+            with contextlib.suppress(heuristics.NoTritonConfigsError):
+                compile_configs(tuner)
+                if tuner.compile_results[0].kernel.metadata.shared <= lds_bytes:
+                    return
+            tuner.configs, tuner.compile_results = configs[-1:], []
+        compile_configs(tuner)
+
+    heuristics.CachingAutotuner._precompile_worker = compile_first
 
 
 def _update_dynamo(module: Any) -> None:
@@ -59,8 +95,11 @@ class _AfterImport:
 
 def install() -> None:
     """Adjust the modules that are imported already, and watch for the others."""
+    torch._C._dynamo.guards._empty_strided_cuda = _empty_strided  # type: ignore[attr-defined]
     actions: dict[str, Callable[[Any], None]] = {
         "torch._inductor.config": _configure_inductor,
+        "torch._inductor.runtime.triton_helpers": _keep_driver,
+        "torch._inductor.runtime.triton_heuristics": _compile_one_config,
         "triton.backends": _activate_triton,
     }
     for name, action in (actions | {"torch._dynamo.device_interface": _update_dynamo}).items():

@@ -138,7 +138,7 @@ def _native_functions() -> dict[str, Any]:
     functions: dict[str, Any] = {
         "_has_cuda": True,
         "_cuda_CUDAAllocator_AllocatorState": type("AllocatorState", (), {}),  # Inductor imports it for annotations.
-        "_set_cached_tensors_enabled": _refuse("CUDA graphs"),
+        "_set_cached_tensors_enabled": lambda enabled: _refuse("CUDA graphs")() if enabled else None,
         "_CudaStreamBase": StreamBase,
         "_CudaEventBase": EventBase,
         "_CudaDeviceProperties": DeviceProperties,

@@ -98,7 +98,7 @@ class HostCall:
             if name not in self.written:
                 return storages.on_host(value)
             # A kernel may resize an empty output, which it can only do to memory of its own.
-            alias = storages.on_host(value, True) if value.numel() else torch.empty(value.shape, dtype=value.dtype)
+            alias = storages.on_host(value, True) if value.numel() else storages.empty(value.shape, dtype=value.dtype)
             pairs.append((value, alias))
             return alias
         if type(value) is list:

@@ -27,7 +27,7 @@ def _kernel(*names: str) -> Callable[[_F], _F]:
 
 
 def _strides(sizes: Sequence[int], memory_format: torch.memory_format | None = None) -> tuple[int, ...]:
-    return torch.empty(sizes, dtype=torch.uint8, device="meta", memory_format=memory_format).stride()
+    return storages.empty(sizes, dtype=torch.uint8, device="meta", memory_format=memory_format).stride()
 
 
 @_kernel("empty.memory_format")
@@ -109,7 +109,7 @@ def _record_stream(tensor: Tensor, stream: Any) -> None:
 def _dropout(tensor: Tensor, p: float, train: bool | None) -> tuple[Tensor, Tensor]:
     """The CPU's kernel would draw from the CPU's generator."""
     keep = 1.0 if train is False else 1 - p
-    mask = torch.empty_like(tensor, dtype=torch.bool)
+    mask = aten.empty_like(tensor, dtype=torch.bool)
     mask = mask.fill_(True) if train is False else mask.bernoulli_(keep)
     return tensor * mask * (1 / keep if keep else 0.0), mask
 
@@ -174,3 +174,30 @@ def _lstm_cell_backward(
     ]
     of_sums = torch.cat(parts, 1)
     return of_sums, of_cell * forget, of_sums.sum(0) if has_bias else None
+
+
+@_kernel("_thnn_fused_gru_cell")
+def _gru_cell(
+    from_input: Tensor,
+    from_hidden: Tensor,
+    hidden: Tensor,
+    input_bias: Tensor | None = None,
+    hidden_bias: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Return the next hidden state, and what the backward pass needs."""
+    inputs = (from_input if input_bias is None else from_input + input_bias).chunk(3, 1)
+    states = (from_hidden if hidden_bias is None else from_hidden + hidden_bias).chunk(3, 1)
+    reset, update = (inputs[0] + states[0]).sigmoid(), (inputs[1] + states[1]).sigmoid()
+    candidate = (inputs[2] + reset * states[2]).tanh()
+    return candidate + update * (hidden - candidate), torch.cat([reset, update, candidate, hidden, states[2]], 1)
+
+
+@_kernel("_thnn_fused_gru_cell_backward")
+def _gru_cell_backward(of_next: Tensor, saved: Tensor, has_bias: bool) -> tuple[Tensor | None, ...]:
+    """Given the gradient of the next state, return those of the forward pass's five arguments."""
+    reset, update, candidate, hidden, state = saved.chunk(5, 1)
+    of_update = aten.sigmoid_backward(of_next * (hidden - candidate), update)
+    of_candidate = aten.tanh_backward(of_next * (1 - update), candidate)
+    of_reset = aten.sigmoid_backward(of_candidate * state, reset)
+    of_sums = [torch.cat([of_reset, of_update, last], 1) for last in (of_candidate, of_candidate * reset)]
+    return *of_sums, of_next * update, *(each.sum(0) if has_bias else None for each in of_sums)

@@ -29,6 +29,7 @@ _EXCLUDED = functools.reduce(
     ],
     DispatchKeySet(DispatchKey.AutogradFunctionality),
 )
+below_autograd = functools.partial(torch._C._ForceDispatchKeyGuard, _INCLUDED, _EXCLUDED)
 
 _libraries: list[torch.library.Library] = []
 """Kernels stay registered for as long as their library lives."""
@@ -47,7 +48,7 @@ def _kernel(name: str) -> Callable[..., Any]:
 
     def kernel(*args: Any, **options: Any) -> Any:
         nonlocal implementation
-        with torch._C._ForceDispatchKeyGuard(_INCLUDED, _EXCLUDED), torch._C.DisableTorchFunction():
+        with below_autograd(), torch._C.DisableTorchFunction():
             implementation = implementation or _implementation(name)
             return implementation(*args, **options)
 

@@ -15,6 +15,8 @@ from roc_torch import accelerator, statistics
 from roc_torch.untraced import untraced
 
 CPU_KEY = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+empty = torch._C._VariableFunctions.empty
+"""`torch.empty` itself. Test suites replace that name, to fill new tensors with NaN."""
 
 _CPU = torch.device("cpu")
 _DLPACK_DEVICE_OFFSET, _DLPACK_CUDA = 8, 2
@@ -71,7 +73,7 @@ def bytes_needed(sizes: Sequence[int], strides: Sequence[int], offset: int, dtyp
 @functools.cache
 def _model(index: int, is_inference: bool) -> Tensor:
     """Return a "cuda" tensor to derive others from. A CPU build can only make the first by way of DLPack."""
-    capsule = torch._C._to_dlpack(torch.empty(16, dtype=torch.uint8, device=_CPU))
+    capsule = torch._C._to_dlpack(empty(16, dtype=torch.uint8, device=_CPU))
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     (ctypes.c_int32 * 2).from_address(address + _DLPACK_DEVICE_OFFSET)[:] = [_DLPACK_CUDA, index]
@@ -105,7 +107,7 @@ def on_host(tensor: Tensor, is_written: bool = False) -> Tensor:
         memory = allocation.on_host
     else:
         memory = _storage_at(storage.data_ptr(), _CPU, storage.nbytes())
-    alias = torch.empty(0, dtype=tensor.dtype).set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())
+    alias = empty(0, dtype=tensor.dtype).set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj():
         torch._C._set_conj(alias, True)
     if tensor.is_neg():
