@@ -5,8 +5,10 @@ from __future__ import annotations
 import functools
 from typing import Any, ClassVar
 
+import triton
+
 import roc_vm
-from roc_isa import Architecture
+from roc_isa import Architecture, InvalidCodeObject, Unsupported
 
 _FIRST_PRIVATE_NUMBER = 1 << 10
 _MAX_WORKGROUP_SIZE = 1024
@@ -54,7 +56,10 @@ class Utils:
         self, name: str, code: bytes, shared: int, device: int
     ) -> tuple[roc_vm.Module, roc_vm.Kernel, int, int, int]:
         """Return a module, its kernel, the kernel's registers and spilled words, and its largest workgroup."""
-        module = roc_vm.load(code)
+        try:
+            module = roc_vm.load(code)
+        except InvalidCodeObject as error:  # Triton's LLVM compiles for no processor in place of one that it lacks.
+            raise Unsupported(f"Triton {triton.__version__} may be too old for {self.arch.name}: {error}") from None
         metadata = module[name].info.metadata
         spills = metadata[".private_segment_fixed_size"] // 4
         largest = min(metadata[".max_flat_workgroup_size"], _MAX_WORKGROUP_SIZE)
