@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -155,7 +156,8 @@ def _reach(value: Any, name: str, index: int, call: Call) -> int:
     value = unwrapped(value)
     if value is None:
         return 0
-    if not hasattr(value, "stride"):
+    # Triton asks only for `data_ptr` and `dtype`, and libraries have their own objects with no more than that.
+    if not isinstance(value, (Tensor, getattr(sys.modules.get("torch"), "Tensor", Tensor))):
         call.has_addresses = True
         address = value.data_ptr() if hasattr(value, "data_ptr") else value
         if not isinstance(address, int | np.integer) or not 0 <= address < 1 << 64:
