@@ -155,3 +155,13 @@ def test_a_custom_operator_has_a_kernel_for_each_device():
     x = torch.ones(1, device="cuda", requires_grad=True)
     scale(x).backward()
     assert (scale(x).item(), scale(x.cpu()).item(), x.grad.item()) == (2, 3, 2)
+
+
+def test_narrow_sums_and_statistics_are_kept_in_f32():
+    x = torch.randn(4, 64, generator=torch.manual_seed(2)).bfloat16()
+    y, mean, _ = torch.native_layer_norm(x.cuda().requires_grad_(), (64,), None, None, 1e-5)
+    assert_close(mean.cpu(), x.float().mean(1, keepdim=True))
+    assert_close(y.cpu(), F.layer_norm(x.double(), (64,)).bfloat16())
+    weights = torch.ones(1, 1, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+    F.embedding(torch.zeros(512, dtype=torch.long, device="cuda"), weights).sum().backward()
+    assert weights.grad.item() == 512  # Adding ones in bf16 stops at 256.

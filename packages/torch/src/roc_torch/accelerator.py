@@ -139,7 +139,7 @@ def install(gpus: list[roc_vm.Device]) -> None:
     _set("allocate_pinned", ctypes.cast(_ALLOCATE_PINNED, c_void_p).value)
 
     guards = (c_void_p * (_META + 1)).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
-    guards[CUDA] = vtables.derive(guards[_META], guard_methods, _addresses(_GUARD))
+    guards[CUDA] = vtables.derive(guards[_META] or 0, guard_methods, _addresses(_GUARD))
 
     hooks = CFUNCTYPE(c_void_p)(("_ZN2at6detail12getCUDAHooksEv", aten))()
     is_pinned = ctypes.cast(_IS_PINNED, c_void_p).value or 0

@@ -13,12 +13,14 @@ from torch._ops import OpOverload
 from roc_isa.errors import Unsupported
 from roc_torch import accelerator, generators, storages
 
-_NARROW = (torch.float16, torch.bfloat16)
+NARROW = (torch.float16, torch.bfloat16)
 
 # The CPU's f16 and bf16 kernels for these are many times slower than its f32 ones. A GPU sums in f32 too.
-_PRODUCTS = {
+_IN_F32 = {
     *("mm", "bmm", "mv", "dot", "vdot", "addmm", "addmv", "addbmm", "baddbmm", "_addmm_activation"),
     *("convolution", "convolution_backward"),
+    # The CPU's kernels for these round their partial sums to the narrow type.
+    *("nll_loss_forward", "nll_loss2d_forward", "embedding_dense_backward", "_log_softmax"),
 }
 # The arguments that may be CPU tensors of any shape. Elsewhere only a scalar may be, and only if it is read.
 _HOST_ARGUMENTS = {
@@ -47,10 +49,9 @@ class HostCall:
         arguments = schema.arguments
         self.names = [each.name for each in arguments]
         self.written = {each.name for each in arguments if each.alias_info and each.alias_info.is_write}
-        self.outputs = {each.name for each in arguments if each.is_out}
         self.tensors = {each.name for each in arguments if isinstance(each.type, torch.TensorType)}
         self.host_arguments = _HOST_ARGUMENTS.get(family, set())
-        self.is_product = family in _PRODUCTS
+        self.runs_in_f32 = family in _IN_F32
         self.is_random = "generator" in self.names
         # The dispatcher makes a tensor of a Python number, and hands it to Python as a number again.
         self.takes_numbers = torch._C._should_allow_numbers_as_tensors(schema.name.removeprefix("aten::"))
@@ -109,7 +110,7 @@ class HostCall:
         return torch.device("cpu") if name == "device" else value
 
     def _run(self, arguments: dict[str, Any], pairs: list[tuple[Tensor, Tensor]]) -> Any:
-        if self.is_product and (narrow := _narrow_type(arguments)):
+        if self.runs_in_f32 and (narrow := _narrow_type(arguments)):
             return self._run_in_f32(arguments, narrow)
         try:
             return self.op._op(**arguments)
@@ -147,7 +148,7 @@ class HostCall:
 def _narrow_type(arguments: dict[str, Any]) -> torch.dtype | None:
     """Return f16 or bf16, if all the floating-point tensors have that type."""
     types = {each.dtype for each in arguments.values() if isinstance(each, Tensor) and each.is_floating_point()}
-    return types.pop() if len(types) == 1 and types <= {*_NARROW} else None
+    return types.pop() if len(types) == 1 and types <= {*NARROW} else None
 
 
 def _adopt(tensor: Tensor, alias: Tensor) -> None:

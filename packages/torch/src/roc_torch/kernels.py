@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from roc_torch import accelerator, storages
-from roc_torch.host import host_call
+from roc_torch.host import NARROW, host_call
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 aten = torch.ops.aten
@@ -122,6 +122,20 @@ def _softmax_backward(op: Any) -> Callable[..., Any]:
     return lambda grad, output, dim, input_dtype: host_call(op)(grad, output, dim, grad.dtype).to(input_dtype)
 
 
+def _normalization(op: Any, statistics: int) -> Callable[..., Any]:
+    """Return a kernel that works in f32, and keeps its last results, the mean and the deviation, so as a GPU does."""
+
+    def normalize(*args: Any) -> tuple[Tensor | None, ...]:
+        dtype = args[0].dtype
+        if dtype not in NARROW:
+            return tuple(host_call(op)(*args))
+        results = host_call(op)(*[each.float() if isinstance(each, Tensor) else each for each in args])
+        narrowed = [None if each is None else each.to(dtype) for each in results[: len(results) - statistics]]
+        return *narrowed, *results[len(narrowed) :]
+
+    return normalize
+
+
 def _product_with_type(op: Any) -> Callable[..., Any]:
     """Return a product whose last argument is the result's type, which may be wider than its factors'."""
 
@@ -135,6 +149,8 @@ def _product_with_type(op: Any) -> Callable[..., Any]:
     return product
 
 
+KERNELS["native_layer_norm"] = _normalization(aten.native_layer_norm.default, 2)
+KERNELS["native_layer_norm_backward"] = _normalization(aten.native_layer_norm_backward.default, 0)
 for _name in ("_softmax", "_log_softmax"):
     KERNELS[_name] = _softmax(getattr(aten, _name).default)
     KERNELS[f"{_name}_backward_data"] = _softmax_backward(getattr(aten, f"{_name}_backward_data").default)

@@ -58,7 +58,9 @@ def _kernel(name: str) -> Callable[..., Any]:
 def install() -> None:
     """Register the kernels."""
     untraced(_kernel(""))  # They all share their code.
-    on_cpu = torch._C._dispatch_get_registrations_for_dispatch_key("CPU")
+    registered = torch._C._dispatch_get_registrations_for_dispatch_key
+    # Many operators can allocate their result and call their `out=` form, which saves copying it to the device.
+    on_cpu = set(registered("CPU")) - set(registered("CompositeExplicitAutogradNonFunctional"))
     names = {name.removeprefix("aten::") for name in on_cpu if name.startswith("aten::")}
     library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
     _libraries.append(library)
