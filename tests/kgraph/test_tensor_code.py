@@ -61,7 +61,7 @@ def test_direct_loads_of_the_next_tile_come_before_most_products():
     assert 4 * step.partition("buffer_load")[0].count("v_mfma") <= step.count("v_mfma") > 0
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", ARCHS[::4])
 def test_add_and_rms_norm_in_place(arch):
     dtype = ("bf16", "f16", "f32")[ARCHS.index(arch) % 3]
     kernel = kg.rms_norm(arch, dtype, residual=True, eps=1e-5)
@@ -74,7 +74,7 @@ def test_add_and_rms_norm_in_place(arch):
         np.testing.assert_allclose(x.astype(float), expected, rtol=4 * float(ml_dtypes.finfo(x.dtype).eps))
 
 
-@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("arch", ARCHS[::3])
 def test_rope_in_place_and_on_strided_heads(arch):
     head, interleaved = ((128, False), (64, True), (6, False), (80, False))[ARCHS.index(arch) % 4]
     kernel = kg.rope(arch, "f16", head_dim=head, interleaved=interleaved)

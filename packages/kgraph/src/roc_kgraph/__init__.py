@@ -30,6 +30,7 @@ from roc_kgraph.expressions.functions import (
 )
 from roc_kgraph.frontend.command import Command
 from roc_kgraph.frontend.tensors import arange, matmul
+from roc_kgraph.frontend.tile_loops import TileLoop, scan
 from roc_kgraph.graph import (
     ControlFlowRWTracer,
     KernelGraph,
@@ -45,6 +46,7 @@ from roc_kgraph.graph.dataflow import with_data_flow
 from roc_kgraph.graph.dot import to_dot
 from roc_kgraph.graph.text import to_text
 from roc_kgraph.graph.verify import verify
+from roc_kgraph.library.attention import attention
 from roc_kgraph.library.gemm import gemm
 from roc_kgraph.library.norms import rms_norm
 from roc_kgraph.library.rope import rope
@@ -69,10 +71,12 @@ __all__ = [
     "RegisterType",
     "ResourceError",
     "Role",
+    "TileLoop",
     "Transform",
     "arange",
     "argument",
     "assembly",
+    "attention",
     "ceil",
     "code_object",
     "control",
@@ -95,6 +99,7 @@ __all__ = [
     "rint",
     "rms_norm",
     "rope",
+    "scan",
     "sigmoid",
     "sin",
     "sqrt",

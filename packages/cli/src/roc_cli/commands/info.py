@@ -18,7 +18,7 @@ Record = dict[str, Any]
 
 
 def info(file: File, arch: Arch = None, kernel: KernelName = None, as_json: Json = False) -> None:
-    """Show each kernel's arguments, registers, LDS and scratch.
+    """Show each kernel's arguments, registers, LDS, scratch and occupancy.
 
     For a file with several targets and no --arch, list the targets.
 
@@ -70,7 +70,7 @@ def _describe_object(code_object: CodeObject, kernels: list[str]) -> Record:
         "target": code_object.target,
         "version": code_object.version,
         "linked": code_object.linked,
-        "kernels": [_describe_kernel(code_object.kernels[name]) for name in kernels],
+        "kernels": [_describe_kernel(code_object, code_object.kernels[name]) for name in kernels],
         "globals": {each.name: each.size for each in variables if not _is_compilers(each.name)},
     }
 
@@ -79,7 +79,7 @@ def _is_compilers(symbol: str) -> bool:
     return symbol.endswith(".kd") or symbol.startswith(("__hip_cuid_", "__oclc_"))
 
 
-def _describe_kernel(kernel: KernelInfo) -> Record:
+def _describe_kernel(code_object: CodeObject, kernel: KernelInfo) -> Record:
     from roc_isa.amdgpu.objects import demangle
 
     metadata, descriptor = kernel.metadata, kernel.descriptor
@@ -96,9 +96,23 @@ def _describe_kernel(kernel: KernelInfo) -> Record:
         "lds_bytes": descriptor.group_segment_fixed_size,
         "scratch_bytes": descriptor.private_segment_fixed_size,
         "dynamic_stack": bool(descriptor.uses_dynamic_stack),
+        "occupancy": _occupancy(code_object, kernel),
         "kernarg_bytes": metadata.get(".kernarg_segment_size", descriptor.kernarg_size),
         "args": [argument._asdict() for argument in kernel.args],
     }
+
+
+def _occupancy(code_object: CodeObject, kernel: KernelInfo) -> Record:
+    """Take the largest workgroup that the kernel allows, and no dynamic LDS."""
+    from roc_isa import target
+    from roc_vm.tools.profiling.occupancy import occupancy
+
+    descriptor, arch = kernel.descriptor, code_object.arch
+    workitems = kernel.metadata.get(".max_flat_workgroup_size") or target(arch).launch_abi.max_workgroup_size
+    found = occupancy(
+        arch, kernel, workitems, descriptor.group_segment_fixed_size, descriptor.private_segment_fixed_size
+    )
+    return {"waves": found.waves, "most_waves": found.most_waves, "limited_by": found.limited_by}
 
 
 def _object_lines(record: Record) -> Iterator[str]:
@@ -126,6 +140,9 @@ def _kernel_facts(kernel: Record) -> Iterator[tuple[str, str]]:
     yield "registers", ", ".join(f"{count} {name}" for name, count in counts.items() if count is not None)
     yield "LDS", f"{kernel['lds_bytes']} bytes"
     yield "scratch", f"{kernel['scratch_bytes']} bytes a lane" + ", and a dynamic stack" * kernel["dynamic_stack"]
+    room = kernel["occupancy"]
+    limit = f", limited by {room['limited_by']}" if room["limited_by"] else ""
+    yield "occupancy", f"{room['waves']} of {room['most_waves']} waves on a SIMD{limit}"
     hidden = any(each["value_kind"].startswith("hidden_") for each in kernel["args"])
     yield "arguments", f"{kernel['kernarg_bytes']} bytes" + ", hidden ones included" * hidden
 

@@ -92,7 +92,12 @@ def tables(profile: Profile) -> list[Table]:
         if block.executions
     ]
     memory = [(_SPACES[space], *each) for space, each in profile.traffic.items() if each.bytes]
+    hints = [
+        (Address(hint.addresses[0]), hint.executions, hint.kind, short(hint.source), hint.advice)
+        for hint in profile.hints[:_LISTED]
+    ]
     found = [
+        Table("What to change", ("address", "wave-instructions", "kind", "source", "advice"), hints, 1),
         Table("Instruction mix", ("category", "wave-instructions", "%"), mix, 1),
         Table("Commonest instructions", ("mnemonic", "wave-instructions", "%"), mnemonics[:_LISTED], 1),
         Table("Hot blocks", ("address", "length", "runs", "wave-instructions", "%", "lanes", "source"), blocks, 3),

@@ -34,6 +34,10 @@ def bind_arguments(
     sizes = _sizes(tensors, values)
     _check_overlap(tensors, values)
     for spec in tensors.values():
+        for pair in spec.repeated:
+            own, whole = (math.ceil(sizes.get(size.name or "", 1) * size.factor) for size in pair)
+            if whole and (not own or whole % own):
+                raise BindError(f"argument {spec.name!r} has an axis of {own}, which must divide {pair[1]}, {whole}")
         values |= _memory(spec, values[spec.name], sizes)
     values |= {name: np.uint32(size) for name, size in sizes.items()}
     return {name: values[name] for name in arguments}

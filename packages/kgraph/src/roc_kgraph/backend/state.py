@@ -15,7 +15,7 @@ from roc_kgraph.expressions.datatypes import DataType, boolean, u32
 from roc_kgraph.expressions.expression import Expr, as_index
 from roc_kgraph.expressions.values import Value
 from roc_kgraph.graph.control import Multiply
-from roc_kgraph.graph.coordinates import MacroTile
+from roc_kgraph.graph.coordinates import MacroTile, MacroTileNumber
 from roc_kgraph.graph.kernel_graph import KernelGraph
 from roc_kgraph.graph.roles import Role
 from roc_kgraph.tags import DimTag, OpTag
@@ -26,7 +26,7 @@ class Storage:
     """The registers of a variable: a coordinate whose value crosses the end of a loop or a conditional."""
 
     registers: list[Register]
-    """One for each element."""
+    """One for each element. Elements that are always equal have the same one."""
     dtype: DataType
     uniform: bool
 
@@ -107,7 +107,7 @@ class State:
             raise GraphError(f"it writes a vector to {self._graph.coordinates.label(coordinate)}, which holds a scalar")
         if len(values) < len(variable.registers):
             selector.keep(values[0])
-        for number, register in enumerate(variable.registers):
+        for register, number in {each: number for number, each in enumerate(variable.registers)}.items():
             value = values[number % len(values)]
             selector.assign(register, selector.values.make("convert", u32, value) if dtype is boolean else value)
             selector.release()
@@ -147,6 +147,8 @@ class State:
             return [values.constant(number) for number in range(leaf.detail)]
         if leaf.op == "size":
             return self.evaluate(as_index(self._graph.coordinates[leaf.detail].size))
+        if leaf.op == "tile":
+            return self.evaluate(as_index(self._graph.coordinates.get(leaf.detail, MacroTileNumber).tile))
         return [self._entry.value(leaf)]
 
     def _declare(self, coordinate: DimTag, first: Value, count: int, scalar: bool) -> None:
@@ -165,16 +167,22 @@ class State:
         if coordinate in self.lifetimes.escaping:
             self._selector.scopes[0].lines += [Line("", (each,), 1, Kind.DECLARE) for each in ranges]
         registers = [each.part(word) for each in ranges for word in range(size)]
+        tile = self._graph.coordinates[coordinate]
+        if not plan and isinstance(tile, MacroTile) and tile.layout and tile.numbers.count(None) == 1:
+            for line in tile.layout.lines(tile.numbers.index(None)):  # It is a broadcast vector, so these are equal.
+                for number in line:
+                    registers[number] = registers[line[0]]
         self.variables[coordinate] = Storage(registers, first.dtype, scalar)
 
     def _read_variable(self, coordinate: DimTag) -> list[Value]:
         """Copy a variable, so that the value stays when it is written. Allocation drops most of these copies."""
         selector, variable = self._selector, self.variables[coordinate]
-        found = []
-        for register in variable.registers:
+        found = {}
+        for held in dict.fromkeys(variable.registers):
+            register = held
             if (self.operation, coordinate) not in self.lifetimes.settled:
                 source, register = register, Register(File.SGPR if register.file is File.SGPR else File.VGPR)
                 selector.emit(selector.move(register, source, Kind.PURE if source.file is File.AGPR else Kind.COPY))
             value = selector.input(register, u32 if variable.dtype is boolean else variable.dtype, variable.uniform)
-            found.append(selector.values.of(value != 0) if variable.dtype is boolean else value)
-        return found
+            found[held] = selector.values.of(value != 0) if variable.dtype is boolean else value
+        return [found[each] for each in variable.registers]

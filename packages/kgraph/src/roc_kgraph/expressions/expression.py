@@ -142,8 +142,8 @@ class Expr(Operand):
     """An operation on other expressions, or a leaf. Expressions never change, and may be shared.
 
     `detail` is what a leaf stands for: the bits of a `constant`, the name of an `argument`, the axis of a
-    `workitem` or `workgroup`, the count of an `element`, or the tag of the coordinate whose `data`, `size` or
-    `position` it is.
+    `workitem` or `workgroup`, the count of an `element`, or the tag of the coordinate whose `data`, `size`,
+    `tile` or `position` it is.
     """
 
     __slots__ = ("args", "detail", "dtype", "op", "uniform")
@@ -298,6 +298,11 @@ def workgroup_index(axis: int = 0) -> Expr:
 def size_of(tag: DimTag) -> Expr:
     """Return the size of a dimension, which a later transform may set."""
     return Expr("size", index, (), tag)
+
+
+def tile_length(tag: DimTag) -> Expr:
+    """Return how many elements a tile has along the axis of a MacroTileNumber, which a later transform sets."""
+    return Expr("tile", index, (), tag)
 
 
 def ceil_div(size: Any, step: Any) -> Any:

@@ -17,6 +17,8 @@ from roc_kgraph.tiling.matrix import accumulator_type
 
 ONE = Size(None)
 Shape = tuple[Size, ...]
+LOOP_OPERATIONS = ("scan", "carried", "tile reduce", "tile matmul")
+"""The results of a `scan`, and what its step is made of."""
 
 
 class Read(NamedTuple):
@@ -28,6 +30,8 @@ class Read(NamedTuple):
     """How many stores of the kernel come before it."""
     condition: Expr | None = None
     """If there is one and it is false, memory isn't touched, and the elements are 0."""
+    repeated: int | None = None
+    """An axis whose elements are each repeated, to the length that the load has."""
 
 
 class AxisLength(Expr):
@@ -41,7 +45,8 @@ class AxisLength(Expr):
 class TensorExpr(Operand):
     """An operation on tensors. Besides the elementwise ones there are these:
 
-    `load`, `scalar`, `arange`, `axes` (a transpose or new axes), `slice` (of an argument), `reduce` and `matmul`.
+    `load`, `scalar`, `arange`, `axes` (a transpose or new axes), `slice` (of an argument), `reduce`, `matmul`,
+    and the `LOOP_OPERATIONS`.
     """
 
     priority = 2
@@ -200,6 +205,13 @@ class Tensor(TensorExpr):
         read = Read(self.spec, (None,) * len(self.sizes), self.command.stores, condition)
         return TensorExpr("load", self.dtype, self.sizes, detail=read)
 
+    def repeat_to(self, length: Any, axis: int) -> TensorExpr:
+        """Repeat each element along a batch axis equally often, to a length that `arange` would take."""
+        own, (size,), read = self._axis(axis), arange(length).sizes, self.read_if(None).detail
+        self.spec.repeated += ((self.sizes[own], size),)
+        sizes = (*self.sizes[:own], size, *self.sizes[own + 1 :])
+        return TensorExpr("load", self.dtype, sizes, detail=read._replace(repeated=own))
+
     def set(self, value: Any) -> None:
         """Do `tensor[...] = value`."""
         self.command.assign(self, value)
@@ -261,6 +273,8 @@ def _sliced(node: TensorExpr, window: Window, done: dict[tuple[TensorExpr, Windo
     if (node, window) in done:
         return done[node, window]
     op, args, detail, sizes = node.op, node.args, node.detail, window_shape(node.sizes, window)
+    if op in LOOP_OPERATIONS or (op == "load" and detail.repeated is not None):
+        raise GraphError("what a scan computes, and a repeated tensor, can't be sliced")
     if op == "arange":
         assert window[0]
         result: TensorExpr = TensorExpr(op, i32, sizes) * window[0].step + window[0].start

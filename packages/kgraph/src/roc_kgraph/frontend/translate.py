@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -15,13 +15,17 @@ from roc_kgraph.expressions.expression import (
     RegisterType,
     apply,
     argument,
+    as_index,
+    ceil_div,
     data_flow_tag,
     literal,
     post_order,
     size_of,
+    tile_length,
 )
-from roc_kgraph.expressions.functions import where
-from roc_kgraph.frontend.tensors import ONE, Read, Shape, TensorExpr, window_shape
+from roc_kgraph.expressions.functions import maximum, minimum, where
+from roc_kgraph.frontend.tensors import LOOP_OPERATIONS, ONE, Read, Shape, TensorExpr, window_shape
+from roc_kgraph.frontend.tile_loops import TileLoop
 from roc_kgraph.graph import control as ops
 from roc_kgraph.graph import coordinates as dims
 from roc_kgraph.graph.coordinates import Axis, MacroTile
@@ -33,6 +37,9 @@ from roc_kgraph.tags import DimTag, OpTag
 
 _FUSED_NODES = 64
 """Up to this size an expression is one Assign, after all of its loads. A larger one would hold too many at once."""
+
+_NESTED = ("reduce", "matmul", *LOOP_OPERATIONS)
+"""The operations that aren't elementwise, and whose arguments lie along other axes."""
 
 Axes = tuple[DimTag | None, ...]
 """For each axis of a tensor, the MacroTileNumber that runs along it, or None if its length is 1."""
@@ -62,6 +69,9 @@ class _Level:
     number: DimTag | None = None
     operations: list[OpTag] = field(default_factory=list)
     known: dict[Any, Expr] = field(default_factory=dict)
+    scan: TileLoop | None = None
+    stop: Expr | None = None
+    """For a scan, how many tiles it covers."""
 
 
 @dataclass(eq=False)
@@ -114,6 +124,8 @@ class ResultTiles:
         self._levels = [_Level(), *([_Level(by_kind[plan.looped])] if plan.looped else [])]
         self._body = self._levels[-1]
         self.distributed = tuple(number for number in numbers if number != self._body.number)
+        self._parts: dict[DimTag | None, Expr] = {}
+        """For each axis that covers only the current tile of a scan, the position at which that starts."""
         self._stores: list[_Store] = []
         self._loaded: dict[tuple[str, Window, int, Expr | None], Expr] = {}
         """Tiles that were read in place: by tensor, slice, the place in `_stores` that they precede, and condition."""
@@ -197,7 +209,7 @@ class ResultTiles:
     def _evaluate(self, root: TensorExpr, axes: Axes, frame: _Frame) -> Expr:
         """Emit what a tensor expression needs, and return its value for one tile."""
         uses = _uses(root, axes)
-        results = {use: self._nested(use, frame) for use in uses if use.node.op in ("reduce", "matmul")}
+        results = {use: self._nested(use, frame) for use in uses if use.node.op in _NESTED}
         for use in uses:
             node = use.node
             if node.op == "load":
@@ -217,6 +229,7 @@ class ResultTiles:
             return literal(0, i32)
         axis = self._add(dims.SubDimension(number))
         position = Expr("position", index, (), axis, uniform=False)
+        position = position + self._parts[number] if number in self._parts else position
         return self._assign(self._tile(frame), position.astype(i32), {dims.SubDimension: axis})
 
     def _user(
@@ -231,6 +244,10 @@ class ResultTiles:
                 start = steps[axis] * part.start if start is None else start + steps[axis] * part.start
             if part and part.step > 1:
                 steps[axis], fastest = steps[axis] * part.step, [each for each in fastest if each != axis]
+        for axis in used:
+            if (first := self._parts.get(axes[axis])) is not None:
+                start = first * steps[axis] if start is None else start + first * steps[axis]
+                sizes[axis] = self._part_length(axes[axis], sizes[axis])
         user = self._add(dims.User(spec.name, start))
         if condition is not None:  # Nothing is within the bounds of an empty axis.
             sizes[used[0]] = where(condition, sizes[used[0]], 0)
@@ -251,7 +268,9 @@ class ResultTiles:
         wanted = spec.lds or frame.use in (Role.LHS, Role.RHS)
         through_lds = wanted and all(number and number in use.axes for number in frame.numbers)
         spec.tiled = True
-        if use.axes == self._axes and not through_lds:
+        if read.repeated is not None:
+            spec.scattered = True
+        elif use.axes == self._axes and not through_lds:
             # Another tensor may be bound to the same array, so any store of as wide a type may overwrite this one.
             self._note(spec, "read", read.window, use.axes, read.stores)
             place = len(self._stores)
@@ -288,14 +307,32 @@ class ResultTiles:
         return self._loaded[key]
 
     def _load_tile(self, read: Read, axes: Axes, tile: DimTag) -> OpTag:
+        if read.repeated is not None:
+            at = read.repeated
+            axes = (*axes[:at], self._before_repeats(axes[at], read.spec.shape[at]), *axes[at + 1 :])
         user = self._user(read.spec, read.window, axes, tile, read.condition)
         return self._graph.operation(ops.LoadTiled(read.spec.dtype), {dims.User: user, MacroTile: tile})
+
+    def _before_repeats(self, number: DimTag | None, length: Size) -> DimTag | None:
+        """Return the number that runs along a tensor's own axis, given the one that runs along its repeats."""
+        if number is None or length == ONE:
+            return None
+        whole = self._graph.coordinates.get(number, dims.MacroTileNumber)
+        if whole.axis is not Axis.SINGLE:
+            raise GraphError("`repeat_to` is for a batch axis, and not for the rows or columns of a result")
+        own, repeats = self._number(Axis.SINGLE, length), as_index(whole.extent) // length.expression()
+        self._add(dims.Tile(), [number], [own, self._add(dims.MacroTileIndex(size=repeats))])
+        return own
 
     def _nested(self, use: _Term, frame: _Frame) -> Expr:
         if frame.use is not None:
             raise GraphError("an operand of a product can't hold a product or a reduction: give that its own kernel")
         directions = tuple(number if number in use.axes else None for number in frame.numbers)
         key = use.node, use.axes, directions
+        if use.node.op == "scan":
+            return self._scan(use, frame)
+        if use.node.op in LOOP_OPERATIONS:
+            return self._in_scan(use, _Frame((directions[0], directions[1])))
         with self._hoisted(use.axes):
             known = self._levels[-1].known
             if key not in known:
@@ -303,6 +340,101 @@ class ResultTiles:
                     use, _Frame((directions[0], directions[1]))
                 )
             return known[key]
+
+    def _scan(self, use: _Term, frame: _Frame) -> Expr:
+        """Return what a carried tensor is after its loop, which is emitted the first time."""
+        loop, carried = use.node.detail
+        whole = _along(loop.shape, self._axes)
+        if use.axes != _along(carried.sizes, whole) or frame != self._frame:
+            raise GraphError(
+                "the results of a scan can only be combined elementwise and stored: give it its own kernel"
+            )
+        with self._hoisted(whole):
+            known = self._levels[-1].known
+            if carried not in known:
+                known |= self._run_scan(loop, whole)
+            return known[carried]
+
+    def _run_scan(self, loop: TileLoop, whole: Axes) -> dict[Any, Expr]:
+        rows, numbers = whole[-2], self._frame.numbers
+        assert rows
+        level = _Level(self._number(Axis(1 - numbers.index(rows)), loop.length), scan=loop)
+        assert level.number
+        if loop.diagonal is not None:
+            below = (Expr("position", index, (), rows) + 1) * tile_length(rows)
+            reach = as_index(
+                maximum(below.astype(i32) + minimum(loop.diagonal, loop.length.expression().astype(i32)), 0)
+            )
+            tiles, stop = (
+                ceil_div(minimum(reach, loop.length.expression()), tile_length(level.number)),
+                self._add(dims.VGPR()),
+            )
+            self._emit(ops.Assign(RegisterType.SCALAR, tiles), {Role.DEST: stop})
+            level.stop = data_flow_tag(stop, RegisterType.SCALAR, index)
+
+        def tiles_of(values: Sequence[TensorExpr]) -> dict[Any, Expr]:
+            found = {}
+            for carried, value in zip(loop.carried, values, strict=True):
+                axes = _along(carried.sizes, whole)
+                own = _Frame((numbers[0] if numbers[0] in axes else None, numbers[1] if numbers[1] in axes else None))
+                found[carried] = self._assign(self._tile(own), self._evaluate(value, axes, own))
+            return found
+
+        variables = tiles_of(loop.initial)
+        level.known |= variables
+        self._levels.append(level)
+        for carried, value in tiles_of(loop.following).items():
+            self._assign(variables[carried].detail, value)
+        self._levels.pop()
+        self._levels[-1].operations.append(_close(self._graph, level))
+        return variables
+
+    def _in_scan(self, use: _Term, frame: _Frame) -> Expr:
+        """Return a carried tensor, or a reduction or product over the current tile."""
+        level, node = self._levels[-1], use.node
+        loop: TileLoop = node.detail[1] if node.op == "tile reduce" else node.detail
+        if level.scan is not loop or use.axes != _along(node.sizes, _along(loop.shape, self._axes)):
+            raise GraphError("a scan's own values can only be used in its step, elementwise or through its tile")
+        if node not in level.known:
+            level.known[node] = self._reduce_tile(use) if node.op == "tile reduce" else self._product(use, frame, loop)
+        return level.known[node]
+
+    def _current_tile(self, source: TensorExpr, axes: Axes, otherwise: Any) -> tuple[DimTag, _Frame]:
+        """Evaluate a value for a scan's current tile, with another past the end of the axis."""
+        number, rows = self._levels[-1].number, axes[-2]
+        if rows is None:
+            raise GraphError(f"a value that a scan sums up must have its rows, and {source!r} has only one")
+        assert number
+        frame = _Frame((rows, number) if rows == self._frame.numbers[0] else (number, rows))
+        value = self._evaluate(source, (*axes[:-1], number), frame)
+        return self._within(number, value, otherwise, frame, source.sizes[-1].expression()).detail, frame
+
+    def _reduce_tile(self, use: _Term) -> Expr:
+        op, dtype = use.node.detail[0], use.node.dtype
+        tile, frame = self._current_tile(use.node.args[0], use.axes, _neutral(op, dtype))
+        result, direction = self._tile(frame), frame.numbers.index(self._levels[-1].number)
+        self._emit(ops.Reduce(op, direction, dtype), {MacroTile: tile, Role.DEST: result})
+        return _read(result, dtype)
+
+    def _operand_in_lds(self, use: _Term, swapped: bool) -> tuple[DimTag, DimTag]:
+        """Put the left operand of a scan's product in LDS. Return that, and an inner axis that covers just the tile."""
+        operand, number = use.node.args[0], self._levels[-1].number
+        assert number
+        lds = self._add(dims.LDS(operand.dtype, "computed", inner=int(not swapped)))
+        tile, _ = self._current_tile(operand, use.axes, 0)
+        self._emit(ops.StoreLDSTile(operand.dtype), {MacroTile: tile, dims.LDS: lds})
+        inner, start = self._add(dims.MacroTileNumber(Axis.INNER, tile_length(number))), self._add(dims.VGPR())
+        first = Expr("position", index, (), number) * tile_length(number)
+        self._emit(ops.Assign(RegisterType.SCALAR, first), {Role.DEST: start})
+        self._parts[inner] = data_flow_tag(start, RegisterType.SCALAR, index)
+        return lds, inner
+
+    def _part_length(self, number: DimTag | None, length: Expr) -> Expr:
+        """Return how much of an axis a number covers: all of it, or what a scan's current tile has."""
+        if number is None or number not in self._parts:
+            return length
+        part: Expr = minimum(length - self._parts[number], tile_length(number))
+        return part
 
     def _within(self, number: DimTag, value: Expr, otherwise: Any, frame: _Frame, extent: Expr) -> Expr:
         """Return a value where a tile is within the end of an axis, and another past it."""
@@ -329,12 +461,13 @@ class ResultTiles:
         self._emit(ops.Reduce(op, free[0], dtype), {MacroTile: partial, Role.DEST: result})
         return _read(result, dtype)
 
-    def _product(self, use: _Term, frame: _Frame) -> Expr:
+    def _product(self, use: _Term, frame: _Frame, scan: TileLoop | None = None) -> Expr:
         node, (*batch, row, column) = use.node, use.axes
         swapped = (row is not None and row == frame.numbers[1]) or (column is not None and column == frame.numbers[0])
         if {column if swapped else row, row if swapped else column} - {None} != set(frame.numbers) - {None}:
             raise GraphError("the rows and columns of a matrix product must be the last two axes of the result")
-        inner, accumulator = self._number(Axis.INNER, node.detail), self._tile(frame)
+        lds, inner = self._operand_in_lds(use, swapped) if scan else (None, self._number(Axis.INNER, node.detail))
+        accumulator = self._tile(frame)
         result = self._assign(accumulator, literal(0, node.dtype))
         connections: dict[Key, DimTag] = {Role.DEST: accumulator}
         with self._loop(inner):
@@ -342,10 +475,15 @@ class ResultTiles:
                 role = OPERAND_ROLES[position ^ swapped]
                 own = _Frame((inner, frame.numbers[1]) if position % 2 ^ swapped else (frame.numbers[0], inner), role)
                 axes = (*batch, inner, column) if position % 2 else (*batch, row, inner)
+                if lds and not position:
+                    connections[role] = self._tile(own)
+                    self._emit(ops.LoadLDSTile(operand.dtype), {MacroTile: connections[role], dims.LDS: lds})
+                    continue
                 value = self._evaluate(operand, axes, own)
                 # A load gives zeros past the end of K. Anything else must be made to.
                 if not (value.op == "data" and node.detail != ONE and _uses(operand, axes)[-1].node.op == "load"):
-                    value = self._within(inner, value, 0, own, operand.sizes[-1 - position % 2].expression())
+                    length = self._part_length(inner, operand.sizes[-1 - position % 2].expression())
+                    value = self._within(inner, value, 0, own, length)
                 connections[role] = value.detail
             mode = ops.ScaleMode.SEPARATE if len(node.args) > 2 else ops.ScaleMode.NONE
             self._emit(ops.Multiply(mode, mode), connections)
@@ -355,7 +493,7 @@ class ResultTiles:
 def plans_for(shape: Shape, value: TensorExpr) -> list[TilePlan]:
     """Return the ways in which tiles can cover a result, the best first."""
     best = _best_plan(shape, value)
-    if any(node.op in ("reduce", "matmul") for node in post_order([value])):
+    if any(node.op in _NESTED for node in post_order([value])):
         return [best]
     kinds = [kind for kind, _ in best.axes]
     choices = [best.axes]
@@ -370,11 +508,31 @@ def _best_plan(shape: Shape, value: TensorExpr) -> TilePlan:
     # No tile numbers exist yet, so each axis's place stands in for its tag.
     axes = tuple(None if size == ONE else DimTag(place) for place, size in enumerate(shape))
     places, uses = [place for place in axes if place is not None], _uses(value, axes)
+    if loops := [use.node.detail[0] for use in uses if use.node.op == "scan"]:
+        return _scan_plan(shape, loops)
     kinds = dict(zip(places, _axis_kinds(axes, uses), strict=True))
     reductions = [use for use in uses if use.node.op == "reduce"]
     shared = {kind for place, kind in kinds.items() if any(place not in use.axes for use in reductions)}
     looped = next((kind for kind in (Axis.COLUMN, Axis.ROW) if kind in shared), None)
     return TilePlan(tuple((kind, shape[place]) for place, kind in kinds.items()), looped)
+
+
+def _scan_plan(shape: Shape, loops: list[TileLoop]) -> TilePlan:
+    """With products, tiles are transposed: a matrix instruction then gives each lane a part of just one row."""
+    if any(loop.shape[-2:-1] != shape[-2:-1] for loop in loops):
+        raise GraphError("the rows of a scan must be the rows of the result")
+    last = [Axis.COLUMN, Axis.ROW] if any(loop.multiplies for loop in loops) else [Axis.ROW, Axis.COLUMN]
+    kinds = zip([Axis.SINGLE] * (len(shape) - 2) + last, shape, strict=True)
+    shared = shape[-1] != ONE and all(loop.shape[-1] == ONE for loop in loops)
+    return TilePlan(tuple((kind, size) for kind, size in kinds if size != ONE), last[1] if shared else None)
+
+
+def _along(sizes: Shape, axes: Axes) -> Axes:
+    """Return the axes of a value that is broadcast to some others."""
+    if len(sizes) > len(axes):
+        raise GraphError(f"a value of shape {sizes} has more axes than the result that it is computed for")
+    own = axes[len(axes) - len(sizes) :]
+    return tuple(None if size == ONE else axis for size, axis in zip(sizes, own, strict=True))
 
 
 def _close(graph: KernelGraph, level: _Level) -> OpTag:
@@ -384,7 +542,8 @@ def _close(graph: KernelGraph, level: _Level) -> OpTag:
     graph.coordinates.add(dims.PassThrough(), [counter], [level.number])
     if graph.coordinates.get(level.number, dims.MacroTileNumber).axis is Axis.INNER:
         return graph.product_loop(counter, tiles, level.operations)
-    return graph.counted_loop(counter, literal(0, index), tiles, level.operations)
+    stop = tiles if level.stop is None else level.stop
+    return graph.counted_loop(counter, literal(0, index), stop, level.operations, "scan" if level.scan else "")
 
 
 def _uses(root: TensorExpr, axes: Axes) -> list[_Term]:
@@ -394,10 +553,7 @@ def _uses(root: TensorExpr, axes: Axes) -> list[_Term]:
 
     def use(node: TensorExpr, axes: Axes) -> _Term:
         while True:
-            axes = tuple(
-                None if size == ONE else axis
-                for size, axis in zip(node.sizes, axes[len(axes) - len(node.sizes) :], strict=True)
-            )
+            axes = _along(node.sizes, axes)
             if node.op != "axes":
                 break
             order, node = node.detail, node.args[0]
@@ -410,7 +566,7 @@ def _uses(root: TensorExpr, axes: Axes) -> list[_Term]:
     top = use(root, axes)
     while work:
         each = work.pop()
-        if each.node.op not in ("reduce", "matmul"):
+        if each.node.op not in _NESTED:
             each.args = [use(arg, each.axes) for arg in each.node.args]
     return list(post_order([top]))
 

@@ -91,6 +91,8 @@ class TensorSpec:
     tiled: bool = False
     """Whether tensor code reads or writes it. That code keeps its order only among tensors of one shape."""
     uses: tuple[TileUse, ...] = ()
+    repeated: tuple[tuple[Size, Size], ...] = ()
+    """The length of each axis that is repeated, and the multiple of it that it is repeated to."""
 
     def can_share(self, other: TensorSpec) -> bool:
         """Tell whether the kernel is right if both are one array, of which it writes either. `other` may be itself."""

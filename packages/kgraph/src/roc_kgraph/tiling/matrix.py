@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from roc_kgraph.errors import GraphError
@@ -36,6 +37,23 @@ def shapes_for(target: CompileTarget, lhs: DataType, rhs: DataType, scaled: bool
         and shape.m == shape.n
     ]
     return sorted(found, key=lambda shape: (-shape.m, -shape.k))
+
+
+def chained_defaults(
+    target: CompileTarget, parameters: Parameters, lhs: DataType, rhs: DataType, scaled: bool
+) -> Parameters:
+    """Fill in the defaults for a kernel in which one product's result is the next one's operand.
+
+    Each wave has whole columns of the tile, so that reducing one needs no other wave.
+    """
+    if parameters.prefetch is None:
+        parameters = replace(parameters, prefetch=False)
+    if not shapes_for(target, lhs, rhs, scaled):
+        return replace(parameters, tile=parameters.tile or (16, 64, 16))
+    if parameters.tile:
+        return parameters
+    depth = 64 if lhs.bytes < 4 else 32
+    return replace(parameters, tile=(depth, 2 * target.wave_size, depth), waves=parameters.waves or (1, 4))
 
 
 def plan_product(

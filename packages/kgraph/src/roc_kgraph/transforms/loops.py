@@ -129,8 +129,11 @@ class Prefetch(Transform):
 
     def apply(self, graph: KernelGraph) -> None:
         for loop, stop in main_loops(graph).items() if graph.parameters.prefetch is not False else ():
-            buffers = {lds for tag in graph.control.body(loop) if (lds := graph.mapper.get(tag, LDS))}
-            if buffers and self._fits(graph, buffers):
+            body = graph.control.body(loop)
+            buffers = {lds for tag in body if (lds := graph.mapper.get(tag, LDS))}
+            filling = (ops.StoreLDSTile, ops.LoadTileDirect2LDS)
+            filled = {graph.connected(tag, LDS) for tag in body if isinstance(graph.control[tag], filling)}
+            if buffers and buffers == filled and self._fits(graph, buffers):
                 for lds in buffers:
                     graph.coordinates[lds] = replace(graph.coordinates.get(lds, LDS), buffers=2)
                 self._pipeline(graph, loop, stop)

@@ -11,15 +11,16 @@ from roc_kgraph.errors import GraphError, ResourceError
 from roc_kgraph.expressions.datatypes import DataType
 from roc_kgraph.expressions.expression import as_index, ceil_div
 from roc_kgraph.graph import control as ops
-from roc_kgraph.graph.coordinates import Axis, MacroTile, MacroTileNumber, Wavefront, Workitem
+from roc_kgraph.graph.coordinates import LDS, Axis, MacroTile, MacroTileNumber, Wavefront, Workitem
 from roc_kgraph.graph.kernel_graph import KernelGraph, Transform
 from roc_kgraph.graph.roles import OPERAND_ROLES, Role
 from roc_kgraph.tags import DimTag
 from roc_kgraph.target import CompileTarget, as_target
 from roc_kgraph.tiling import layout
 from roc_kgraph.tiling.layout import Layout, MatrixPlan
-from roc_kgraph.tiling.matrix import plan_product
+from roc_kgraph.tiling.matrix import chained_defaults, plan_product
 from roc_kgraph.tiling.parameters import Parameters
+from roc_kgraph.transforms.queries import sized_tile
 
 DEFAULT_WORKITEMS = 256
 
@@ -60,6 +61,7 @@ class UpdateParameters(Transform):
                 raise ResourceError(
                     f"the tile {sizes} gives a work-item {own.count} elements, and it has {conventions.vgprs} VGPRs"
                 )
+        _size_operands_in_lds(graph)
 
     @staticmethod
     def violations(graph: KernelGraph) -> Iterator[str]:
@@ -70,6 +72,25 @@ class UpdateParameters(Transform):
         for product, op in graph.control.find(ops.Multiply).items():
             if op.plan is None:
                 yield f"{graph.control.label(product)} has no plan"
+
+
+def _computed_operands(graph: KernelGraph) -> dict[DimTag, LDS]:
+    """Return the LDS through which a tile that was computed becomes the operand of a product."""
+    tags = (
+        graph.connected(tag, LDS) for tag in graph.control.find(ops.StoreLDSTile) if graph.mapper.get(tag, MacroTile)
+    )
+    return {tag: lds for tag in tags if (lds := graph.coordinates.get(tag, LDS)).size is None}
+
+
+def _size_operands_in_lds(graph: KernelGraph) -> None:
+    for tag, lds in _computed_operands(graph).items():
+        moves = graph.control.find(ops.StoreLDSTile, ops.LoadLDSTile)
+        sizes = {sized_tile(graph, each).sizes for each in moves if graph.connected(each, LDS) == tag}
+        if len(sizes) > 1:
+            raise GraphError(
+                f"the first and last sizes of the tile must be equal for a product in a scan: {graph.parameters.tile}"
+            )
+        graph.coordinates[tag] = replace(lds, size=math.prod(sizes.pop()))
 
 
 def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
@@ -84,6 +105,8 @@ def _plan_products(graph: KernelGraph) -> MatrixPlan | None:
                 graph.coordinates[tile] = replace(graph.coordinates.get(tile, MacroTile), use=use)
             key = _type_of(graph, tiles[0]), _type_of(graph, tiles[1]), scaled
         if key not in plans:
+            if _computed_operands(graph):
+                graph.parameters = chained_defaults(graph.target, graph.parameters, *key)
             plans[key] = plan_product(graph.target, graph.parameters, *key)
         graph.control[tag] = replace(op, plan=plans[key])
     if len(plans) > 1:

@@ -146,7 +146,7 @@ class WidenTiles(Transform):
         graph, wide = self._graph, self._wide
 
         def moved(leaf: Expr) -> Expr:
-            if leaf.op not in ("data", "size", "position"):
+            if leaf.op not in ("data", "size", "tile", "position"):
                 return leaf
             return Expr(leaf.op, leaf.dtype, (), wide[leaf.detail], uniform=leaf.uniform)
 
@@ -197,6 +197,8 @@ def _wide_shape(graph: KernelGraph) -> _Shape | None:
     control, tiles = graph.control, list(graph.coordinates.find(MacroTile).values())
     chosen = graph.parameters.tile or graph.parameters.sub_tile
     if chosen or not graph.distributed or control.find(ops.Multiply) or len(control.nodes) > _MAX_OPERATIONS:
+        return None
+    if any(op.name == "scan" for op in control.find(ops.ForLoopOp).values()):  # Its results may depend on the tile.
         return None
     axes, prover = _along_rows(graph), Prover(graph)
     if not axes or any(tile.through_lds for tile in tiles) or not all(axis.fastest for axis in axes.values()):

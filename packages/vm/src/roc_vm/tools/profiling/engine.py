@@ -8,7 +8,6 @@ import weakref
 
 import numpy as np
 
-from roc_isa import target
 from roc_vm.device.memory import Array, allocate
 from roc_vm.engines.jit.engine import JitEngine
 from roc_vm.engines.jit.program import Program
@@ -16,7 +15,8 @@ from roc_vm.errors import KernelFault
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.profiling.code import Site
-from roc_vm.tools.profiling.profile import Executed, Occupancy, Profile, Traffic
+from roc_vm.tools.profiling.occupancy import Occupancy, occupancy
+from roc_vm.tools.profiling.profile import Executed, Profile, Traffic
 from roc_vm.tools.profiling.records import SPACES, Counters, Row
 from roc_vm.tools.profiling.tracer import ProfilingTracer
 
@@ -86,15 +86,7 @@ def _executed(sites: list[Site], rows: Array) -> list[Executed]:
 
 
 def _occupancy(workspace: Workspace) -> Occupancy:
-    from roc_isa.amdgpu.analysis.objects import register_allocation
-
-    info, abi, geometry = workspace.info, workspace.abi, workspace.geometry
-    machine, (vgprs, agprs, _) = target(abi.arch).conventions, register_allocation(info)
-    agprs = agprs if machine.agprs and info.metadata.get(".agpr_count", 1) else 0
-    by_registers, waves = (
-        machine.occupancy(abi, info.wave_size, vgprs, agprs, lds_bytes, math.prod(geometry.block))
-        for lds_bytes in (0, geometry.lds_bytes)
+    geometry = workspace.geometry
+    return occupancy(
+        workspace.abi.arch, workspace.info, math.prod(geometry.block), geometry.lds_bytes, geometry.scratch_bytes
     )
-    most = machine.register_file.waves
-    limit = None if waves == most else "registers" if waves == by_registers else "LDS"
-    return Occupancy(waves, most, limit, vgprs, agprs, geometry.lds_bytes, geometry.scratch_bytes)

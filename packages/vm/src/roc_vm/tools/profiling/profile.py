@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from roc_isa.lazy import cached_property
 from roc_vm.tools.profiling.code import Site
+from roc_vm.tools.profiling.hints import Hint, find_hints
+from roc_vm.tools.profiling.occupancy import Occupancy
 from roc_vm.tools.profiling.operations import VECTOR_CLASSES, Work
 from roc_vm.tools.profiling.records import SPACES
 
@@ -163,21 +165,6 @@ class ExecutedBlock(Counts):
         return f"<Block at {self.address:#x}: {len(self.code)} instructions, run {self.executions} times>"
 
 
-class Occupancy(NamedTuple):
-    """How many waves fit on a SIMD, and what they take."""
-
-    waves: int
-    most_waves: int
-    limited_by: str | None
-    """`registers` or `LDS`, if fewer waves fit than the most."""
-    vgprs: int
-    agprs: int
-    lds_bytes: int
-    """Of a workgroup."""
-    scratch_bytes: int
-    """Of a work-item."""
-
-
 @dataclass(frozen=True)
 class Profile(Counts):
     """The counts of a launch. `code` has each instruction that the kernel can reach, by address."""
@@ -202,6 +189,11 @@ class Profile(Counts):
         """The instructions that no wave executed."""
         return [each for each in self.code if not each.executions]
 
+    @cached_property
+    def hints(self) -> list[Hint]:
+        """What is worth changing, the most executed first."""
+        return find_hints(self.code, self.waves)
+
     def to_dict(self) -> dict[str, Any]:
         """Return everything, as JSON's types."""
         return {
@@ -212,6 +204,7 @@ class Profile(Counts):
             **_fields(self, "instructions", "mix", "mnemonics", "lane_utilisation", "bank_conflicts", "coalescing"),
             **_fields(self, "flops", "matrix_flops", "operations", "global_bytes"),
             "traffic": _plain(self.traffic),
+            "hints": [hint._asdict() | {"addresses": list(hint.addresses)} for hint in self.hints],
             "blocks": [
                 _fields(block, "address", "executions", "instructions", "lane_utilisation", "mix", "source")
                 | {"length": len(block.code)}
