@@ -18,6 +18,7 @@ import numpy as np
 
 import roc_kgraph
 import roc_vm
+from benchmarks import library as library_jobs
 from benchmarks.__main__ import print_row
 from benchmarks.kernels.elementwise import ELEMENTWISE, FLAGS, PRELUDE
 from benchmarks.measure import Row, Table
@@ -109,6 +110,11 @@ def gemm() -> Table:
     return Table(f"f16 GEMM, {SIDE} x {SIDE} x {DEPTH}: roc / Triton", header, rows)
 
 
+def library() -> Table:
+    rows = (library_jobs.row(name, target) for name in library_jobs.JOBS for target in library_jobs.TARGETS)
+    return Table("Library kernels: roc / Triton", library_jobs.HEADER, rows)
+
+
 def compile_example(name: str) -> bytes:
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))["k"].compile("gfx942").code_object
 
@@ -187,7 +193,7 @@ def elementwise() -> Table:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (speed, scaling, elementwise, gemm)}
+    parts = {part.__name__: part for part in (speed, scaling, elementwise, gemm, library)}
     parser = argparse.ArgumentParser("python -m benchmarks.compiler", description=__doc__)
     parser.add_argument("--part", nargs="+", choices=parts, default=list(parts))
     with tempfile.TemporaryDirectory() as folder:
