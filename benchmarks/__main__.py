@@ -14,12 +14,13 @@ from benchmarks.latency import latency
 from benchmarks.matrix import matrix
 from benchmarks.measure import Row
 from benchmarks.opcodes import opcodes
+from benchmarks.startup import startup
 from benchmarks.throughput import scaling, throughput
 from benchmarks.toolchain import PROGRAMS, Toolchain
 from benchmarks.tools import tools
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {part.__name__: part for part in (throughput, latency, scaling, opcodes, tools, matrix)}
+PARTS = {part.__name__: part for part in (throughput, latency, startup, scaling, opcodes, tools, matrix)}
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
 
 
@@ -38,6 +39,7 @@ def main() -> None:
         parser.error(f"needs {' and '.join(missing)}")
     with tempfile.TemporaryDirectory() as folder:
         os.environ |= {"ROC_CACHE_DIR": str(Path(folder, "cache")), "TRITON_DEFAULT_FP_FUSION": "1"}
+        os.environ["ROC_TIER"] = "compiler"  # For repeated launches. First launches and whole processes unset it.
         for part in options.part:
             table = PARTS[part](Toolchain(Path(folder)), options.target, [WORKLOADS[name] for name in options.workload])
             print(f"\n### {table.title}\n")

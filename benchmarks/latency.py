@@ -12,7 +12,7 @@ import numpy as np
 
 import roc_vm
 from benchmarks import synthetic
-from benchmarks.measure import Launch, Row, Table, best_seconds, seconds
+from benchmarks.measure import DEFAULT_TIERS, Launch, Row, Table, best_seconds, seconds
 from benchmarks.toolchain import Toolchain
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -64,6 +64,6 @@ def _long_body(length: int) -> Iterator[str]:
 
 
 def _first_launch(code: bytes, environment: dict[str, str]) -> float:
-    os.environ.update(environment)
+    os.environ.update(environment | DEFAULT_TIERS)
     arguments = [synthetic.buffer(), np.uint32(0), np.uint32(0)]
     return seconds(lambda: roc_vm.load(code)["synthetic"].launch(1, 32, arguments))

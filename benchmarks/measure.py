@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -17,6 +19,9 @@ from benchmarks.toolchain import Build
 from benchmarks.workloads import Problem
 
 Row = Sequence[str | float]
+
+DEFAULT_TIERS = {"ROC_TIER": ""}
+"""The environment in which the JIT chooses its tier, as it does for users."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,10 @@ class Launch:
         self.build, self.problem = build, problem
         self.kernel = roc_vm.load(build.path)[build.kernel]
         self.arguments = [*problem.arguments(), *[None] * build.trailing_nulls]
-        self.first_seconds = seconds(self.run)
+        with mock.patch.dict(os.environ, DEFAULT_TIERS):
+            self.first_seconds = seconds(self.run)
         problem.check(self.arguments[0])
+        self.kernel = roc_vm.load(build.path)[build.kernel]
 
     def run(self, threads: int = 1, **options: Any) -> Any:
         grid, block, shared = self.problem.grid, self.build.block, self.build.shared_bytes
@@ -71,6 +78,7 @@ class Launch:
                 np.save(folder / f"a{index}.npy", value)
             command.append(f"--arg=a{index}={folder}/a{index}.npy" if value.ndim else f"--arg=u32:{value}")
         command += ["--arg=null"] * build.trailing_nulls
+        environment = {**(environment or os.environ), **DEFAULT_TIERS}
         result.unlink(missing_ok=True)
         elapsed = seconds(lambda: subprocess.run(command, check=True, env=environment, stdout=subprocess.DEVNULL))
         self.problem.check(np.load(result))

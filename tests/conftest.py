@@ -51,7 +51,16 @@ def private_cache(tmp_path_factory):
 
 
 @pytest.fixture(params=["jit", "numpy"])
-def engine(request):
+def engine(request, monkeypatch):
+    """The JIT compiles at once here. Tests are too short to earn that, so the others mostly run its interpreter."""
+    monkeypatch.setenv("ROC_TIER", os.environ.get("ROC_TIER", "compiler"))
+    return request.param
+
+
+@pytest.fixture(params=["interpreter", "compiler"])
+def tier(request, monkeypatch):
+    """Holds the JIT to one tier."""
+    monkeypatch.setenv("ROC_TIER", request.param)
     return request.param
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -19,11 +20,13 @@ _VECTORS, _SAVED_SCALARS = 24, 8
 
 def kernel(arch: str, body: str, lanes: int | None = None, scratch: int = 0, target: str = "") -> roc_vm.Kernel:
     """Assemble a kernel with one pointer argument, which the body finds in s[90:91], and the work-item's id in v60."""
-    return _kernel(arch, body, lanes or get_architecture(arch).wave_sizes[0], scratch, target)
+    return _kernel(
+        arch, body, lanes or get_architecture(arch).wave_sizes[0], scratch, target, os.environ.get("ROC_TIER")
+    )
 
 
 @functools.cache
-def _kernel(arch: str, body: str, lanes: int, scratch: int, target: str) -> roc_vm.Kernel:
+def _kernel(arch: str, body: str, lanes: int, scratch: int, target: str, _tier: str | None) -> roc_vm.Kernel:
     has = get_architecture(arch).has
     source = f"""
         .amdgcn_target "amdgcn-amd-amdhsa--{arch}{target}"

@@ -30,7 +30,7 @@ def masks(rng, lanes):
 @pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("space", ["global", "lds"])
-def test_loads_and_stores(arch, size, space):
+def test_loads_and_stores(arch, size, space, tier):
     load, store, ds_load, ds_store = SIZES[size].split()
     rng, lanes, dwords = np.random.default_rng(size), waves.lanes_of(arch), -(-size // 4)
     first, second, data = (f"v[{start}:{start + dwords - 1}]" for start in (4, 8, 12))

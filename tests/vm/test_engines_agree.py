@@ -152,7 +152,7 @@ def stepped(arch, inst, record, mode):
 
 
 @pytest.mark.parametrize(("arch", "lanes"), [(arch, None) for arch in TEN] + [("gfx1030", 64), ("gfx1200", 64)])
-def test_same_bits(arch, lanes):
+def test_same_bits(arch, lanes, monkeypatch):
     processor = roc_isa.get_architecture(arch)
     lanes, rng, values = lanes or processor.wave_sizes[0], random.Random(f"{arch}{lanes}"), np.random.default_rng(1)
     chosen, differing = list(instructions(arch, lanes, rng)), []
@@ -162,8 +162,11 @@ def test_same_bits(arch, lanes):
         mode = rng.choice([0x3F0, 0x3F0, rng.getrandbits(10)]) & (0xFF if processor.version[0] >= 12 else 0x3FF)
         before = edgy_words(values, (len(batch) * TRIALS, lanes, 2 * VECTORS + SCALARS + 8))
         before[::TRIALS, 0, 2 * VECTORS + SCALARS + 3 :][:, :2] = 0xFFFF_FFFF
-        after = before.copy()
-        harness(arch, lanes, batch, mode).launch(len(before), lanes, [after])
+        after, interpreted = before.copy(), before.copy()
+        for tier, records in ("compiler", after), ("interpreter", interpreted):
+            monkeypatch.setenv("ROC_TIER", tier)
+            harness(arch, lanes, batch, mode).launch(len(before), lanes, [records])
+        np.testing.assert_array_equal(interpreted, after)
         for number, record in enumerate(before):
             inst = batch[number // TRIALS]
             wrong = np.argwhere(after[number] != (expected := stepped(arch, inst, record, mode)))

@@ -49,14 +49,14 @@ def check_mixed():
 
 
 @pytest.mark.parametrize("chunk", CHUNK_WIDTHS)
-def test_chunk_widths(chunk, monkeypatch):
+def test_chunk_widths(chunk, tier, monkeypatch):
     monkeypatch.setenv("ROC_CHUNK", str(chunk))
     check_mixed()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
 @pytest.mark.parametrize("level", ["x86-64", "x86-64-v2", "x86-64-v3"])
-def test_older_processors(level, monkeypatch):
+def test_older_processors(level, tier, monkeypatch):
     monkeypatch.setenv("ROC_HOST_CPU", level)
     try:
         library.current_library()
@@ -75,20 +75,6 @@ def test_older_processors(level, monkeypatch):
         np.testing.assert_array_equal(narrow, singles.astype(np.float16))
 
 
-def test_quick_code_and_its_optimised_successor(monkeypatch, tmp_path):
-    monkeypatch.setenv("ROC_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(program, "_OPTIMISED_AT_ONCE", 0)
-    check_mixed()
-    monkeypatch.setattr(program, "_PATIENCE", 1e-9)
-    source = (
-        "kernel void k(global uint *p) { uint h = *p; for (uint i = 0; i < 3000000; i++) h += i ^ ITEM; p[ITEM] = h; }"
-    )
-    long_running, out = kernel(source), np.zeros(1, np.uint32)
-    long_running.launch(1, 1, [out])
-    assert long_running._engines["jit", "exact"]._program.superseded
-    assert out[0] == sum(range(3000000)) % 2**32
-
-
 @pytest.mark.parametrize("target", ["x86-64-v4", "aarch64"])
 def test_ir_compiles_for_other_hosts(target, monkeypatch, tmp_path):
     host, objects = Host.named(target), {}
@@ -103,12 +89,12 @@ def test_ir_compiles_for_other_hosts(target, monkeypatch, tmp_path):
     monkeypatch.setenv("ROC_CACHE_DIR", str(tmp_path))
     cross = CrossLibrary(host, "")
     cross.compile(scheduler(64).build(host), 2)
-    program.Program(kernel(MIXED)._tracer, cross)._compile(Location(START, 0x3F5), 0)
+    program.Program(kernel(MIXED)._tracer, cross)._translate(Location(START, 0x3F5), 0, compiled=True)
     assert len(objects) > 8
     assert {int.from_bytes(code[18:20], "little") for code in objects.values()} == {183 if target == "aarch64" else 62}
 
 
-@pytest.mark.parametrize(("variable", "value"), [("ROC_CHUNK", "5"), ("ROC_HOST_CPU", "z80")])
+@pytest.mark.parametrize(("variable", "value"), [("ROC_CHUNK", "5"), ("ROC_HOST_CPU", "z80"), ("ROC_TIER", "third")])
 def test_bad_setting(variable, value, monkeypatch):
     monkeypatch.setenv(variable, value)
     with pytest.raises(roc_vm.LaunchError, match=variable):

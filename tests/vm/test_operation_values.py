@@ -40,7 +40,7 @@ def apply(name, types, result, words):
     return U64(bits if BITS[result] == 64 else make("zext", "i64", bits))
 
 
-def test_lane_wise_operations_agree_for_every_type(monkeypatch):
+def test_lane_wise_operations_agree_for_every_type(monkeypatch, tier):
     def action(wave, _):
         def at(row):
             return Address(Space.GLOBAL, wave.pair(90) + 512 * row, lane_id() * 8, Bool(1))
@@ -97,7 +97,7 @@ fine:
 """
 
 
-def test_the_other_operations_agree():
+def test_the_other_operations_agree(tier):
     kernel = waves.kernel("gfx942", THE_REST)
     nodes = [
         node for unit in units(kernel._tracer) for block in unit.blocks.values() for node in block.trace.operations()

@@ -10,6 +10,12 @@ from roc_vm.device.hostcall import Services
 from tests.support.hip import build_hip, build_opencl
 
 
+@pytest.fixture(autouse=True)
+def usual_tiers(monkeypatch):
+    """The device library's code is too long to compile for one short launch."""
+    monkeypatch.setenv("ROC_TIER", "")
+
+
 def launch(code, engine, groups, items, *args):
     roc_vm.load(code)["k"].launch(grid=(groups, 1, 1), block=(items, 1, 1), args=list(args), engine=engine, timeout=30)
 

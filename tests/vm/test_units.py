@@ -43,7 +43,7 @@ def random_branches(seed):
     [branches_to_the_top(), ladder(range(STEPS)), ladder(range(STEPS)[::-1]), random_branches(0), random_branches(1)],
     ids=["to the top", "rising ladder", "falling ladder", "random 0", "random 1"],
 )
-def test_compiled_code_is_in_proportion_to_the_kernel(body, total, monkeypatch):
+def test_compiled_code_is_in_proportion_to_the_kernel(body, total, tier, monkeypatch):
     monkeypatch.setenv("ROC_CACHE_DIR", os.devnull)
     monkeypatch.setattr(unit, "_UNIT_INSTRUCTIONS", 200)
     ending = "v_mov_b32 v1, s5\nglobal_store_dword v2, v1, s[90:91]"

@@ -9,6 +9,8 @@ from tests.support import waves
 from tests.support.checking import TO_LDS, assembled, found, kinds
 from tests.support.opencl import kernel
 
+pytestmark = pytest.mark.usefixtures("tier")
+
 ARCHS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1250"]
 
 

@@ -298,6 +298,11 @@ class Builder:
         function = [f"{self._header} {attributes} {{", "entry:", *self._locals, *self._lines, "}"]
         return "\n".join([*self._globals, *function, weights])
 
+    def replay(self, other: Builder, *_: Var) -> None:
+        """Give this finished function to an empty builder. So it can be the `body` of a routine with another name."""
+        other._locals, other._lines, other._globals = self._locals, self._lines, self._globals
+        other.needs, other._ended = self.needs, self._ended
+
     # Values
 
     def emit(self, line: str) -> None:
@@ -334,6 +339,11 @@ class Builder:
     def declare(self, text: str) -> None:
         """Add something to the module, once."""
         self._globals[text] = None
+
+    def imported(self, name: str) -> Var:
+        """Return a pointer to data whose address is given when the module is linked."""
+        self.declare(f"@{name} = external global i8")
+        return Var(self, "ptr", f"@{name}")
 
     def stack(self, size: int) -> Var:
         """Return a pointer to some bytes of the function's own."""

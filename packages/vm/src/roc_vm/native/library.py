@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from roc_isa.locks import shared_state
@@ -21,19 +21,41 @@ class Library:
         self.host = host
         self._context = f"{host} {sources}"
         self._routines: dict[str, Linked] = {}
+        self._templates: dict[str, bytes] = {}
+        """The objects that `instance` links again and again."""
+
+    @property
+    def cache(self) -> Cache:
+        """Where its code is kept between processes."""
+        return Cache(self._context)
 
     def address(self, routine: Routine) -> int:
         """Return where a routine is, compiling it if need be."""
         with shared_state:
             if not self._load_routines([routine.name]):
-                self._routines[routine.name] = self.compile(
-                    routine.build(self.host), 0 if routine.seldom else 2, _ROUTINE_PASSES
-                )
+                level, passes = (0, ()) if routine.seldom else (2, _ROUTINE_PASSES)
+                self._routines[routine.name] = self.compile(routine.build(self.host), level, passes)
             return self._routines[routine.name].address
+
+    def addresses(self, names: Sequence[str]) -> list[int] | None:
+        """Return where some routines are, if each is loaded or in the cache."""
+        with shared_state:
+            return [self._routines[name].address for name in names] if self._load_routines(names) else None
+
+    def instance(self, routine: Routine, data: Mapping[str, bytes]) -> Linked:
+        """Return a new copy of a routine that calls no other, linked with the data that it imports."""
+        name = routine.name
+        with shared_state:
+            code = self._templates.get(name) or self.cache.get(name)
+            if code is None:
+                code = compile_object(self.host, routine.build(self.host).text(), 2, ["sroa"])
+                self.cache.put(name, code)
+            self._templates[name] = code
+        return Linked(code, name, {}, data)
 
     def load(self, name: str) -> tuple[Linked, Any] | None:
         """Return a function and its notes, if the cache has it and all that it calls."""
-        entry = Cache(self._context).get(name)
+        entry = self.cache.get(name)
         if entry is None or not self._load_routines(entry["needs"]):
             return None
         return self._link(name, entry["code"], entry["needs"]), entry["notes"]
@@ -43,7 +65,7 @@ class Library:
         for routine in module.needs.values():
             self.address(routine)
         code, needs = compile_object(self.host, module.text(), level, passes), list(module.needs)
-        Cache(self._context).put(module.name, {"code": code, "needs": needs, "notes": notes})
+        self.cache.put(module.name, {"code": code, "needs": needs, "notes": notes})
         return self._link(module.name, code, needs)
 
     def _load_routines(self, names: Iterable[str]) -> bool:
@@ -56,7 +78,7 @@ class Library:
         return True
 
     def _link(self, name: str, code: bytes, needs: list[str]) -> Linked:
-        return Linked(code, name, {need: self._routines[need].address for need in needs})
+        return Linked(code, name, {need: self._routines[need].address for need in needs}, {})
 
 
 _libraries: dict[tuple[Host, str], Library] = {}

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from roc_isa.locks import shared_state
 from roc_vm.native.host import native_target_machine
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 _OBJECTS_PER_SESSION = 32
 
@@ -36,8 +40,11 @@ _unused: list[tuple[_LinkSession, Any]] = []
 class Linked:
     """An object in memory. Its code is there for as long as this is."""
 
-    def __init__(self, code: bytes, name: str, imports: Mapping[str, int]) -> None:
+    def __init__(self, code: bytes, name: str, imports: Mapping[str, int], data: Mapping[str, bytes]) -> None:
+        """`imports` has the addresses of the routines that it calls, and `data` the bytes that it imports."""
         global _session
+        self._data = {symbol: _aligned(content) for symbol, content in data.items()}
+        imports = {**imports, **{symbol: array.ctypes.data for symbol, array in self._data.items()}}
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(name)
         for symbol, address in imports.items():
             builder.import_symbol(symbol, address)
@@ -49,6 +56,14 @@ class Linked:
             tracker = builder.link(_session.jit, f"roc{_session.linked}")
             self.address: int = tracker[name]
             weakref.finalize(self, _discard, _session, tracker).atexit = False  # Other threads may run on at exit.
+
+
+def _aligned(content: bytes) -> NDArray[np.uint8]:
+    """Return a copy that starts on a cache line."""
+    room = np.empty(len(content) + 64, np.uint8)
+    start = -room.ctypes.data % 64
+    room[start : start + len(content)] = np.frombuffer(content, np.uint8)
+    return room[start:]
 
 
 def _discard(session: _LinkSession, tracker: Any) -> None:

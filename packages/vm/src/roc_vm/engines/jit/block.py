@@ -37,9 +37,9 @@ class BlockWriter:
                 write_loop(values, step, unroll_limit)
             else:
                 pointers = {name: values.pointer(place) for name, place in schedule.operands[step].items()}
-                self._operation(step, pointers, values.pointer(schedule.homes.get(step)))
+                self.operation(step, pointers, values.pointer(schedule.homes.get(step)))
 
-    def _operation(self, node: Node, pointers: dict[str, Var], result: Var) -> None:
+    def operation(self, node: Node, pointers: dict[str, Var], result: Var) -> None:
         """Write a whole-wave operation, given pointers to its operands in memory and to room for its results."""
         builder, values, lanes, uniform = self._builder, self._values, self._lanes, self._values.uniform
         match node.op:

@@ -30,9 +30,11 @@ class JitEngine(WaveEngine):
         workspace.state.entries = self.table.address
 
     def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
-        self._program.has_run_for(seconds)
+        if self._program.may_promote:
+            claimed = max(workspace.state.next_id, 1)  # Those took at least this slice, and the rest will take as long.
+            self._program.has_run_for(seconds, expected=seconds * max(workspace.total - claimed, 0) / claimed)
         if superseded := self._program.superseded:
             self.prepare(workspace)
-            for wave in group.waves:
+            for wave in group.waves if group.state.live_waves else ():
                 if wave.function in superseded:
                     wave.function = None  # The scheduler then looks its code up again.

@@ -58,10 +58,10 @@ class _TightLoop:
     """Those that are copied back on the way out."""
 
 
-def write_unit(unit: Unit, host: Host, name: str, optimise: bool) -> Builder:
+def write_unit(unit: Unit, host: Host, name: str) -> Builder:
     """Return a unit's function. Its blocks are numbered as in `unit.entries()`."""
     builder = Builder(host, name, "i32", ("ptr", "ptr"))
-    _Writer(unit, builder, optimise).write()
+    _Writer(unit, builder).write()
     return builder
 
 
@@ -95,8 +95,8 @@ def _cycles(successors: Mapping[Location, list[Location]]) -> list[set[Location]
 
 
 class _Writer:
-    def __init__(self, unit: Unit, builder: Builder, optimise: bool) -> None:
-        self.blocks, self.lanes, self.builder, self.optimise = unit.blocks, unit.lanes, builder, optimise
+    def __init__(self, unit: Unit, builder: Builder) -> None:
+        self.blocks, self.lanes, self.builder = unit.blocks, unit.lanes, builder
         wave, group = builder.params
         self.wave, self.group = Record(wave, WaveState), Record(group, GroupState)
         self.entry_numbers = {location: number for number, location in enumerate(unit.entries())}
@@ -105,7 +105,7 @@ class _Writer:
 
     def write(self) -> None:
         builder = self.builder
-        loops = {location: loop for loop in (self._tight_loops() if self.optimise else ()) for location in loop.labels}
+        loops = {location: loop for loop in self._tight_loops() for location in loop.labels}
         first, *others = (self.labels[location] for location in self.entry_numbers)
         cases = " ".join(f"i32 {number}, label %{label}" for number, label in enumerate(others, 1))
         builder.end(f"switch {self.wave.block.get()}, label %{first} [{cases}]")
@@ -170,7 +170,7 @@ class _Writer:
 
         values = Values(builder, self.schedules[block.location], memory.files, memory.temporaries, read_input)
         writer = BlockWriter(values, self.group.pointer)
-        writer.write(unroll_limit=sys.maxsize if loop else _UNROLL_LIMIT if self.optimise else 0)
+        writer.write(unroll_limit=sys.maxsize if loop else _UNROLL_LIMIT)
         # Every uniform value is computed before any register is stored, since it may be computed from that register.
         condition = values.uniform(block.condition)
         targets = [

@@ -36,7 +36,12 @@ class Member(NamedTuple):
 
 def members_table(builder: Builder, members: Sequence[tuple[int, int]]) -> Var:
     """Return the table for loads at these distances from the base and these offsets in the code."""
-    return builder.table("i32", [len(members), max(members)[0], *(number for member in members for number in member)])
+    return builder.table("i32", members_words(members))
+
+
+def members_words(members: Sequence[tuple[int, int]]) -> list[int]:
+    """Return the contents of that table."""
+    return [len(members), max(members)[0], *(number for member in members for number in member)]
 
 
 class Members(NamedTuple):

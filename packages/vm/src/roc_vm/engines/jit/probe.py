@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from roc_isa.semantics import Machine
@@ -21,27 +22,37 @@ def add_probe(
 
     `emit` takes the builder, the workgroup, a pointer to each list's values (null if it is empty), and the uniform
     values. If there are no lists, its code must not use the wave's registers: they may be out of date in memory.
+
+    The interpreter compiles each distinct code once. So what differs between instructions should be among the
+    uniform values, in a table, or in the arguments of a call.
     """
     probe = Probe(name, tuple(map(len, lists)), emit)
     trace.record(effect("probe", probe, values=[node for values in lists for node in values], uniforms=uniforms))
+
+
+@dataclass(frozen=True)
+class RoutineCall:
+    """The `emit` of a probe that only calls a routine. Its last operand is a condition."""
+
+    routine: Routine
+    is_conditional: bool
+
+    def __call__(self, builder: Builder, *operands: Var) -> None:
+        *passed, condition = operands
+        with builder.when(condition, rare=True) if self.is_conditional else contextlib.nullcontext():
+            builder.call(self.routine, *passed)
 
 
 def call_routine(
     trace: Machine, routine: Routine, *arguments: Node | int, lists: Sequence[Sequence[Node]] = (), when: Node = TRUE
 ) -> None:
     """Add a call, made if `when` holds, that passes the workgroup, a pointer to each list, and the arguments."""
-
-    def emit(builder: Builder, *operands: Var) -> None:
-        *passed, condition = operands
-        with contextlib.nullcontext() if when is TRUE else builder.when(condition, rare=True):
-            builder.call(routine, *passed)
-
     if when is not FALSE:
         types = routine.params[1 + len(lists) :]
         nodes = [
             const(type, each) if isinstance(each, int) else each for type, each in zip(types, arguments, strict=True)
         ]
-        add_probe(trace, routine.name, emit, *nodes, when, lists=lists)
+        add_probe(trace, routine.name, RoutineCall(routine, when is not TRUE), *nodes, when, lists=lists)
 
 
 class AccessLanes(NamedTuple):

@@ -1,14 +1,21 @@
-"""The compiled code of one kernel. It grows a unit at a time, as waves reach code that it lacks."""
+"""The code of one kernel. It grows a unit at a time, as waves reach code that it lacks.
+
+A unit is interpreted at first, and compiled once that pays. Both tiers have the same blocks and burn the same fuel,
+so waves take the same turns whenever the change comes.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from roc_isa.collector import without_cycle_collection
 from roc_isa.locks import shared_state
 from roc_vm.engines.jit.coverage import Coverage, Span
+from roc_vm.engines.jit.interpreter import Steps, link_steps
+from roc_vm.errors import LaunchError
 from roc_vm.native.library import Library
 from roc_vm.native.linker import Linked
 from roc_vm.runtime.entries import EntryPoint, EntryTable
@@ -17,23 +24,26 @@ from roc_vm.runtime.state import START, Location
 if TYPE_CHECKING:
     from roc_vm.runtime.tracer import Tracer
 
-_OPTIMISED_AT_ONCE = 1500
-"""So many of a kernel's instructions are optimised when first reached; the rest only when they prove worth it."""
+_PATIENCE = 100e-6
+"""The seconds that a kernel runs, for each of its interpreted instructions, before they are compiled.
 
-_PATIENCE = 60e-6
-"""The seconds that a kernel runs, for each of its quickly compiled instructions, before they are optimised."""
+Compiling takes about as long, so a kernel costs at most about twice what the better tier for it would have.
+"""
+
+_UNIT_OVERHEAD = 50
+"""How many instructions take as long to compile as a unit that has none."""
 
 
 @dataclass
 class _LoadedUnit:
     number: int
-    """How many units the program had before it. One that is compiled again keeps its number."""
+    """How many units the program had before it. It keeps its number when it is compiled."""
     code: Linked
     entries: list[Location]
     """Where it can be entered, by the number of the block. The first is its root."""
     spans: list[Span]
     instructions: int
-    optimised: bool
+    compiled: bool
 
 
 class Program:
@@ -42,13 +52,16 @@ class Program:
     def __init__(self, tracer: Tracer, library: Library) -> None:
         self.table = EntryTable()
         self.superseded: set[int] = set()
-        """The functions that have been compiled again. They still work, but the table leads to better ones."""
+        """The functions whose units have since been compiled. They still work, but the table leads to better ones."""
         self.tracer, self.library = tracer, library
         self._coverage = Coverage()
         self._code: list[Linked] = []
-        self._unoptimised: list[_LoadedUnit] = []
-        self._instructions = self._unoptimised_instructions = 0
+        self._interpreted: list[_LoadedUnit] = []
+        self._instructions = self._interpreted_instructions = 0
         self._seconds = 0.0
+        self._tier = os.environ.get("ROC_TIER", "")
+        if self._tier not in ("", "interpreter", "compiler"):
+            raise LaunchError(f"ROC_TIER is {self._tier!r}: use interpreter or compiler, or unset it")
 
     def entry(self, location: Location) -> EntryPoint:
         """Return the function and the block that run the code at a location."""
@@ -60,58 +73,73 @@ class Program:
 
     def _add_unit(self, root: Location) -> None:
         number = self._coverage.units
-        unit = self._cached(root, number, True) or self._cached(root, number, False) or self._compile(root, number)
+        unit = None if self._tier == "interpreter" else self._cached(root, number, compiled=True)
+        if unit is None and self._tier != "compiler":
+            unit = self._cached(root, number, compiled=False)
+        unit = unit or self._translate(root, number, compiled=self._tier == "compiler")
         self._code.append(unit.code)
         self._instructions += unit.instructions
-        if not unit.optimised:
-            self._unoptimised.append(unit)
-            self._unoptimised_instructions += unit.instructions
+        if not unit.compiled:
+            self._interpreted.append(unit)
+            self._interpreted_instructions += unit.instructions
         for block, each in enumerate(unit.entries):
             if each not in self.table.known:
                 self.table.add(each, unit.code.address, block)
         self._coverage.add(unit.entries, unit.spans)
 
-    def has_run_for(self, seconds: float) -> None:
-        """Count time in the kernel's code, and optimise one quickly compiled unit if those have cost enough."""
-        if not self._unoptimised:
-            return
-        self._seconds += seconds
-        if self._seconds > _PATIENCE * self._unoptimised_instructions:
-            with shared_state:
-                if self._unoptimised:
-                    self._optimise_last()
+    @property
+    def may_promote(self) -> bool:
+        """Whether it has interpreted units that could be compiled."""
+        return bool(self._interpreted) and self._tier != "interpreter"
 
-    def _optimise_last(self) -> None:
-        old = self._unoptimised[-1]
+    def has_run_for(self, seconds: float, expected: float) -> None:
+        """Count time in the kernel's code. Compile one unit if that, with the time still `expected`, is enough."""
+        self._seconds += seconds
+        size = self._interpreted_instructions + _UNIT_OVERHEAD * len(self._interpreted)
+        if self._seconds + expected > _PATIENCE * size:
+            with shared_state:
+                if self._interpreted:
+                    self._compile_last()
+
+    def _compile_last(self) -> None:
+        old = self._interpreted[-1]
         root = old.entries[0]
-        new = self._cached(root, old.number, True) or self._compile(root, old.number, optimise=True)
+        new = self._cached(root, old.number, True) or self._translate(root, old.number, compiled=True)
         self._code.append(new.code)
-        self._unoptimised_instructions -= self._unoptimised.pop().instructions
+        self._interpreted_instructions -= self._interpreted.pop().instructions
         for block, each in enumerate(new.entries):
             if each not in self.table.known or self.table.known[each].function == old.code.address:
                 self.table.add(each, new.code.address, block)
         self.superseded.add(old.code.address)
 
-    def _name(self, root: Location, optimised: bool) -> str:
-        identity = type(self.tracer).__name__, self.tracer.identity(starts=root.offset == START), root, optimised
+    def _name(self, root: Location, compiled: bool) -> str:
+        identity = type(self.tracer).__name__, self.tracer.identity(starts=root.offset == START), root, compiled
         return f"unit.{hashlib.sha256(repr(identity).encode(errors='replace')).hexdigest()[:32]}"
 
-    def _cached(self, root: Location, number: int, optimised: bool) -> _LoadedUnit | None:
+    def _cached(self, root: Location, number: int, compiled: bool) -> _LoadedUnit | None:
         """Another run may have cut the code into other units. Any with the same root will do."""
-        found = self.library.load(self._name(root, optimised))
-        if found is None:
+        name = self._name(root, compiled)
+        if compiled:
+            code, notes = self.library.load(name) or (None, None)
+        else:
+            steps, notes = self.library.cache.get(name) or (None, None)
+            code = link_steps(self.library, Steps(*steps)) if steps else None
+        if code is None or notes is None:
             return None
-        code, (entries, spans, instructions) = found
-        return _LoadedUnit(number, code, list(map(Location._make, entries)), spans, instructions, optimised)
+        entries, spans, instructions = notes
+        return _LoadedUnit(number, code, list(map(Location._make, entries)), spans, instructions, compiled)
 
     @without_cycle_collection()
-    def _compile(self, root: Location, number: int, optimise: bool = False) -> _LoadedUnit:
+    def _translate(self, root: Location, number: int, compiled: bool) -> _LoadedUnit:
+        """Trace a unit, for one tier. It is compiled anyway if its values don't fit the interpreter's memory."""
         from roc_vm.engines.jit.function import write_unit
+        from roc_vm.engines.jit.steps import write_steps
         from roc_vm.engines.jit.unit import Unit
 
-        unit = Unit(self.tracer, root, self._coverage, number)
-        optimise = optimise or unit.instructions + self._instructions <= _OPTIMISED_AT_ONCE
-        module = write_unit(unit, self.library.host, self._name(root, optimise), optimise)
-        level, passes = (2, ["sroa"]) if optimise else (0, [])
+        unit, library = Unit(self.tracer, root, self._coverage, number), self.library
         notes = unit.entries(), unit.spans(), unit.instructions
-        return _LoadedUnit(number, self.library.compile(module, level, passes, notes), *notes, optimise)
+        if not compiled and (steps := write_steps(unit, library)) and (code := link_steps(library, steps)):
+            library.cache.put(self._name(root, False), (steps, notes))
+            return _LoadedUnit(number, code, *notes, compiled=False)
+        module = write_unit(unit, library.host, self._name(root, True))
+        return _LoadedUnit(number, library.compile(module, 2, ["sroa"], notes), *notes, compiled=True)

@@ -51,7 +51,7 @@ def make_schedule(roots: Sequence[Node], outputs: Mapping[Place, Node], lanes: i
     return schedule
 
 
-def _memory_operands(node: Node) -> dict[str, Sequence[Node]]:
+def memory_operands(node: Node) -> dict[str, Sequence[Node]]:
     """Return, by name, each list of values that a whole-wave operation wants side by side in memory.
 
     Those are its operands that may be varying. A list is empty if the operation can do without it.
@@ -77,7 +77,7 @@ def _cut(values: Sequence[Node], lengths: Sequence[int]) -> dict[str, Sequence[N
     return {f"list {number}": values[start:end] for number, (start, end) in enumerate(bounds)}
 
 
-def _result_bytes(node: Node) -> int:
+def result_bytes(node: Node) -> int:
     """Return how much memory one lane of all the results of a whole-wave operation takes."""
     if not node.varying:
         return 0
@@ -172,13 +172,13 @@ class _Stages:
 
     def _add_operation(self, node: Node, earliest: int) -> int:
         """Put a whole-wave operation in a stage whose loop can store the operands that need it. Return that stage."""
-        lists = _memory_operands(node)
+        lists = memory_operands(node)
         found = {name: self._side_by_side(values) for name, values in lists.items()}
         to_store = [value for name, values in lists.items() if not found[name] for value in values]
         stage = max([earliest, *[self._ready[value] for value in to_store]])
         self._operations[stage].append(node)
         self._schedule.operands[node] = {name: found[name] or self._copy(lists[name], stage) for name in lists}
-        if size := _result_bytes(node):
+        if size := result_bytes(node):
             self._homes[node] = Place(Temporary(size * self._lanes))
         return stage
 
@@ -193,7 +193,7 @@ class _Stages:
         results = self._homes[leader].area
         assert isinstance(results, Temporary)
         self._homes[load] = Place(results, results.size)
-        results.size += _result_bytes(load) * self._lanes
+        results.size += result_bytes(load) * self._lanes
         self._schedule.batches[leader].append(load)
         return leader
 
@@ -252,7 +252,7 @@ class _Stages:
 
     def _spare_operands(self, node: Node, outputs: Mapping[Place, Node], last: int) -> None:
         """Give an operation that runs after the last loop a copy of any operands that the outputs overwrite."""
-        for name, values in _memory_operands(node).items():
+        for name, values in memory_operands(node).items():
             if any(self._homes.get(value) in outputs for value in values) and self._side_by_side(values):
                 self._schedule.operands[node][name] = self._copy(values, last)
 

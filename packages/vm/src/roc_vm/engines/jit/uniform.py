@@ -11,7 +11,7 @@ from roc_vm.runtime.state import GroupState
 
 def load_scalar(builder: Builder, group: Var, access: Access, address: Var, room: Var) -> list[Var]:
     """Write a scalar load, and return its dwords."""
-    pointer = builder.call(_LOCATE, group, address, access.size, room.resize("i64"), access.offset)
+    pointer = builder.call(LOCATE, group, address, access.size, room.resize("i64"), access.offset)
     element = f"i{8 * min(access.size, 4)}"
     return [(pointer + offset).load(element).resize("i32") for offset in range(0, access.size, 4)]
 
@@ -39,14 +39,14 @@ def _locate(builder: Builder, group_pointer: Var, address: Var, size: Var, room:
     builder.ret(pointer)
 
 
-_LOCATE = Routine("locate", "ptr", ("ptr", "i64", "i64", "i64", "i32"), _locate)
+LOCATE = Routine("locate", "ptr", ("ptr", "i64", "i64", "i64", "i32"), _locate)
 
 
 def fault_if(builder: Builder, group: Var, fault: Fault, lanes: Var) -> None:
     """Write a `fault` operation. Its text goes into the module as numbers, so no text can break the IR."""
     with builder.when(lanes != 0, rare=True):
         builder.call(
-            _FAULT, group, lanes, builder.table("i8", [*fault.reason.encode(errors="replace"), 0]), fault.offset
+            FAULT, group, lanes, builder.table("i8", [*fault.reason.encode(errors="replace"), 0]), fault.offset
         )
 
 
@@ -55,4 +55,4 @@ def _fault(builder: Builder, group: Var, lanes: Var, reason: Var, site: Var) -> 
     record_fault(builder, Record(group, GroupState), Cause.INSTRUCTION, offset=site, lane=lane, reason=reason)
 
 
-_FAULT = Routine("fault", "void", ("ptr", "i64", "ptr", "i32"), _fault)
+FAULT = Routine("fault", "void", ("ptr", "i64", "ptr", "i32"), _fault)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from roc_isa import target
@@ -76,7 +75,8 @@ class ProfilingTracer(Tracer):
             for stretch in self._stretches:
                 counts = Bool(stretch.counts)
                 lanes = select(counts, popcount(U64(stretch.exec)).to(U64), 0)
-                add_probe(trace, "count_stretch", partial(_count_stretch, stretch), counts.to(U64).node, lanes.node)
+                sites = U32(stretch.first).node, U32(stretch.last).node
+                add_probe(trace, "count_stretch", _count_stretch, *sites, counts.to(U64).node, lanes.node)
 
     def _count_instruction(self, trace: Machine, inst: Instruction, offset: int, exec: Node) -> None:
         stretches = self._stretches
@@ -91,7 +91,7 @@ class ProfilingTracer(Tracer):
         if effect.op == "load_scalar":
             size, room = effect.attr.size, U32(effect["room"])
             moved = select(room >= size, U32(size), minimum(room, size) & ~3)
-            add_probe(trace, "count_scalar_load", partial(_count_scalar_load, effect.attr.offset), moved.to(U64).node)
+            add_probe(trace, "count_scalar_load", _count_scalar_load, U32(effect.attr.offset).node, moved.to(U64).node)
         elif effect.op in having(Flag.ACCESS):
             self._count_access(trace, effect, _PAIRED.get(inst.opcode, effect.attr.size))
 
@@ -116,12 +116,12 @@ class ProfilingTracer(Tracer):
         sites += [effect.attr.offset] * (effect.attr.size // size)
 
 
-def _count_stretch(stretch: _Stretch, builder: Builder, group: Var, count: Var, lanes: Var) -> None:
+def _count_stretch(builder: Builder, group: Var, first: Var, last: Var, count: Var, lanes: Var) -> None:
     record, tally = counters(group), builder.constant(vector(2, "i64"), 0).insert(count, 0).insert(lanes, 1)
-    add_to(row(record, stretch.first).starts, tally)
-    add_to(row(record, stretch.last).ends, tally)
+    add_to(row(record, first).starts, tally)
+    add_to(row(record, last).ends, tally)
 
 
-def _count_scalar_load(site: int, _: Builder, group: Var, size: Var) -> None:
+def _count_scalar_load(_: Builder, group: Var, site: Var, size: Var) -> None:
     bytes_read: Cell = row(counters(group), site).moved[SPACES.index("scalar")][0]
     bytes_read.add(size)
