@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks.hip import hip
 from benchmarks.latency import latency
 from benchmarks.matrix import matrix
 from benchmarks.measure import Row
@@ -20,7 +21,7 @@ from benchmarks.toolchain import PROGRAMS, Toolchain
 from benchmarks.tools import tools
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {part.__name__: part for part in (throughput, latency, startup, scaling, opcodes, tools, matrix)}
+PARTS = {part.__name__: part for part in (throughput, latency, startup, scaling, opcodes, tools, matrix, hip)}
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
 
 
