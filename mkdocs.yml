@@ -15,6 +15,7 @@ nav:
       - exec.md
       - run.md
       - triton.md
+      - hip.md
       - pytorch.md
       - checks.md
       - static-checks.md
@@ -40,6 +41,7 @@ nav:
           - api-vm.md
           - api-kgraph.md
           - api-triton.md
+          - api-hip.md
           - api-torch.md
           - api-testing.md
           - api-extending.md

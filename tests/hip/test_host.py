@@ -16,6 +16,7 @@ BAD_STORE = f"host.hip:{next(number for number, line in enumerate(SOURCE, 1) if 
         ("overrun", ["store", BAD_STORE, "device allocation 0"]),
         ("use_after_free", ["store", BAD_STORE, "freed device allocation 0"]),
         ("host_pointer", ["store", BAD_STORE, "host"]),
+        ("graph_after_free", ["a copy uses freed device allocation 0"]),
         ("assertion", ["insist", "value == 1"]),
     ],
 )
@@ -56,6 +57,10 @@ def test_the_host_is_left_alone(build, run, case):
 def test_output_stays_in_order(build, run):
     done = run(build("host"), "output_and_exit_code")
     assert (done.returncode, done.stdout) == (3, "before\ndevice\nafter\ndevice\n")
+
+
+def test_a_callback_may_end_the_program(build, run):
+    assert run(build("host"), "exit_in_a_callback").returncode == 4
 
 
 def test_code_for_another_gpu_is_named(build, run):

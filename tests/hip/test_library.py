@@ -39,7 +39,12 @@ def philox(seed, blocks):
     words, key, low = [np.arange(blocks, dtype="u8"), *np.zeros((3, blocks), "u8")], [seed, seed >> 32], 2**32 - 1
     for _ in range(10):
         first, second = words[0] * 0xD2511F53, words[2] * 0xCD9E8D57
-        words = [second >> 32 ^ words[1] ^ key[0] & low, second & low, first >> 32 ^ words[3] ^ key[1] & low, first & low]
+        words = [
+            second >> 32 ^ words[1] ^ key[0] & low,
+            second & low,
+            first >> 32 ^ words[3] ^ key[1] & low,
+            first & low,
+        ]
         key = [key[0] + 0x9E3779B9, key[1] + 0xBB67AE85]
     return np.stack(words, 1).ravel().tolist()
 

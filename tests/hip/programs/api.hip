@@ -259,6 +259,7 @@ CASE(module_from_hiprtc) {
     hipFunction_t function;
     OK(hipModuleLoadData(&module, code));
     EXPECT(hipModuleGetFunction(&function, module, "other") == hipErrorNotFound);
+    EXPECT(hipModuleGetGlobal(nullptr, nullptr, module, "other") == hipErrorNotFound);
     OK(hipModuleGetFunction(&function, module, name));
     struct { int *p, x; } laid_out{on_device(1), 4};
     size_t size = sizeof laid_out;

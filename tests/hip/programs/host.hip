@@ -26,6 +26,23 @@ CASE(use_after_free) {
     store<<<1, 1>>>(memory, 0);
 }
 
+CASE(graph_after_free) {
+    hipGraph_t graph;
+    hipGraphNode_t node;
+    hipGraphExec_t instance;
+    int *memory = on_device(5), host;
+    OK(hipGraphCreate(&graph, 0));
+    OK(hipGraphAddMemcpyNode1D(&node, graph, nullptr, 0, &host, memory, 4, hipMemcpyDeviceToHost));
+    OK(hipGraphInstantiateWithFlags(&instance, graph, 0));
+    OK(hipFree(memory));
+    OK(hipGraphLaunch(instance, 0));
+}
+
+CASE(exit_in_a_callback) {
+    OK(hipLaunchHostFunc(0, [](void *) { exit(4); }, nullptr));
+    OK(hipDeviceSynchronize());
+}
+
 CASE(bad_calls) {
     int *memory = on_device(5), host[6];
     EXPECT(hipMemcpy(host, memory, 24, hipMemcpyDeviceToHost) == hipErrorInvalidValue);

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from roc_hip.runtime.abi import Address, Extent, Int, Major, NotNull, PitchedPointer, Size, UInt, structure
-from roc_hip.runtime.allocations import is_on_host
 from roc_hip.runtime.gpus import Ordinal, current_gpu
 from roc_hip.runtime.operations import Copy, CopyParameters, Direction, Fill, Rows
 from roc_hip.runtime.programs import registry
@@ -30,10 +29,11 @@ def _both_forms(make: Callable[..., Copy | Fill]) -> tuple[Callable[..., None], 
     def waiting(*arguments: Any) -> None:
         work = make(*arguments)
         blocks = work.blocks if isinstance(work, Copy) else (work.block,)
-        if any(is_on_host(block) or (block and block.kind == "managed") for block in blocks):
-            default_stream().perform(work)
-        else:  # As on a GPU, the host doesn't wait for what it can't see.
-            default_stream().enqueue(work)
+        stream = default_stream()
+        if all(block and block.kind == "device" and block.device == stream.gpu.index for block in blocks):
+            stream.enqueue(work)  # As on a GPU, the host doesn't wait for what it can't see.
+        else:
+            stream.perform(work)
 
     def streamed(*arguments: Any) -> None:
         work, stream = make(*arguments[:-1]), arguments[-1]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from roc_hip.runtime import allocations
 from roc_hip.runtime.abi import Address, Int, NotNull, Size, UInt, put_bytes, put_int, put_text, put_word, read_text
-from roc_hip.runtime.gpus import STACK_LIMIT, Ordinal, current_gpu, gpu_at, gpus, thread
+from roc_hip.runtime.gpus import STACK_LIMIT, Ordinal, current_gpu, gpu_at, gpus, refuse_in_callback, thread
 from roc_hip.runtime.properties import (
     ATTRIBUTES,
     KNOWN_ATTRIBUTES,
@@ -47,6 +47,7 @@ hipChooseDeviceR0000 = hipChooseDeviceR0600 = hipChooseDevice
 def hipDeviceSynchronize() -> None:
     if captures:
         refuse_during_capture()
+    refuse_in_callback()
     current_gpu().device.synchronize()
 
 

@@ -41,7 +41,7 @@ hipModuleLoadDataEx = hipModuleLoadFatBinary = hipModuleLoadData  # The options 
 
 def hipModuleUnload(program: Program) -> None:
     synchronize_all()
-    program.destroy()
+    program.unload()
 
 
 def hipModuleGetFunction(out: NotNull, program: Program, name: NotNull) -> None:

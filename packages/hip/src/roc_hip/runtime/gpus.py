@@ -60,6 +60,8 @@ class _Thread(threading.local):
     """What its last call that failed returned, until that is asked for."""
     has_own_default_stream = False
     """Whether the running call is a `_spt` one, in which the null stream stands for the thread's own."""
+    serves_a_stream = False
+    """Whether it is a stream's own thread, which would wait for itself if a callback waited for the device."""
     capture_mode = 0
 
     def __init__(self) -> None:
@@ -76,6 +78,12 @@ def current_gpu() -> Gpu:
     return gpus()[thread.gpu_index]
 
 
+def refuse_in_callback() -> None:
+    if thread.serves_a_stream:
+        raise HipError(Status.IllegalState, "a stream's callback can't wait for the device")
+
+
 def synchronize_all() -> None:
+    refuse_in_callback()
     for gpu in gpus():
         gpu.device.synchronize()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
+import os
 import struct
-from typing import TextIO, cast
+from typing import Any, TextIO, cast
 
 from roc_hip.runtime.abi import LIBC, MEMORY, read_word
 from roc_hip.runtime.gpus import STACK_LIMIT, Gpu
@@ -12,7 +14,8 @@ from roc_hip.runtime.operations import NodeType, Operation
 from roc_hip.runtime.status import HipError, Status, require
 from roc_isa import target
 from roc_isa.amdgpu.abi import Dim3
-from roc_vm.launch.kernel import Kernel
+from roc_vm.launch.kernel import Kernel, default_threads
+from roc_vm.launch.settings import check_setting, matrix_setting
 
 _BUFFER, _BUFFER_SIZE = 1, 2
 """The keys of the list that a launch takes as `extra`."""
@@ -29,6 +32,18 @@ class _StandardOutput:
 
 
 _OUTPUT = cast(TextIO, _StandardOutput())
+
+
+@functools.cache
+def _settings() -> dict[str, Any]:
+    """Return the options that the environment gives. Reading it for each launch would take a fifth of a small one."""
+    return {
+        "engine": os.environ.get("ROC_ENGINE") or "jit",
+        "profile": os.environ.get("ROC_PROFILE") or False,
+        "check": bool(check_setting()),
+        "matrix": matrix_setting(),
+        "threads": default_threads(),
+    }
 
 
 class LoadedKernel:
@@ -99,15 +114,16 @@ class Launch(Operation):
         self.argument_pointers: ctypes.Array[ctypes.c_uint64] | None = None
 
     def run(self, gpu: Gpu) -> None:
-        gpu.device.launch(
-            self.kernel.kernel,
+        self.kernel.kernel.launch(
             None,
             self.block,
+            device=gpu.device,
             global_size=self.items,
             kernarg=self.kernarg,
             shared_bytes=self.lds,
             stack_bytes=gpu.limits[STACK_LIMIT],
             output=_OUTPUT,
+            **_settings(),
         )
 
     def pointers(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -13,12 +13,14 @@ import numpy as np
 
 from roc_hip.runtime.abi import LIBC, structure
 from roc_hip.runtime.allocations import checked_block, is_on_host
-from roc_hip.runtime.gpus import Gpu
+from roc_hip.runtime.gpus import Gpu, thread
 from roc_hip.runtime.properties import MAX_PITCH
 from roc_hip.runtime.status import HipError, Status, report, require
 from roc_isa import RocError
+from roc_vm.device.address_space import Block
 from roc_vm.device.memory import Array, host_bytes
 from roc_vm.device.streams import Stream as Queue
+from roc_vm.errors import DeviceError
 
 _QUICK_BYTES = 1 << 18
 """A transfer this small is over before a stream's thread would have woken."""
@@ -78,6 +80,7 @@ class HostCall(Operation):
     is_quick = False
 
     def run(self, gpu: Gpu) -> None:
+        thread.serves_a_stream = True
         ctypes.CFUNCTYPE(None, *[ctypes.c_uint64] * len(self.arguments))(self.function)(*self.arguments)
 
 
@@ -112,6 +115,13 @@ class Rows(NamedTuple):
         (width, height, depth), memory = extent, host_bytes(self.address, self.span(extent))
         strides = self.height * self.pitch, self.pitch, element
         return np.ndarray((depth, height, width // element), f"u{element}", memory, 0, strides)
+
+
+def _refuse_freed(blocks: Iterable[Block | None], what: str) -> None:
+    """A graph, or another stream, may come to an operation after its memory was freed."""
+    for block in blocks:
+        if block and block.is_freed and (block.kind != "registered" or block.label):
+            abort(DeviceError(f"a {what} uses {block.region.name}"))
 
 
 CopyParameters = structure("""
@@ -154,6 +164,7 @@ class Copy(Operation):
         return bool(self.size) and (not all(self.blocks) or all(map(is_on_host, self.blocks)))
 
     def run(self, gpu: Gpu) -> None:
+        _refuse_freed(self.blocks, "copy")
         if self.size and self.size == self.extent[0]:
             ctypes.memmove(self.target.address, self.source.address, self.size)
         elif self.size:
@@ -178,5 +189,6 @@ class Fill(Operation):
 
     def run(self, gpu: Gpu) -> None:
         if self.block:
+            _refuse_freed([self.block], "fill")
             self.target.view(self.extent, self.element).fill(self.value % (1 << 8 * self.element))
             self.block.is_written = True

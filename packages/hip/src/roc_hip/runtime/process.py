@@ -73,7 +73,7 @@ def _leave_python_program() -> None:
 
 
 def _finish_work() -> None:
-    with contextlib.suppress(RocError, HipError):  # The calls that met these have reported them.
+    with contextlib.suppress(RocError, HipError):  # Earlier calls have reported these, or a callback is exiting.
         synchronize_all()
 
 

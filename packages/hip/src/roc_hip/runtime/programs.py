@@ -104,6 +104,12 @@ class Program(Handled):
                 allocations.variables.add(self._variables.setdefault((gpu, name), block))
             return self._variables[gpu, name]
 
+    def unload(self) -> None:
+        """Run the device's destructors, and free the code. No launch may be under way."""
+        self.destroy()
+        for module in self._modules.values():
+            module.close()
+
     def destroy(self) -> None:
         super().destroy()
         for function in self._functions.values():

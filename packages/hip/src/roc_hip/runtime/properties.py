@@ -7,6 +7,7 @@ from typing import Any
 
 from roc_hip.runtime.abi import structure
 from roc_hip.runtime.gpus import Gpu
+from roc_isa.amdgpu.product import CYCLES_PER_TICK
 from roc_vm.device.streams import TICKS_PER_SECOND
 
 PITCH_ALIGNMENT = 256
@@ -147,10 +148,9 @@ def properties(gpu: Gpu) -> dict[str, Any]:
         "maxBlocksPerMultiProcessor": waves,
         "maxGridSize": grid,
         **dict(zip(("maxGridX", "maxGridY", "maxGridZ"), grid, strict=True)),
-        # In kHz. A kernel's clocks all count the host's time.
-        **dict.fromkeys(
-            ("clockRate", "clockInstructionRate", "wallClockRate", "memoryClockRate"), TICKS_PER_SECOND // 1000
-        ),
+        # In kHz. These are the rates at which a kernel's clocks count the host's time.
+        **dict.fromkeys(("clockRate", "clockInstructionRate"), CYCLES_PER_TICK * TICKS_PER_SECOND // 1000),
+        **dict.fromkeys(("wallClockRate", "memoryClockRate"), TICKS_PER_SECOND // 1000),
     }
 
 

@@ -11,7 +11,7 @@ from roc_hip.runtime.abi import Handled
 from roc_hip.runtime.gpus import Gpu, current_gpu, thread
 from roc_hip.runtime.graphs import Graph, Node
 from roc_hip.runtime.operations import Chore, NodeType, Operation
-from roc_hip.runtime.status import HipError, Status, unsupported
+from roc_hip.runtime.status import HipError, Status, require, unsupported
 from roc_vm.device.streams import Event as Marker
 from roc_vm.device.streams import Stream as Queue
 
@@ -127,7 +127,7 @@ def default_stream() -> Stream:
 
 
 class Event(Handled):
-    invalid = Status.InvalidHandle
+    invalid = Status.ContextIsDestroyed
 
     def __init__(self, flags: int) -> None:
         super().__init__()
@@ -135,6 +135,11 @@ class Event(Handled):
         self.capture: Capture | None = None
         self.frontier: list[Node] = []
         """If it was last recorded in a capture, the nodes that came before it."""
+
+    @classmethod
+    def find(cls, handle: int) -> Self:
+        require(handle, Status.InvalidHandle)
+        return super().find(handle)
 
     @property
     def is_captured(self) -> bool:

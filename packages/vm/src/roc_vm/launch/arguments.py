@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from roc_isa.amdgpu.objects import KernelArgument, KernelInfo, demangle
+from roc_isa.lazy import cached_property
 from roc_vm.device.memory import Region
 from roc_vm.errors import LaunchError
 from roc_vm.launch.buffers import locate
@@ -91,15 +92,26 @@ class Signature:
 
     def __init__(self, info: KernelInfo) -> None:
         self.info = info
-        self.parameters = parameters_of(info)
-        self._number_kinds = [_number_kind(arg.type_name or "") for arg in self.parameters]
-        self._is_narrow = [bool(_NARROW_POINTER.fullmatch(arg.type_name or "")) for arg in self.parameters]
-        self._names = [
-            f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)
-        ]
-        ends = [arg.offset + arg.size for arg in self.parameters]
+        ends = [arg.offset + arg.size for arg in info.args if not arg.hidden]
         self.size = max(ends, default=0) if info.metadata else info.descriptor.kernarg_size or UNDECLARED_KERNARG_BYTES
         """The bytes of the kernarg segment that the caller fills."""
+
+    @cached_property
+    def parameters(self) -> list[KernelArgument]:
+        """Their types come from demangling, which may start a process, and which laid-out arguments don't need."""
+        return parameters_of(self.info)
+
+    @cached_property
+    def _number_kinds(self) -> list[str | None]:
+        return [_number_kind(arg.type_name or "") for arg in self.parameters]
+
+    @cached_property
+    def _is_narrow(self) -> list[bool]:
+        return [bool(_NARROW_POINTER.fullmatch(arg.type_name or "")) for arg in self.parameters]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return [f"argument {i}" + (f" ({arg.name!r})" if arg.name else "") for i, arg in enumerate(self.parameters)]
 
     def bind_bytes(self, kernarg: bytes, buffers: Sequence[Any], bound: Arguments) -> None:
         """Add arguments that are laid out already. Any bytes after the last parameter are left out."""
