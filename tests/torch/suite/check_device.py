@@ -77,6 +77,15 @@ def test_pinned_memory():
     assert [each.tolist() for each in batches] == [[0, 1], [2, 3]] and batches[0].is_pinned()
 
 
+def test_a_generators_state_is_its_seed_and_offset():
+    generator = torch.Generator("cuda").manual_seed(7)
+    first, second = (torch.rand(8, device="cuda", generator=generator) for _ in range(2))
+    assert generator.get_state().view(torch.int64).tolist() == [7, 8]
+    generator.set_state(torch.tensor([7, 4]).view(torch.uint8))
+    assert torch.equal(torch.rand(8, device="cuda", generator=generator), second)
+    assert not torch.equal(first, second)
+
+
 def test_generators_are_apart_from_the_cpus():
     torch.manual_seed(3)
     host_state, first = torch.get_rng_state(), torch.rand(4, device="cuda")
