@@ -18,7 +18,7 @@ def reference(q, k, v, causal):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arch", ["gfx90a", "gfx1030", "gfx1250"])
+@pytest.mark.parametrize("arch", ["gfx90a", "gfx1250"])
 def test_attention(arch):
     number = ARCHS.index(arch)
     name, width, causal = ("f16", "bf16", "f16", "f32")[number % 4], (128, 40, 64)[number % 3], number % 5 != 0

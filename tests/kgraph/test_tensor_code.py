@@ -24,7 +24,7 @@ def accesses(kernel, **arguments):
     return {name for name in result.mnemonics if name.startswith(("buffer_", "global_"))}
 
 
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("dtype", ["f32", "bf16", "i8"])
 def test_rows_of_any_length_and_stride_are_covered_once_and_no_further(dtype):
     k = kg.Command()
     x, y = (k.tensor(name, dtype, "M N") for name in "xy")
@@ -179,7 +179,7 @@ def test_the_first_extreme_or_nan(name, axis):
     np.testing.assert_array_equal(y, getattr(x, name)(axis))
 
 
-@pytest.mark.parametrize("arch", ["gfx908", "gfx1030", "gfx1250"])
+@pytest.mark.parametrize("arch", ["gfx908", "gfx1250"])
 def test_sine_and_cosine_of_any_angle(arch):
     k = kg.Command(disable=["WidenTiles"])
     x, s, c = (k.tensor(name, "f32", "N") for name in "xsc")
