@@ -117,9 +117,10 @@ def test_a_checked_command_gets_signals_and_ends_roc_as_it_ends():
 def test_the_marker_holds_for_its_own_test(folder):
     (folder / "test_user.py").write_text(
         f"import numpy, pytest, roc_vm\n@pytest.mark.roc_suppress(kind='race')\ndef test_known(): {LAUNCH}\n"
-        f"def test_new(): {LAUNCH}\n"
+        f"def test_new(): {LAUNCH}\n@pytest.mark.roc_suppress(kinds='race')\ndef test_typo(): pass\n"
     )
     done = subprocess.run([sys.executable, "-m", "pytest", "-v", "--roc-check"], capture_output=True, text=True)
     assert "test_known PASSED" in done.stdout
     assert "test_new FAILED" in done.stdout
     assert "[[suppress]]" in done.stdout
+    assert "\nroc: a suppression has no key 'kinds'" in done.stdout

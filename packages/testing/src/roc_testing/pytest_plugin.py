@@ -123,12 +123,16 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, object, object
 def _roc_suppress(request: pytest.FixtureRequest) -> None:
     """Put a test's `roc_suppress` markers in a file, so that the processes that it starts heed them too."""
     if markers := list(request.node.iter_markers("roc_suppress")):
-        from roc_isa.analysis.suppressions import Suppression
+        from roc_isa.analysis.suppressions import InvalidSuppression, Suppression
 
         if any(marker.args for marker in markers):
             pytest.fail("roc: roc_suppress takes only keywords: kernel, kind, source and reason", pytrace=False)
+        try:
+            entries = [str(Suppression.checked(marker.kwargs)) for marker in markers]
+        except InvalidSuppression as error:
+            raise pytest.fail.Exception(f"roc: {error}", pytrace=False) from None
         file = request.getfixturevalue("tmp_path_factory").mktemp("roc") / "suppress.toml"
-        file.write_text("\n".join(str(Suppression.checked(marker.kwargs)) for marker in markers), encoding="utf-8")
+        file.write_text("\n".join(entries), encoding="utf-8")
         _suppress(request.getfixturevalue("monkeypatch"), [file])
 
 
