@@ -1,9 +1,11 @@
 """An access lasts until it is waited for, and global memory is ordered only as the memory model says."""
 
+import numpy as np
 import pytest
 
-from tests.support.checking import TO_LDS, assembled
+from tests.support.checking import TO_LDS, assembled, kinds
 from tests.support.fences import compiled, is_reported, mutants
+from tests.support.opencl import kernel
 
 FILL = "ds_write_b32 v1, v1\ns_waitcnt lgkmcnt(0)\ns_barrier\nv_xor_b32 v2, 256, v1\n"
 READ, WAIT, WRITE = "ds_read_b32 v3, v2", "s_waitcnt lgkmcnt(0)", "ds_write_b32 v1, v2"
@@ -64,3 +66,21 @@ def test_each_step_of_a_compiled_release_and_acquire_is_needed(program, target):
     outcomes = [(removed, is_reported(mutant)) for removed, mutant in mutants(lines)]
     assert len(outcomes) >= 2
     assert [removed for removed, is_caught in outcomes if not is_caught] == []
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+def test_an_acquire_follows_only_the_flags_that_lead_to_it(arch):
+    source = """kernel void k(global int *data, global int *flag, int awaited) {
+        if (GROUP == 0) { *data = 5; STORE(flag, 1); }
+        if (GROUP == 1) { while (!LOAD(flag)); STORE(flag + 1, 1); }
+        if (GROUP == 2) STORE(flag + 2, 1);
+        if (GROUP == 3) { while (!LOAD(flag + awaited)); data[1] = *data; } }"""
+    launcher = kernel(source, arch)
+    outcomes = [kinds(launcher, 4, 1, np.zeros(2, np.int32), np.zeros(3, np.int32), flag) for flag in range(3)]
+    assert outcomes == [set(), set(), {"race"}]
+
+
+def test_the_last_to_reach_a_counter_acquires_from_the_others():
+    source = """kernel void k(global int *data, global int *count, global int *out) {
+        data[GROUP] = GROUP + 1; ADD(count, 1); while (LOAD(count) < 3); out[GROUP] = data[(GROUP + 1) % 3]; }"""
+    assert not kinds(kernel(source), 3, 1, *np.zeros((3, 4), np.int32))

@@ -20,6 +20,7 @@ from roc_vm.tools.checks.gaps import strays
 from roc_vm.tools.checks.idioms import is_widened, land_in_order
 from roc_vm.tools.checks.races import STAMPS_AT_ONCE
 from roc_vm.tools.checks.records import (
+    FLAG_SLOTS,
     MAX_FINDINGS,
     SPILLED,
     STORE_SLOTS,
@@ -81,6 +82,7 @@ class CheckingEngine(JitEngine):
         self._workspace, self._kept = workspace, list[object]()
         self._findings = (Finding * MAX_FINDINGS)()
         self._storing_waves = np.zeros(STORE_SLOTS, np.uint64)
+        self._flag_chains = np.zeros(FLAG_SLOTS, np.uint64)
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
         self._releases = allocate(ctypes.sizeof(Release) * (workspace.total + 1))
         regions = [*(workspace.argument_regions or ()), *workspace.image.regions]
@@ -108,6 +110,7 @@ class CheckingEngine(JitEngine):
         record.buffers, record.buffer_count = ctypes.addressof(self._table), len(self._table)
         record.lds_writes, record.lds_reads = (self._stamps(workspace.geometry.lds_bytes) for _ in range(2))
         record.epoch_bits, record.storing_waves = self._epoch_bits, self._storing_waves.ctypes.data
+        record.flag_chains = self._flag_chains.ctypes.data
         self._kept.append(record)
         group.state.tool = ctypes.addressof(record)
 

@@ -77,6 +77,7 @@ def influence_of(tracer: Tracer, site: int) -> Influence:
             return Influence(steers=True)
         if inst.flags & {"store", "atomic"} and inst.uses & flow.affected:
             stores.add(offset)
+            is_lost |= inst.encoding == "SCRATCH"
         if inst.indexed or inst.flags & {"call", "indirect"} or inst.opcode == "s_set_vgpr_msb":
             is_lost |= bool(flow.affected | flow.covered)
         after = _after(inst, flow)

@@ -139,7 +139,7 @@ class _Dword:
     """The two stamps of one dword that a lane touches."""
 
     def __init__(self, order: Ordering, stamps: StampTables, address: Var, touched: Var) -> None:
-        self.order, self.touched, self.builder = order, touched, address.builder
+        self.order, self.address, self.touched, self.builder = order, address, touched, address.builder
         self.write_pointer, self.read_pointer = stamps.writes + address * 2, stamps.reads + address * 2
         self.write, self.read = self.write_pointer.load("i64"), self.read_pointer.load("i64")
 
@@ -173,16 +173,24 @@ class _Dword:
         """Stamp a write that also releases what the workgroup has done so far."""
         self.write_pointer.store(self.order.renewed(self.write, self.touched) | Mark.ATOMIC << MARK_SHIFT)
         self.order.release(self.order.now, published=0 if self.order.in_lds else published_now(self.order))
+        if not self.order.in_lds:
+            self.order.note_flag_written(self.order.now, self.address)
 
     def use_as_flag(self, use: Use) -> None:
         """Mark the dword as a flag. If another wave wrote it last, that wave has released, and this one acquires."""
         order, write = self.order, self.write
+        has_released = mark_of(write) == Mark.ATOMIC  # A plain store wasn't known to be a release when it was made.
         with self.builder.when(order.exists(write) & ~order.is_of_wave(write)):
             epochs = order.epoch_of(write) + (mark_of(write) != Mark.EARLY).resize("i32")
-            has_released = (mark_of(write) == Mark.ATOMIC) | int(order.in_lds)
-            order.release(write, published=has_released.select(0, epochs))
+            order.release(write, published=(has_released | int(order.in_lds)).select(0, epochs))
             order.note_flag_read()
-            with self.builder.when(~order.is_of_group(write)):
+            if not order.in_lds:
+                with self.builder.when(~has_released):
+                    order.note_flag_written(write, self.address)
+        if not order.in_lds:
+            # An atomic passes on the releases before it, so even the workgroup's own may bring those of others.
+            with self.builder.when(order.exists(write) & (has_released | ~order.is_of_group(write))):
+                order.follow_flag(self.address)
                 order.wave.acquire.set(order.wave.acquire.get().intrinsic("umax", Acquire.FLAG_READ))
                 order.checks.first_flag_read.set(order.checks.first_flag_read.get().min(order.moment.epoch))
                 with self.builder.when(order.checks.has_model.get() == 0):

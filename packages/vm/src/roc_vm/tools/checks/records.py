@@ -27,6 +27,7 @@ MAX_QUEUES = 32
 MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
 MAX_LASTING_READS = 128
+FLAG_SLOTS = 61
 NEVER = -1
 """An epoch later than any other, as they are unsigned."""
 WAVE_SHIFT, MAX_WAVES = 24, 32
@@ -116,9 +117,14 @@ class LastingRead(ctypes.Structure):
 
 
 class Release(ctypes.Structure):
-    """How many of its epochs a workgroup has released."""
+    """What a workgroup has released, and through which flags. A set of flags has the bit `flag_slot` for each."""
 
-    _fields_ = (("accesses", c_uint32), ("stores", c_uint32))  # Of the second, the stores are published too.
+    _fields_ = (
+        ("accesses", c_uint32),  # How many of its epochs it has released,
+        ("stores", c_uint32),  # and of how many the stores were published.
+        ("flags_written", c_uint64),
+        ("flags_acquired", c_uint64),  # Those that it has read, and those that their writers had acquired.
+    )
 
 
 class WaveStores(ctypes.Structure):
@@ -131,13 +137,14 @@ class WaveStores(ctypes.Structure):
 
 
 class GroupChecks(ctypes.Structure):
-    """What the checks know of a workgroup. The first six fields are the same for the whole launch."""
+    """What the checks know of a workgroup. The first seven fields are the same for the whole launch."""
 
     _fields_ = (
         ("findings", c_void_p),
         ("buffers", c_void_p),  # A sorted table of StampedBuffer.
         ("buffer_count", c_uint64),
         ("releases", c_void_p),  # A Release for each workgroup.
+        ("flag_chains", c_void_p),  # By `flag_slot`, the set of flags that a flag's writers had acquired.
         ("storing_waves", c_void_p),  # By `store_slot`, a bit for the index of each wave that has stored there.
         ("epoch_bits", c_uint64),  # How many of a stamp's bits hold the epoch.
         ("lds_writes", c_void_p),  # The stamps of LDS.
@@ -237,6 +244,11 @@ def report(
 def wave_of(stamp: Var) -> Var:
     """Return the index of a stamp's wave in its workgroup."""
     return stamp >> WAVE_SHIFT & MAX_WAVES - 1
+
+
+def flag_slot(address: Var) -> Var:
+    """Return the number that stands for a flag in global memory. Flags share these."""
+    return (address >> 2) % FLAG_SLOTS
 
 
 def store_slot(site: _Site) -> _Site:

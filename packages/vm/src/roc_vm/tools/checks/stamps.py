@@ -17,8 +17,8 @@ import enum
 from typing import NamedTuple
 
 from roc_vm.engines.jit.probe import tool_record
-from roc_vm.native.builder import Operand, Record, Var
-from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, Release, wave_checks
+from roc_vm.native.builder import Cell, Operand, Record, Var
+from roc_vm.tools.checks.records import WAVE_SHIFT, Acquire, GroupChecks, Release, flag_slot, wave_checks
 
 BYTES = 0xF
 SITE_SHIFT, SITE_BITS = 4, 18
@@ -101,18 +101,35 @@ class Clock:
         row.accesses.set(row.accesses.get().intrinsic("umax", self.epoch_of(stamp) + 1))
         row.stores.set(row.stores.get().intrinsic("umax", published))
 
+    def note_flag_written(self, stamp: Var, address: Var) -> None:
+        """Note that a stamp's workgroup has written a global flag, which now passes on what that had acquired."""
+        row, chain = self.released_by(stamp), self._chain_of(address)
+        row.flags_written.set(row.flags_written.get() | address.like(1) << flag_slot(address))
+        chain.set(chain.get() | row.flags_acquired.get())
+
+    def follow_flag(self, address: Var) -> None:
+        """Note that the workgroup has read a global flag."""
+        acquired = self.released_by(self.now).flags_acquired
+        acquired.set(acquired.get() | address.like(1) << flag_slot(address) | self._chain_of(address).get())
+
+    def _chain_of(self, address: Var) -> Cell:
+        return Cell(self.checks.flag_chains.get() + flag_slot(address) * 8, "i64")
+
     def note_flag_read(self) -> None:
         """Note that the wave has read a flag that another wave wrote."""
         self.wave.last_flag_read.set(self.moment.barriers_passed + 1)
 
     def has_acquired(self, stamp: Var) -> Var:
-        """Tell whether an access was released, and this wave has since acquired, through whichever flag.
+        """Tell whether an access was released, and this wave has since acquired.
 
         Within a workgroup, to read a flag is enough. Between workgroups, this wave must have completed an acquire, or
-        have passed a barrier since another wave of its workgroup did.
+        have passed a barrier since another wave of its workgroup did; and flags must link the two workgroups.
         """
         passed = self.moment.barriers_passed
         from_others = (self.wave.acquire.get() == Acquire.COMPLETE) | (self.checks.first_acquire.get() < passed)
+        from_others &= (
+            self.released_by(stamp).flags_written.get() & self.released_by(self.now).flags_acquired.get() != 0
+        )
         acquired = self.is_of_group(stamp).select(self.wave.last_flag_read.get() == passed + 1, from_others)
         is_released: Var = self.released_by(stamp).accesses.get() > self.epoch_of(stamp)
         return acquired & is_released

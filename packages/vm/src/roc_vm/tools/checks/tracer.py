@@ -219,7 +219,7 @@ class _TraceChecks:
     def _watch(self, use: Use, draft: Node) -> None:
         """Check an access for races. Scratch, where the pitch is not 4, is private to a lane and has none."""
         access, pitch = draft.attr, draft["pitch"]
-        if pitch.op != "const" or pitch.attr == 4 or use.writes:
+        if pitch.op != "const" or pitch.attr == 4:
             lanes, data = lanes_of_access(draft), draft.operands("data") if use in (Use.WRITE, Use.TRANSFER) else ()
             routine = check_access(access.space, use, access.size, self.trace.lanes)
             if (access.space, use) == (Space.LOCAL, Use.READ) and not (lanes.high or lanes.room):

@@ -11,6 +11,7 @@ from roc_vm.tools.checks.stamps import EPOCH_SHIFT, Clock, Moment
 from roc_vm.tools.checks.visibility import complete_acquire
 
 _BYTES_PER_FUEL = 256
+_EVERY_FLAG = -1
 
 
 def _begin_wave(builder: Builder, group: Var) -> None:
@@ -45,6 +46,7 @@ BEGIN_WAVE = Routine("check.begin_wave", "void", ("ptr",), _begin_wave)
 def _other_barrier(builder: Builder, group: Var, epoch: Var, barriers_passed: Var) -> None:
     clock = Clock(group, Moment(epoch, barriers_passed, site=epoch.like(0)))
     clock.release(clock.now, published=epoch + 1)
+    clock.released_by(clock.now).set_fields(flags_written=_EVERY_FLAG, flags_acquired=_EVERY_FLAG)
     clock.note_flag_read()
     complete_acquire(group, epoch)
 
