@@ -20,7 +20,7 @@ from roc_isa.amdgpu.objects import KernelInfo
 from roc_triton.cuda import reaches_host
 from roc_triton.descriptors import RECORD_SIZES, tensor_descriptor
 from roc_triton.tensors import Tensor
-from roc_vm.launch.tensors import span
+from roc_vm.launch.tensors import span, strides_of
 
 _RECORD = "record"
 _UNSIGNED = {8: "B", 16: "H", 32: "I", 64: "Q"}
@@ -170,7 +170,7 @@ def _reach(value: Any, name: str, index: int, call: Call) -> int:
         call.buffers.append(roc_vm.Named(name, value))
     elif block := call.device.memory.find(start):
         end = min(start + span(value), block.address + block.size)
-        call.buffers.append(roc_vm.Pointer(start, roc_vm.Region(start, end, True, name)))
+        call.buffers.append(roc_vm.Pointer(start, roc_vm.Region(start, end, True, name, strides_of(value))))
     elif value.is_cpu and (value.is_pinned() or reaches_host()):
         call.buffers.append(roc_vm.Named(name, value))
     elif start and value.numel():
