@@ -86,6 +86,12 @@ def test_a_generators_state_is_its_seed_and_offset():
     assert not torch.equal(first, second)
 
 
+def test_one_seed_gives_the_cpu_and_the_gpu_unrelated_numbers():
+    torch.manual_seed(42)
+    assert not torch.isin(torch.rand(64), torch.rand(64, device="cuda").cpu()).any()
+    assert torch.cuda.initial_seed() == 42
+
+
 def test_generators_are_apart_from_the_cpus():
     torch.manual_seed(3)
     host_state, first = torch.get_rng_state(), torch.rand(4, device="cuda")

@@ -42,3 +42,11 @@ def test_a_compiled_transformer_forward_and_backward():
     actual, (forward, backward) = run_and_get_code(step, torch.compile(on_device, fullgraph=True), "cuda")
     assert all("@triton.jit" in code and "gfx942" in code for code in (forward, backward))
     torch.testing.assert_close(actual, step(on_host, "cpu"), check_device=False, rtol=1e-4, atol=1e-4)
+
+
+def test_a_function_is_compiled_during_a_backward_pass():
+    cubed = torch.compile(lambda gradient: gradient * gradient * gradient)
+    x = torch.ones(3000, device="cuda", requires_grad=True)
+    x.register_hook(lambda gradient: cubed(gradient))
+    (2 * x).sum().backward()
+    assert x.grad.tolist() == [8] * 3000

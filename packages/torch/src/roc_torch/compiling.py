@@ -18,10 +18,11 @@ from roc_torch.untraced import untraced
 
 def _configure_inductor(config: Any) -> None:
     # Kernels are loaded through Triton's driver, in this process.
-    config.compile_threads = 1
-    config.use_static_cuda_launcher = config.use_static_triton_launcher = False
+    defaults = {"compile_threads": 1, "use_static_cuda_launcher": False}
     # These choose between variants by timing them, and the CPU's times mean nothing.
-    config.shape_padding = config.dynamic_scale_rblock = config.triton.autotune_pointwise = False
+    defaults |= dict.fromkeys(("shape_padding", "dynamic_scale_rblock", "triton.autotune_pointwise"), False)
+    for name, value in defaults.items():
+        config._config[name].default = value  # An assignment to `config` holds in one thread, and not in autograd's.
 
 
 @untraced
