@@ -157,7 +157,8 @@ def _reach(value: Any, name: str, index: int, call: Call) -> int:
     if value is None:
         return 0
     # Triton asks only for `data_ptr` and `dtype`, and libraries have their own objects with no more than that.
-    if not isinstance(value, (Tensor, getattr(sys.modules.get("torch"), "Tensor", Tensor))):
+    is_tensor = isinstance(value, (Tensor, getattr(sys.modules.get("torch"), "Tensor", Tensor)))
+    if not is_tensor:
         call.has_addresses = True
         address = value.data_ptr() if hasattr(value, "data_ptr") else value
         if not isinstance(address, int | np.integer) or not 0 <= address < 1 << 64:
