@@ -241,6 +241,37 @@ CASE(graph_by_node) {
     EXPECT(result == 725 && *(int *)launch.kernelParams[1] == 1);
 }
 
+CASE(graph_that_allocates) {
+    int *scratch, *kept;
+    size_t before, after;
+    hipStream_t stream = new_stream();
+    hipGraph_t graph;
+    hipGraphExec_t instance;
+    hipGraphNode_t node;
+    OK(hipMemGetInfo(&before, nullptr));
+    OK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    OK(hipMallocAsync(&scratch, 4, stream));
+    OK(hipMallocAsync(&kept, 4, stream));
+    OK(hipMemsetD32Async(scratch, 4, 1, stream));
+    append<<<1, 1, 0, stream>>>(scratch, 2);
+    OK(hipMemcpyAsync(kept, scratch, 4, hipMemcpyDefault, stream));
+    OK(hipFreeAsync(scratch, stream));
+    OK(hipStreamEndCapture(stream, &graph));
+    hipMemAllocNodeParams more{{hipMemAllocationTypePinned, hipMemHandleTypeNone, {hipMemLocationTypeDevice, 0}}, nullptr, 0, 64};
+    OK(hipGraphAddMemAllocNode(&node, graph, nullptr, 0, &more));
+    OK(hipGraphAddMemFreeNode(&node, graph, &node, 1, more.dptr));
+    OK(hipGraphInstantiateWithFlags(&instance, graph, 0));
+    OK(hipGraphDestroy(graph));
+    OK(hipGraphLaunch(instance, stream));
+    OK(hipFree(kept));
+    OK(hipGraphLaunch(instance, stream));
+    OK(hipGraphExecDestroy(instance));
+    EXPECT(fetch(kept) == 42);
+    OK(hipFree(kept));
+    OK(hipMemGetInfo(&after, nullptr));
+    EXPECT(after == before);
+}
+
 // Triton's copy of the headers has no hiprtc.h.
 extern "C" int hiprtcCreateProgram(void **, const char *, const char *, int, const char **, const char **);
 extern "C" int hiprtcAddNameExpression(void *, const char *), hiprtcCompileProgram(void *, int, const char **);

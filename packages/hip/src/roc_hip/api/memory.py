@@ -21,6 +21,7 @@ from roc_hip.runtime.abi import (
 )
 from roc_hip.runtime.allocations import allocate, block_at, block_to_free, flags_of, is_on_host, release
 from roc_hip.runtime.gpus import current_gpu, gpu_at, synchronize_all
+from roc_hip.runtime.graph_memory import Free, reservations
 from roc_hip.runtime.properties import PITCH_ALIGNMENT
 from roc_hip.runtime.status import HipError, Status, require, unsupported
 from roc_hip.runtime.streams import Stream, refuse_during_capture
@@ -92,7 +93,10 @@ def hipFree(address: Address) -> None:
     if address:
         refuse_during_capture()
         synchronize_all()
-        release(block_to_free(address))
+        if address in reservations:
+            Free.at(address).run(current_gpu())
+        else:
+            release(block_to_free(address))
 
 
 def hipHostFree(address: Address) -> None:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, get_type_hints
 from roc_hip.api.copies import copy_3d, copy_from_symbol, copy_to_symbol, linear_copy
 from roc_hip.api.launches import checked_launch
 from roc_hip.runtime.abi import Address, NotNull, Size, put_bytes, put_word, read_words, structure
-from roc_hip.runtime.gpus import current_gpu
+from roc_hip.runtime.gpus import current_gpu, gpus
+from roc_hip.runtime.graph_memory import Allocate, Free, Reservation
 from roc_hip.runtime.graphs import ChildGraph, Executable, Graph, Node, frozen, nodes_at
 from roc_hip.runtime.kernels import Launch
 from roc_hip.runtime.operations import Copy, CopyParameters, Fill, HostCall, Operation, Rows
@@ -18,6 +19,7 @@ from roc_hip.runtime.streams import Event, Record, Wait
 T = TypeVar("T", bound=Operation)
 
 _KernelParameters = structure("uint: block[3] word: extra function uint: grid[3] word: pointers uint: lds")
+_AllocationParameters = structure("int: kind sharing place device word: unused[11] size address")
 _FillParameters = structure("word: target uint: element word: height pitch uint: value word: width")
 
 
@@ -92,6 +94,18 @@ def _wait(event: Address) -> Wait:
     return Wait(_event(event))
 
 
+def _allocate(parameters: NotNull) -> Allocate:
+    given = _AllocationParameters.from_address(parameters)
+    require(given.size and (given.kind, given.place) == (1, 1) and 0 <= given.device < len(gpus()))
+    reservation = Reservation(gpus()[given.device], given.size)
+    given.address = reservation.address
+    return Allocate(reservation)
+
+
+def _free(address: NotNull) -> Free:
+    return Free.at(address)
+
+
 def _nothing() -> Operation:
     return Operation()
 
@@ -110,6 +124,8 @@ hipGraphAddMemcpyNodeFromSymbol, hipGraphMemcpyNodeSetParamsFromSymbol, hipGraph
 hipGraphAddEventRecordNode, hipGraphEventRecordNodeSetEvent, hipGraphExecEventRecordNodeSetEvent = _three_forms(_record)
 hipGraphAddEventWaitNode, hipGraphEventWaitNodeSetEvent, hipGraphExecEventWaitNodeSetEvent = _three_forms(_wait)
 hipGraphAddChildGraphNode, _, hipGraphExecChildGraphNodeSetParams = _three_forms(_child)
+hipGraphAddMemAllocNode, _, _ = _three_forms(_allocate)
+hipGraphAddMemFreeNode, _, _ = _three_forms(_free)
 hipGraphAddEmptyNode, _, _ = _three_forms(_nothing)
 
 
@@ -130,6 +146,10 @@ def hipGraphMemcpyNodeGetParams(node: Node, out: NotNull) -> None:
     target, source = ((side.address, side.pitch, copy.extent[0], side.height) for side in (copy.target, copy.source))
     made = CopyParameters(source=source, target=target, extent=copy.extent, direction=copy.direction)
     put_bytes(out, bytes(copy.parameters or made))
+
+
+def hipGraphMemFreeNodeGetParams(node: Node, out: NotNull) -> None:
+    put_word(out, _operation(node, Free).reservation.address)
 
 
 def hipGraphHostNodeGetParams(node: Node, out: NotNull) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from roc_hip.runtime.abi import Handled, Int, NotNull, Size, put_int, put_word, read_int, read_word
 from roc_hip.runtime.allocations import allocate, block_at, block_to_free, flags_of, on_release, release
 from roc_hip.runtime.gpus import Gpu, Ordinal, gpu_at, gpus
+from roc_hip.runtime.graph_memory import Allocate, Free, Reservation, reservations
 from roc_hip.runtime.operations import Chore
 from roc_hip.runtime.status import require, unsupported
 from roc_hip.runtime.streams import Stream
@@ -43,9 +44,11 @@ def hipMallocAsync(out: NotNull, size: Size, stream: Stream) -> None:
 
 
 def hipMallocFromPoolAsync(out: NotNull, size: Size, pool: Pool, stream: Stream) -> None:
-    if stream.capture:
-        stream.capture.is_valid = False
-        raise unsupported("allocations in graphs")
+    if stream.capture and size:
+        reservation = Reservation(pool.gpu, size)
+        stream.enqueue(Allocate(reservation))
+        put_word(out, reservation.address)
+        return
     address = allocate(pool.gpu, size, "device")
     put_word(out, address)
     if block := block_at(address):
@@ -54,6 +57,9 @@ def hipMallocFromPoolAsync(out: NotNull, size: Size, pool: Pool, stream: Stream)
 
 
 def hipFreeAsync(address: NotNull, stream: Stream) -> None:
+    if stream.capture or address in reservations:
+        stream.enqueue(Free.at(address))
+        return
     block = block_to_free(address)
     stream.enqueue(Chore(lambda: release(block)))
     flags_of.pop(block, None)  # It is no longer the program's, though earlier work may still use it.

@@ -23,6 +23,7 @@ class Node(Handled):
         super().destroy()
         if isinstance(self.operation, ChildGraph):
             self.operation.graph.destroy()
+        self.operation = Operation()  # What it holds is freed now, though nodes and graphs refer to each other.
 
 
 class Graph(Handled):

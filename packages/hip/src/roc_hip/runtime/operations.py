@@ -30,6 +30,7 @@ class NodeType(enum.IntEnum):
     """A `hipGraphNodeType`."""
 
     KERNEL, COPY, FILL, HOST, GRAPH, EMPTY, WAIT, RECORD = range(8)
+    ALLOCATE, FREE = 10, 11
 
 
 class Direction(enum.IntEnum):

@@ -1,0 +1,51 @@
+"""Memory that graphs allocate. Its address is the same in every launch, so its block lasts as long as they do."""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+
+from roc_hip.runtime import allocations
+from roc_hip.runtime.gpus import Gpu
+from roc_hip.runtime.operations import NodeType, Operation
+from roc_hip.runtime.status import require
+
+
+class Reservation:
+    """A block, which is released when no graph has a node for it and the program has freed it."""
+
+    def __init__(self, gpu: Gpu, size: int) -> None:
+        self.address, self.size = allocations.allocate(gpu, size, "device"), size
+        block = allocations.block_at(self.address)
+        assert block
+        del allocations.flags_of[block]
+        weakref.finalize(self, allocations.release, block).atexit = False
+        reservations[self.address] = self
+
+
+reservations: weakref.WeakValueDictionary[int, Reservation] = weakref.WeakValueDictionary()
+_in_use: set[Reservation] = set()
+"""Those that a launch has allocated, and that haven't been freed since."""
+
+
+@dataclass
+class Allocate(Operation):
+    reservation: Reservation
+    node_type = NodeType.ALLOCATE
+
+    def run(self, gpu: Gpu) -> None:
+        _in_use.add(self.reservation)
+
+
+@dataclass
+class Free(Operation):
+    reservation: Reservation
+    node_type = NodeType.FREE
+
+    @classmethod
+    def at(cls, address: int) -> Free:
+        require(address in reservations)
+        return cls(reservations[address])
+
+    def run(self, gpu: Gpu) -> None:
+        _in_use.discard(self.reservation)
