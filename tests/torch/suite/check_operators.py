@@ -165,3 +165,10 @@ def test_narrow_sums_and_statistics_are_kept_in_f32():
     weights = torch.ones(1, 1, dtype=torch.bfloat16, device="cuda", requires_grad=True)
     F.embedding(torch.zeros(512, dtype=torch.long, device="cuda"), weights).sum().backward()
     assert weights.grad.item() == 512  # Adding ones in bf16 stops at 256.
+
+
+def test_a_library_can_fall_back_on_the_copy_for_all_devices():
+    keys = torch._C.DispatchKeySet(torch._C.DispatchKey.CompositeExplicitAutograd)
+    target = torch.empty(3, device="cuda")
+    torch.ops.aten.copy_.default.redispatch(keys, target, torch.arange(3), False)
+    assert target.tolist() == [0, 1, 2]

@@ -3,25 +3,17 @@
 from __future__ import annotations
 
 import importlib.util
-import os
 import threading
 
 import roc_vm
 from roc_isa import Architecture
 from roc_isa.errors import RocError, Unsupported
+from roc_vm.device.choice import device_count
 
 _OLDEST_TORCH = "2.13"
-_MAX_DEVICES = 64
 
 _lock = threading.RLock()
 _active: list[roc_vm.Device] = []
-
-
-def _device_count() -> int:
-    text = os.environ.get("ROC_DEVICES", "").strip() or "1"
-    if not (text.isdecimal() and 1 <= int(text) <= _MAX_DEVICES):
-        raise RocError(f"ROC_DEVICES is {text!r}: use a number from 1 to {_MAX_DEVICES}")
-    return int(text)
 
 
 def _require_cpu_build() -> None:
@@ -45,7 +37,7 @@ def activate(arch: str | Architecture | None) -> None:
             importlib.import_module("torch")  # Under `roc exec`, that activates.
         if not _active:
             _require_cpu_build()
-            _install([roc_vm.shared_device(first.arch, index) for index in range(_device_count())])
+            _install([roc_vm.shared_device(first.arch, index) for index in range(device_count())])
     if _active[0] is not first:
         raise RocError(f"PyTorch has a {_active[0].arch.name} already: use another process for {first.arch.name}")
 

@@ -66,3 +66,17 @@ def install() -> None:
     _libraries.append(library)
     for name in names.union(KERNELS, _CHOOSING):
         library.m.impl(name, "CUDA", _kernel(name), False)
+    _serve_redispatched_copies()
+
+
+def _serve_redispatched_copies() -> None:
+    """A library that overrides `copy_` falls back on its kernel for all devices, whose GPU half this build lacks."""
+    operator, ours = torch.ops.aten.copy_.default, _kernel("copy_")
+    theirs, for_all_devices = operator.redispatch, DispatchKeySet(DispatchKey.CompositeExplicitAutograd)
+
+    def redispatch(keys: DispatchKeySet, *args: Any, **options: Any) -> Any:
+        if keys.raw_repr() == for_all_devices.raw_repr() and any(getattr(each, "is_cuda", False) for each in args):
+            return ours(*args, **options)
+        return theirs(keys, *args, **options)
+
+    operator.redispatch = redispatch

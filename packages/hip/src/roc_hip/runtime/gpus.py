@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import functools
-import os
 import threading
 from typing import Annotated, Any
 
 from roc_hip.runtime.abi import Passed
 from roc_hip.runtime.status import HipError, Status
+from roc_vm import DeviceError
+from roc_vm.device.choice import device_count
 from roc_vm.device.device import shared_device
 from roc_vm.device.heap import HEAP_BYTES
 from roc_vm.device.hostcall import PRINTF_BUFFER_BYTES
 from roc_vm.launch.geometry import DEFAULT_STACK_BYTES
 
-MAX_GPUS = 64
 STACK_LIMIT, PRINTF_LIMIT, HEAP_LIMIT = range(3)
 
 
@@ -34,10 +34,10 @@ class Gpu:
 @functools.cache
 def gpus() -> list[Gpu]:
     """Return as many GPUs as `ROC_DEVICES` says."""
-    count = os.environ.get("ROC_DEVICES", "").strip() or "1"
-    if count not in map(str, range(1, MAX_GPUS + 1)):
-        raise HipError(Status.NoDevice, f"ROC_DEVICES is {count!r}: use a number from 1 to {MAX_GPUS}")
-    return [Gpu(index) for index in range(int(count))]
+    try:
+        return [Gpu(index) for index in range(device_count())]
+    except DeviceError as error:
+        raise HipError(Status.NoDevice, str(error)) from None
 
 
 def gpu_at(index: int) -> Gpu:
