@@ -13,7 +13,8 @@ from roc_isa.amdgpu.objects import demangle
 from roc_vm.tools.profiling.operations import VECTOR_CLASSES
 
 if TYPE_CHECKING:
-    from roc_vm.tools.profiling.profile import Executed, ExecutedBlock, Profile
+    from roc_vm.tools.profiling.executed import Executed
+    from roc_vm.tools.profiling.profile import ExecutedBlock, Profile
 
 _COLUMNS = ("address", "runs", "lanes", "instruction", "memory", "source")
 

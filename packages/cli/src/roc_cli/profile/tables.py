@@ -10,7 +10,8 @@ from roc_isa.amdgpu.objects import demangle
 from roc_vm.tools.profiling.profile import ExecutedBlock
 
 if TYPE_CHECKING:
-    from roc_vm.tools.profiling.profile import Executed, Profile
+    from roc_vm.tools.profiling.executed import Executed
+    from roc_vm.tools.profiling.profile import Profile
 
 _LISTED = 10
 _SPACES = {"global": "global", "scratch": "scratch", "lds": "LDS", "scalar": "scalar loads"}

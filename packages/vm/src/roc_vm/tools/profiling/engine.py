@@ -15,8 +15,9 @@ from roc_vm.errors import KernelFault
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
 from roc_vm.tools.profiling.code import Site
+from roc_vm.tools.profiling.executed import Executed, Traffic
 from roc_vm.tools.profiling.occupancy import Occupancy, occupancy
-from roc_vm.tools.profiling.profile import Executed, Profile, Traffic
+from roc_vm.tools.profiling.profile import Profile
 from roc_vm.tools.profiling.records import SPACES, Counters, Row
 from roc_vm.tools.profiling.tracer import ProfilingTracer
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from roc_vm.tools.profiling.profile import Executed
+    from roc_vm.tools.profiling.executed import Executed
 
 _ADVICE = {
     "narrow access": "give each lane neighbouring elements, up to 16 bytes",

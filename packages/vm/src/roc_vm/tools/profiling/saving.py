@@ -10,7 +10,8 @@ import re
 from pathlib import Path
 
 from roc_vm.errors import LaunchError
-from roc_vm.tools.profiling.profile import Executed, Profile, Traffic
+from roc_vm.tools.profiling.executed import Executed, Traffic
+from roc_vm.tools.profiling.profile import Profile
 
 
 class SavedProfile:
