@@ -79,4 +79,4 @@ def _serve_redispatched_copies() -> None:
             return ours(*args, **options)
         return theirs(keys, *args, **options)
 
-    operator.redispatch = redispatch
+    vars(operator)["redispatch"] = redispatch
