@@ -167,6 +167,8 @@ CASE(streams_run_side_by_side) {
     append<<<1, 1, 0, first>>>(number, 2);
     OK(hipEventRecord(stop, first));
     append<<<1, 1>>>(number, 3);
+    OK(hipStreamQuery(second));
+    OK(hipStreamSynchronize(second));
     OK(hipLaunchHostFunc(second, [](void *n) { *(int *)n = *(int *)n * 10 + 4; }, number));
     append<<<1, 1, 0, free>>>(number, 1);
     OK(hipStreamSynchronize(free));

@@ -14,7 +14,7 @@ from roc_hip.runtime.properties import (
     properties,
 )
 from roc_hip.runtime.status import HipError, Status, require, unsupported
-from roc_hip.runtime.streams import captures, refuse_during_capture
+from roc_hip.runtime.streams import captures
 
 FIRST_CONTEXT = 0xC0_0000
 """The handle of device 0's context. The others follow it."""
@@ -45,8 +45,9 @@ hipChooseDeviceR0000 = hipChooseDeviceR0600 = hipChooseDevice
 
 
 def hipDeviceSynchronize() -> None:
-    if captures:
-        refuse_during_capture()
+    for capture in captures:
+        if capture.origin.gpu is current_gpu():
+            raise capture.invalidate(Status.StreamCaptureUnsupported)
     refuse_in_callback()
     current_gpu().device.synchronize()
 

@@ -10,7 +10,7 @@ from roc_hip.runtime.allocations import checked_block
 from roc_hip.runtime.gpus import current_gpu
 from roc_hip.runtime.operations import Chore, Fill, HostCall, Rows
 from roc_hip.runtime.status import Status, require
-from roc_hip.runtime.streams import NON_BLOCKING, Event, Record, Stream, Wait
+from roc_hip.runtime.streams import NON_BLOCKING, Event, Record, Stream, Wait, refuse_during_capture
 
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 1, -1
 _NO_TIMING, _BETWEEN_PROCESSES, _FENCE_FLAGS = 2, 4, 0xE000_0000
@@ -67,12 +67,16 @@ def hipGetStreamDeviceId(stream: Stream) -> int:
 
 
 def hipStreamSynchronize(stream: Stream) -> None:
-    stream.synchronize()
+    stream.refuse_capture()
+    refuse_during_capture()
+    if stream.is_null or not stream.queue.end.is_reached:
+        stream.synchronize()
 
 
 def hipStreamQuery(stream: Stream) -> None:
+    """Only the null stream counts other streams' work as its own."""
     stream.refuse_capture()
-    require(stream.queue.is_idle, Status.NotReady)
+    require(stream.queue.is_idle if stream.is_null else stream.queue.end.is_reached, Status.NotReady)
 
 
 def hipStreamWaitEvent(stream: Stream, event: Event, flags: UInt) -> None:
