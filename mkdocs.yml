@@ -14,6 +14,7 @@ nav:
       - assemble.md
       - exec.md
       - run.md
+      - nvidia.md
       - triton.md
       - hip.md
       - pytorch.md

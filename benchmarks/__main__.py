@@ -14,6 +14,7 @@ from benchmarks.hip import hip
 from benchmarks.latency import latency
 from benchmarks.matrix import matrix
 from benchmarks.measure import Row
+from benchmarks.nvidia import nvidia
 from benchmarks.opcodes import opcodes
 from benchmarks.startup import startup
 from benchmarks.throughput import scaling, throughput
@@ -21,7 +22,7 @@ from benchmarks.toolchain import PROGRAMS, Toolchain
 from benchmarks.tools import tools
 from benchmarks.workloads import WORKLOADS
 
-PARTS = {part.__name__: part for part in (throughput, latency, startup, scaling, opcodes, tools, matrix, hip)}
+PARTS = {part.__name__: part for part in (throughput, latency, startup, scaling, opcodes, tools, matrix, hip, nvidia)}
 TARGETS = ("gfx942", "gfx950", "gfx1100", "gfx1200", "gfx1250")
 
 
@@ -32,7 +33,7 @@ def print_row(row: Row) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("--part", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--part", nargs="+", choices=PARTS, default=[part for part in PARTS if part != "nvidia"])
     parser.add_argument("--target", nargs="+", choices=TARGETS, default=["gfx942", "gfx1100"])
     parser.add_argument("--workload", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     options = parser.parse_args()

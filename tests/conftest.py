@@ -27,6 +27,8 @@ def refuse_skip(report):
     """CI installs all that the tests need, so a test that skips there would never run."""
     if os.environ.get("ROC_NO_SKIPS") and report.skipped and not hasattr(report, "wasxfail"):
         _, _, reason = report.longrepr
+        if reason.endswith("needs an NVIDIA GPU"):  # The one thing that CI can't install.
+            return report
         report.outcome, report.longrepr = "failed", f"ROC_NO_SKIPS is set. {reason}"
     return report
 
@@ -50,7 +52,7 @@ def private_cache(tmp_path_factory):
         yield
 
 
-@pytest.fixture(params=["jit", "numpy"])
+@pytest.fixture(params=os.environ.get("ROC_TEST_ENGINES", "jit numpy").split())
 def engine(request, monkeypatch):
     """The JIT compiles at once here. Tests are too short to earn that, so the others mostly run its interpreter."""
     monkeypatch.setenv("ROC_TIER", os.environ.get("ROC_TIER", "compiler"))

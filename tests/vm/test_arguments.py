@@ -49,7 +49,7 @@ def test_python_numbers_take_the_declared_types(engine):
         ({"cluster": 2}, "cluster"),
         ({"threads": 0}, "threads"),
         ({"timeout": -1}, "timeout"),
-        ({"engine": "gpu"}, "use jit or numpy"),
+        ({"engine": "gpu"}, "use .*jit or numpy"),
     ],
 )
 def test_bad_launch_is_refused(change, message):

@@ -64,7 +64,7 @@ def test_an_engine_words_a_trap_as_the_others_do(engines):
 
 @pytest.mark.parametrize("check", [False, True])
 def test_an_unknown_engine_is_refused_with_those_that_there_are(engines, check):
-    with pytest.raises(roc_vm.LaunchError, match="no engine 'cpu': use jit or numpy or stepping"):
+    with pytest.raises(roc_vm.LaunchError, match=r"no engine 'cpu': use .*jit or numpy or stepping"):
         waves.kernel("gfx942", "").launch(1, 1, [None], engine="cpu", check=check)
 
 

@@ -2,10 +2,11 @@
 
 from roc_vm.device.hostcall import Services
 from roc_vm.device.image import Image
-from roc_vm.device.memory import Region, host_bytes, merged
+from roc_vm.device.memory import RUNTIME_MEMORY, GpuRegion, Region, host_bytes, merged
 from roc_vm.engines.jit.coverage import Coverage
-from roc_vm.engines.jit.lower import lower
-from roc_vm.engines.jit.unit import Unit
+from roc_vm.engines.jit.dump import units
+from roc_vm.engines.jit.lower import TYPES, lower, plain_arithmetic, with_nan_rule
+from roc_vm.engines.jit.unit import Block, Edge, Unit
 from roc_vm.engines.plugin import EngineFactory, find_engine
 from roc_vm.errors import Cause, Trap
 from roc_vm.native.builder import Builder, Record, Routine, Var, vector
@@ -14,19 +15,25 @@ from roc_vm.native.host import Host
 from roc_vm.runtime.engine import Engine, Options
 from roc_vm.runtime.faults import located, trap_fault
 from roc_vm.runtime.grid import Geometry
-from roc_vm.runtime.state import START, Location
+from roc_vm.runtime.state import MASKED_OFFSETS, START, Location
 from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workspace import Workspace
 
 __all__ = [
+    "MASKED_OFFSETS",
+    "RUNTIME_MEMORY",
     "START",
+    "TYPES",
+    "Block",
     "Builder",
     "Cache",
     "Cause",
     "Coverage",
+    "Edge",
     "Engine",
     "EngineFactory",
     "Geometry",
+    "GpuRegion",
     "Host",
     "Image",
     "Location",
@@ -45,7 +52,10 @@ __all__ = [
     "located",
     "lower",
     "merged",
+    "plain_arithmetic",
     "sources_digest",
     "trap_fault",
+    "units",
     "vector",
+    "with_nan_rule",
 ]

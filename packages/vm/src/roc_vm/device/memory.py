@@ -50,6 +50,12 @@ class Region(NamedTuple):
         return 2 * (self.start - address) if address < self.start else max(address + 1 - self.end, 0)
 
 
+class GpuRegion(Region):
+    """Memory of an NVIDIA GPU. Only an engine that `takes_gpu_memory` is given any."""
+
+    __slots__ = ()
+
+
 def merged(regions: Iterable[Region], writing: bool) -> list[tuple[int, int]]:
     """Return the start and size of each stretch that may be read, or written, in order."""
     stretches: list[list[int]] = []

@@ -14,6 +14,7 @@ from roc_isa.lazy import cached_property
 from roc_vm.device.memory import Region
 from roc_vm.errors import LaunchError
 from roc_vm.launch.buffers import locate
+from roc_vm.launch.cuda_arrays import is_cuda_array, locate_on_gpu
 from roc_vm.launch.tensors import PinnedStorages
 from roc_vm.runtime.workspace import UNDECLARED_KERNARG_BYTES
 
@@ -56,7 +57,7 @@ class Named(NamedTuple):
 class Arguments:
     """The checked arguments of one launch."""
 
-    __slots__ = ("fields", "keep", "local_sizes", "regions", "storages")
+    __slots__ = ("fields", "keep", "local_sizes", "on_gpu", "regions", "storages")
 
     def __init__(self) -> None:
         self.fields: list[tuple[int, bytes]] = []
@@ -64,6 +65,8 @@ class Arguments:
         self.regions: list[Region] = []
         self.local_sizes: list[tuple[KernelArgument, int]] = []
         """The arguments that point to LDS, and how much each needs."""
+        self.on_gpu: str | None = None
+        """The name of an array that is on an NVIDIA GPU, if any is."""
         self.keep: list[object] = []
         self.storages: PinnedStorages | None = None
 
@@ -73,6 +76,8 @@ class Arguments:
             name, value = value
         if type(value) is Pointer:
             address, region = value
+        elif type(value) is not np.ndarray and is_cuda_array(value):
+            (address, region), self.on_gpu = locate_on_gpu(value, name, self.keep), name
         elif isinstance(value, np.ndarray) or not hasattr(value, "data_ptr"):
             address, region = locate(value, name, self.keep)
         else:

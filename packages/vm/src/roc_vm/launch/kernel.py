@@ -139,6 +139,10 @@ class Kernel:
                 else:
                     self._signature.bind_bytes(kernarg, buffers, arguments)
                 runner = self._engine(engine, matrix_setting(matrix), check, bool(profile), trace)
+                if arguments.on_gpu and not runner.takes_gpu_memory:
+                    raise LaunchError(
+                        f'{arguments.on_gpu} is on a GPU: move it to the CPU, or use engine="cuda" and no tool'
+                    )
                 request = Request(grid, block, global_size, cluster, shared_bytes, stack_bytes, arguments.local_sizes)
                 key, workspace = self._workspace(request, runner.needs_mirrors)
             except LaunchError as error:

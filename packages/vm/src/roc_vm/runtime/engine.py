@@ -30,6 +30,9 @@ class Engine(ABC):
     needs_mirrors = False
     """Whether each workgroup gets a second LDS and scratch, in which the checks mark uninitialised bits."""
 
+    takes_gpu_memory = False
+    """Whether arrays that are on an NVIDIA GPU may be passed. Each is then a `GpuRegion` among the regions."""
+
     @abstractmethod
     def run(self, workspace: Workspace, options: Options, services: Services | None) -> None:
         """Run a whole grid, which may be empty, and return once all its writes are in the host's memory.

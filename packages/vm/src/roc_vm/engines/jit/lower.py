@@ -72,7 +72,7 @@ def lower_subroutines(callee: Subroutine, calls: Sequence[Sequence[Var]], withou
             elif node.op != "param":
                 operands = [values[arg] for arg in node.args]
                 is_plain = without_nans and node.op in _X86_ARITHMETIC
-                values[node] = _plain_arithmetic(node, *operands) if is_plain else lower(node, operands)
+                values[node] = plain_arithmetic(node, *operands) if is_plain else lower(node, operands)
     return [values[callee.results[0]] for values in frames]
 
 
@@ -106,10 +106,10 @@ def _arithmetic(node: Node, *operands: Var) -> Var:
     first = operands[0]
     if {"avx2", "fma"} <= first.builder.host.features:
         return _x86_arithmetic(_X86_ARITHMETIC[node.op], operands)
-    return _with_nan_rule(_plain_arithmetic(node, *operands), operands)
+    return with_nan_rule(plain_arithmetic(node, *operands), operands)
 
 
-def _plain_arithmetic(node: Node, first: Var, *others: Var) -> Var:
+def plain_arithmetic(node: Node, first: Var, *others: Var) -> Var:
     return first.intrinsic(node.op, *others) if node.op in ("fma", "sqrt") else first.binary(node.op, *others)
 
 
@@ -131,7 +131,7 @@ def _is_nan(value: Var) -> Var:
     return value.compare("uno", value, "fcmp")
 
 
-def _with_nan_rule(result: Var, operands: Sequence[Var]) -> Var:
+def with_nan_rule(result: Var, operands: Sequence[Var]) -> Var:
     bits = _FLOAT_BITS[result.element]
     nan = result.like(DEFAULT_NAN[bits])
     for operand in reversed(operands):
@@ -142,7 +142,7 @@ def _with_nan_rule(result: Var, operands: Sequence[Var]) -> Var:
 
 def _to_integer(node: Node, value: Var) -> Var:
     result = value.intrinsic({"ftrunc": "trunc", "rint": "roundeven"}.get(node.op, node.op))
-    return result if "avx2" in value.builder.host.features else _with_nan_rule(result, [value])
+    return result if "avx2" in value.builder.host.features else with_nan_rule(result, [value])
 
 
 def _directed_fma(node: Node, *operands: Var) -> Var:
@@ -164,7 +164,7 @@ def _directed_fma(node: Node, *operands: Var) -> Var:
     )
     places = [builder.variable(operand).pointer for operand in operands]
     builder.call_pointer("void", name, [*places, builder.constant("i32", _LLVM_ROUNDING[node.attr])], "")
-    return _with_nan_rule(places[0].load(type), operands)
+    return with_nan_rule(places[0].load(type), operands)
 
 
 def _narrow(value: Var, element: str) -> Var:

@@ -1,0 +1,1 @@
+"""Turns the traces of a kernel into PTX, through LLVM. None of this needs a GPU."""

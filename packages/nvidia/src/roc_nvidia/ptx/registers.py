@@ -1,0 +1,135 @@
+"""Where a wave's registers are: in variables that LLVM makes SSA values of, or in an array if they are indexed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from roc_isa.semantics import ITEM_ID, File, GroupSlot, Slot
+from roc_isa.semantics.ir import FILE_SIZES, Register
+from roc_nvidia.ptx.halting import Fuel
+from roc_nvidia.ptx.ranges import scratch_start
+from roc_nvidia.ptx.warp import Warp
+from roc_nvidia.records import LDS_OFFSET, LOCK_OFFSET, WARP, Launch
+from roc_vm.extending import Var
+
+_LOCK_TRY_COST = 50
+
+
+class Registers:
+    """One wave's registers. Making this writes the start of the kernel, which gives them their first values."""
+
+    def __init__(self, warp: Warp, lanes: int, used: set[Register], arrays: Mapping[File, int], shared: set[int]):
+        """`arrays` has the size of each file that is indexed, and `shared` the group's registers that change."""
+        self._warp, self._lanes, self.shared = warp, lanes, shared
+        self._widths = {File.SCALAR: 1, File.GROUP: 1, File.VECTOR: lanes // WARP}
+        self._arrays = {file: warp.stack(4 * size * self._widths[file]) for file, size in arrays.items()}
+        self.array_sizes = arrays
+        for file, size in arrays.items():
+            with warp.count(size * self._widths[file]) as (index, _):
+                warp.set_element(self._arrays[file], index, warp.i32(0))
+        self._cells = {
+            (file, index): [warp.variable(self._first_value(file, index)) for _ in range(self._widths[file])]
+            for file, index in sorted(used)
+            if file not in arrays or index == ITEM_ID
+        }
+
+    def _first_value(self, file: File, index: int) -> Var:
+        return self._warp.field("registers", index) if file is File.GROUP else self._warp.i32(0)
+
+    def start_wave(self, first_workgroup: Sequence[Var], mode: int) -> None:
+        """Set the registers that depend on the wave and its workgroup, and clear the LDS."""
+        warp, lanes = self._warp, self._lanes
+        place, carry = [], warp.special("ctaid.x")
+        for axis, first in enumerate(first_workgroup):
+            total, extent = first.resize("i64") + carry.resize("i64"), warp.field("grid", axis).resize("i64")
+            place.append((total % extent).resize("i32"))
+            carry = total // extent
+        sizes = [
+            (warp.field("items", a) - place[a] * warp.field("block", a)).min(warp.field("block", a)) for a in range(3)
+        ]
+        items = sizes[0] * sizes[1] * sizes[2]
+        waves = (items + (lanes - 1)) // lanes
+        group = dict(zip((GroupSlot.X, GroupSlot.Y, GroupSlot.Z, GroupSlot.WAVES), [*place, waves], strict=True))
+        self._fill_shared_memory(group)
+        warp.ptx([], "@$0 exit", warp.wave >= waves)  # The last workgroup on an axis may be partial.
+        present = (items - warp.wave * lanes).min(lanes).resize("i64")
+        scalars = {
+            Slot.MODE: warp.i32(mode),
+            Slot.WAVE_INDEX: warp.wave,
+            Slot.SCRATCH_BYTES: warp.field("item_scratch"),
+        }
+        pairs = {Slot.LANES: present.like(-1) >> present.like(64) - present, Slot.SCRATCH: scratch_start(warp)}
+        values: dict[Register, list[Var]] = {(File.GROUP, slot): [value] for slot, value in group.items()}
+        values |= {(File.SCALAR, slot): [value] for slot, value in scalars.items()}
+        for slot, pair in pairs.items():
+            values |= {(File.SCALAR, slot + half): [(pair >> 32 * half).resize("i32")] for half in (0, 1)}
+        values[File.VECTOR, ITEM_ID] = []
+        for half in range(lanes // WARP):
+            item = warp.wave * lanes + warp.lane + WARP * half
+            row = item // sizes[0]
+            packed = item % sizes[0] | row % sizes[1] << 10 | row // sizes[1] << 20
+            values[File.VECTOR, ITEM_ID].append((item < items).select(packed, 0))
+        for (file, index), value in values.items():
+            if (file, index) in self._cells or (file in self._arrays and index != ITEM_ID):
+                self.set(file, index, value)
+
+    def _fill_shared_memory(self, group: Mapping[GroupSlot, Var]) -> None:
+        warp, at = self._warp, self._warp.variable(self._warp.thread * 4)
+        end = warp.field("lds_bytes") + LDS_OFFSET
+        with warp.loop() as words:
+            warp.goto_if(at.get() >= end, words.done)
+            word = warp.i32(0)
+            if self.shared:
+                source = warp.launch + Launch.registers.offset + at.get().resize("i64")
+                word = functools.reduce(
+                    lambda word, slot: (at.get() == 4 * slot).select(group[slot], word),
+                    group,
+                    warp.read(source, 4, at.get() < 4 * FILE_SIZES[File.GROUP])[0],
+                )
+            warp.write(warp.shared + at.get(), 4, [word])
+            at.add(warp.special("ntid.x") * 4)
+        warp.ptx([], "barrier.sync 0")
+
+    def is_shared(self, file: File, index: int | Var) -> bool:
+        """Tell whether a register is in shared memory, so that the wave needs the lock to touch it."""
+        return file is File.GROUP and (isinstance(index, Var) or index in self.shared)
+
+    def get(self, file: File, index: int | Var) -> list[Var]:
+        warp = self._warp
+        if self.is_shared(file, index):
+            return warp.read(warp.shared + index * 4, 4)
+        if isinstance(index, int) and (file, index) in self._cells:
+            return [cell.get() for cell in self._cells[file, index]]
+        return [warp.element(self._arrays[file], "i32", place) for place in self._places(file, index)]
+
+    def set(self, file: File, index: int | Var, value: Sequence[Var]) -> None:
+        warp = self._warp
+        if self.is_shared(file, index):
+            warp.write(warp.shared + index * 4, 4, value[:1])
+        elif isinstance(index, int) and (file, index) in self._cells:
+            for cell, half in zip(self._cells[file, index], value, strict=False):
+                cell.set(half)
+        else:
+            for place, half in zip(self._places(file, index), value, strict=False):
+                warp.set_element(self._arrays[file], place, half)
+
+    def _places(self, file: File, index: int | Var) -> list[Var]:
+        width = self._widths[file]
+        return [self._warp.i32(half) + index * width for half in range(width)]
+
+    def lock(self, fuel: Fuel, offset: int) -> None:
+        """Wait until no other wave of the workgroup is using the shared registers."""
+        warp = self._warp
+        with warp.loop() as tries:
+            text = "mov.b32 $0, 1; @$2 atom.acquire.cta.shared.exch.b32 $0, [$1], 1"
+            (was_held,) = warp.ptx(["i32"], text, warp.shared + LOCK_OFFSET, warp.lane == 0)
+            warp.goto_if(warp.any(was_held == 0), tries.done)
+            fuel.burn(_LOCK_TRY_COST)
+            fuel.poll_if_empty(warp.i32(offset))
+        warp.sync()
+
+    def unlock(self) -> None:
+        warp = self._warp
+        warp.sync()
+        warp.ptx([], "@$1 st.release.cta.shared.b32 [$0], 0", warp.shared + LOCK_OFFSET, warp.lane == 0)

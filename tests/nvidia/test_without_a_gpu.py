@@ -1,0 +1,79 @@
+"""NVIDIA's assembler, which Triton's wheel has, accepts the PTX; and what is missing is named in one line."""
+
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import roc_vm
+from roc_nvidia.driver import Gpu
+from roc_nvidia.ptx.program import compile_kernel
+from tests.support import waves
+from tests.support.command import ROOT
+from tests.vm.test_operation_values import THE_REST
+
+BODIES = {
+    "gfx942": THE_REST,
+    "gfx1100": "v_wmma_f32_16x16x16_f16 v[0:7], v[8:15], v[16:23], v[0:7]\nv_cvt_f64_f32 v[2:3], v0\n"
+    "v_movrels_b32 v4, v5\nscratch_store_b96 off, v[2:4], off\ns_setpc_b64 s[90:91]",
+    "gfx1250": "s_barrier_signal_isfirst -1\ns_barrier_wait -1\ns_barrier_join 1\ns_barrier_wait 1\n"
+    "global_atomic_add_f32 v60, v60, s[90:91]",
+}
+
+
+def assemble(ptx, folder):
+    triton = importlib.util.find_spec("triton") or pytest.skip("needs Triton")
+    ptxas = Path(triton.origin).parent / "backends/nvidia/bin/ptxas"
+    (folder / "k.ptx").write_text(ptx)
+    done = subprocess.run([ptxas, "-arch=sm_80", "-O0", "k.ptx"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("arch", BODIES)
+def test_every_kind_of_operation_assembles(arch, tmp_path):
+    assemble(compile_kernel(waves.kernel(arch, BODIES[arch], scratch=16)._tracer, 256).ptx, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["reduce.gfx942", "mandelbrot.gfx1100"])
+def test_a_compilers_kernel_assembles(name, tmp_path):
+    module = roc_vm.load(ROOT / f"examples/kernels/{name}.hsaco")
+    assemble(compile_kernel(module[next(iter(module))]._tracer, 1024).ptx, tmp_path)
+
+
+def test_a_product_and_a_sum_are_not_fused():
+    body = "v_mul_f32 v1, v60, v60\nv_add_f32 v1, v1, v60\nglobal_store_dword v60, v1, s[90:91]"
+    ptx = compile_kernel(waves.kernel("gfx942", body)._tracer, 256).ptx
+    assert "mul.rn.f32" in ptx  # NVIDIA's assembler fuses only what has no rounding of its own.
+    assert "fma" not in ptx
+
+
+class NoDevice(int):
+    name = "CUDA_ERROR_NO_DEVICE"
+
+
+def no_library(_):
+    raise RuntimeError("Failed to dlopen libcuda.so.1")
+
+
+@pytest.mark.parametrize(
+    ("start", "words"),
+    [(None, "pip install cuda-bindings"), (no_library, "driver"), (lambda _: (NoDevice(100),), "no NVIDIA GPU")],
+)
+def test_what_is_missing_is_named(start, words, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings", start and SimpleNamespace(driver=SimpleNamespace(cuInit=start)))
+    with pytest.raises(roc_vm.LaunchError, match=words):
+        Gpu()
+
+
+@pytest.mark.parametrize("engine", ["jit", "numpy"])
+def test_the_cpu_engines_never_get_an_address_on_a_gpu(engine):
+    array = SimpleNamespace(__cuda_array_interface__={"data": (1 << 40, False), "shape": (4,), "typestr": "<f4"})
+    kernel = waves.kernel("gfx942", "")
+    with pytest.raises(roc_vm.LaunchError, match="argument 0 is on a GPU"):
+        kernel.launch(1, 64, [array], engine=engine)
+    with pytest.raises(roc_vm.LaunchError, match=r"buffers\[0\] is on a GPU"):
+        kernel.launch(1, 64, [np.zeros(1)], buffers=[array], check=True)
