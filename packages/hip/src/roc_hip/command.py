@@ -13,6 +13,7 @@ from pathlib import Path
 
 from roc_hip.library.folder import MAJOR_VERSIONS, is_supported, library_folder
 from roc_isa import RocError
+from roc_vm.device.choice import DEFAULT_ARCH
 
 _SOURCES = (".hip", ".cu", ".cpp")
 _DT_NEEDED, _DT_RPATH = 1, 15
@@ -25,7 +26,7 @@ def prepare_command(command: Sequence[str], environment: MutableMapping[str, str
     """
     program, *arguments = command
     if Path(program).suffix.lower() in _SOURCES:
-        arch = environment.get("ROC_ARCH") or "gfx942"
+        arch = environment.get("ROC_ARCH") or DEFAULT_ARCH
         name = hashlib.sha256(os.fsencode(f"{os.path.abspath(program)} {arch}")).hexdigest()[:16]
         output = library_folder() / "programs" / name / Path(program).stem
         output.parent.mkdir(parents=True, exist_ok=True)
@@ -39,7 +40,7 @@ def prepare_command(command: Sequence[str], environment: MutableMapping[str, str
 
 
 def build_program(
-    source: str | os.PathLike[str], output: str | os.PathLike[str], arch: str = "gfx942", flags: Sequence[str] = ()
+    source: str | os.PathLike[str], output: str | os.PathLike[str], arch: str = DEFAULT_ARCH, flags: Sequence[str] = ()
 ) -> Path:
     """Build a HIP source file into the program `output`, with the user's hipcc or clang, and return its path.
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from roc_hip.runtime.abi import Address, Extent, Int, Major, NotNull, PitchedPointer, Size, UInt, structure
+from roc_hip.runtime.abi import Address, Extent, Int, NotNull, PitchedPointer, Release, Size, UInt, structure
 from roc_hip.runtime.gpus import Ordinal, current_gpu
 from roc_hip.runtime.operations import Copy, CopyParameters, Direction, Fill, Rows
 from roc_hip.runtime.programs import registry
@@ -103,9 +103,9 @@ def copy_3d(parameters: NotNull) -> Copy:
     return copy
 
 
-def _driver_copy(given: Any, major: int) -> Copy:
+def _driver_copy(given: Any, release: int) -> Copy:
     """Return the copy for a `_Copy2D` or a `_Copy3D`."""
-    host, array = (1, 10) if major >= 6 else (0, 2)
+    host, array = (1, 10) if release >= 6 else (0, 2)
     sides = []
     for side in "target", "source":
         names = "x", "y", "z", "type", "host", "device", "pitch", "height"
@@ -118,12 +118,12 @@ def _driver_copy(given: Any, major: int) -> Copy:
     return Copy(sides[0], sides[1], (given.width, given.height, getattr(given, "depth", 1)), Direction.DEFAULT)
 
 
-def _driver_copy_2d(parameters: NotNull, major: Major) -> Copy:
-    return _driver_copy(_Copy2D.from_address(parameters), major)
+def _driver_copy_2d(parameters: NotNull, release: Release) -> Copy:
+    return _driver_copy(_Copy2D.from_address(parameters), release)
 
 
-def _driver_copy_3d(parameters: NotNull, major: Major) -> Copy:
-    return _driver_copy(_Copy3D.from_address(parameters), major)
+def _driver_copy_3d(parameters: NotNull, release: Release) -> Copy:
+    return _driver_copy(_Copy3D.from_address(parameters), release)
 
 
 def _fill_of(element: int) -> Callable[..., Fill]:

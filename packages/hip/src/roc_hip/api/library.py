@@ -9,8 +9,8 @@ from roc_hip.library.exports import VERSIONS
 from roc_hip.runtime.abi import (
     Address,
     Int,
-    Major,
     NotNull,
+    Release,
     Size,
     UInt,
     lasting_text,
@@ -31,20 +31,20 @@ def hipInit(flags: UInt) -> None:
     gpus()
 
 
-def hipRuntimeGetVersion(out: NotNull, major: Major) -> None:
-    put_int(out, major * 10_000_000 + MINOR_VERSIONS[major] * 100_000)
+def hipRuntimeGetVersion(out: NotNull, release: Release) -> None:
+    put_int(out, release * 10_000_000 + MINOR_VERSIONS[release] * 100_000)
 
 
 hipDriverGetVersion = hipRuntimeGetVersion
 
 
-def hipPeekAtLastError(major: Major) -> int:
+def hipPeekAtLastError(release: Release) -> int:
     """Before HIP 7, a call that succeeds clears the error."""
-    return thread.last_error if major >= 7 else thread.last_result
+    return thread.last_error if release >= 7 else thread.last_result
 
 
-def hipGetLastError(major: Major) -> int:
-    status = hipPeekAtLastError(major)
+def hipGetLastError(release: Release) -> int:
+    status = hipPeekAtLastError(release)
     thread.last_error = thread.last_result = 0
     return status
 
@@ -72,7 +72,9 @@ def hipDrvGetErrorString(code: Int, out: NotNull) -> None:
     put_word(out, hipGetErrorString(code))
 
 
-def hipGetProcAddress(symbol: NotNull, out: NotNull, version: Int, flags: Size, outcome: Address, major: Major) -> None:
+def hipGetProcAddress(
+    symbol: NotNull, out: NotNull, version: Int, flags: Size, outcome: Address, release: Release
+) -> None:
     name = read_text(symbol)
     if version >= 600 and f"{name}R0600" in VERSIONS:
         name += "R0600"
@@ -81,11 +83,11 @@ def hipGetProcAddress(symbol: NotNull, out: NotNull, version: Int, flags: Size, 
     put_int(outcome, name not in VERSIONS)
     put_word(out, 0)
     require(name in VERSIONS)
-    put_word(out, ctypes.cast(ctypes.CDLL(f"libamdhip64.so.{major}")[name], ctypes.c_void_p).value or 0)
+    put_word(out, ctypes.cast(ctypes.CDLL(f"libamdhip64.so.{release}")[name], ctypes.c_void_p).value or 0)
 
 
-def hipGetDriverEntryPoint(symbol: NotNull, out: NotNull, flags: Size, outcome: Address, major: Major) -> None:
-    hipGetProcAddress(symbol, out, 100 * major, flags | 2 * thread.has_own_default_stream, outcome, major)
+def hipGetDriverEntryPoint(symbol: NotNull, out: NotNull, flags: Size, outcome: Address, release: Release) -> None:
+    hipGetProcAddress(symbol, out, 100 * release, flags | 2 * thread.has_own_default_stream, outcome, release)
 
 
 def hipCreateChannelDesc(result: Address, x: Int, y: Int, z: Int, w: Int, kind: Int) -> int:

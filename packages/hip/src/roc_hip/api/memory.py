@@ -9,8 +9,8 @@ from roc_hip.runtime.abi import (
     Address,
     Extent,
     Int,
-    Major,
     NotNull,
+    Release,
     Size,
     UInt,
     put_bytes,
@@ -154,30 +154,30 @@ def hipMemPtrGetInfo(address: Address, size: NotNull) -> None:
     put_word(size, _block(address).size if address else 0)
 
 
-def _memory_type(block: Block, major: int) -> int:
+def _memory_type(block: Block, release: int) -> int:
     """Return a `hipMemoryType`. HIP 6 made room for unregistered memory, at zero."""
-    if major >= 6 and block.kind == "managed":
+    if release >= 6 and block.kind == "managed":
         return 3
-    return (not is_on_host(block)) + (major >= 6)
+    return (not is_on_host(block)) + (release >= 6)
 
 
-def hipPointerGetAttributes(out: NotNull, address: Address, major: Major) -> None:
+def hipPointerGetAttributes(out: NotNull, address: Address, release: Release) -> None:
     block = block_at(address)
     if block is None:
-        require(major >= 6 and (address or major >= 7))
+        require(release >= 6 and (address or release >= 7))
         put_bytes(out, struct.pack("iiQQiI", 0, -2, 0, 0, 0, 0))
         return
     is_managed = block.kind == "managed"
     on_host = address if is_on_host(block) or is_managed else 0
-    fields = _memory_type(block, major), block.device, address, on_host, is_managed, flags_of.get(block, 0)
+    fields = _memory_type(block, release), block.device, address, on_host, is_managed, flags_of.get(block, 0)
     put_bytes(out, struct.pack("iiQQiI", *fields))
 
 
-def hipPointerGetAttribute(out: NotNull, attribute: Int, address: NotNull, major: Major) -> None:
+def hipPointerGetAttribute(out: NotNull, attribute: Int, address: NotNull, release: Release) -> None:
     block = _block(address)
     is_managed = block.kind == "managed"
     words = {1: FIRST_CONTEXT + block.device, 3: address, 11: block.address, 12: block.size}
-    ints = {2: _memory_type(block, major), 7: block.number + 1, 9: block.device, 16: flags_of.get(block, 0)}
+    ints = {2: _memory_type(block, release), 7: block.number + 1, 9: block.device, 16: flags_of.get(block, 0)}
     flags = {6: True, 8: is_managed, 13: True}
     if attribute == 4:  # HIP_POINTER_ATTRIBUTE_HOST_POINTER
         require(is_on_host(block) or is_managed)
@@ -193,14 +193,16 @@ def hipPointerGetAttribute(out: NotNull, attribute: Int, address: NotNull, major
         raise unsupported(f"the pointer attribute {attribute}")
 
 
-def hipDrvPointerGetAttributes(count: UInt, attributes: NotNull, outs: NotNull, address: NotNull, major: Major) -> None:
+def hipDrvPointerGetAttributes(
+    count: UInt, attributes: NotNull, outs: NotNull, address: NotNull, release: Release
+) -> None:
     require(count)
     for index, out in enumerate(read_words(outs, count)):
         attribute = read_int(attributes + 4 * index)
         if attribute == 4 and not is_on_host(_block(address)) and _block(address).kind != "managed":
             put_word(out, 0)
         else:
-            hipPointerGetAttribute(out, attribute, address, major)
+            hipPointerGetAttribute(out, attribute, address, release)
 
 
 def _check_range(address: int, size: int, device: int) -> None:

@@ -15,6 +15,8 @@ from roc_isa import RocError
 from roc_vm.native.cache import cache_folder, is_private
 
 MAJOR_VERSIONS = (5, 6, 7)
+_PREFIXES = {"libamdhip64.so": "", "libhiprtc.so": "hiprtc"}
+"""Each library, and how the names of its functions start."""
 
 
 def is_supported() -> bool:
@@ -55,10 +57,10 @@ def _generate(folder: Path, path: list[str]) -> Path:
     interpreter = Interpreter(sys.executable, _find_libpython(), sys.version_info[:2], path)
     for major in MAJOR_VERSIONS:
         compiled = compile_shim(interpreter, major)
-        for name, prefix in ("libamdhip64.so", ""), ("libhiprtc.so", "hiprtc"):
+        for name, prefix in _PREFIXES.items():
             (folder / f"{name}.{major}").write_bytes(link(compiled, f"{name}.{major}", prefix))
-            if major == MAJOR_VERSIONS[-1]:
-                (folder / name).symlink_to(f"{name}.{major}")
+    for name in _PREFIXES:
+        (folder / name).symlink_to(f"{name}.{MAJOR_VERSIONS[-1]}")
     return folder
 
 

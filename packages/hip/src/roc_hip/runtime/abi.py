@@ -43,7 +43,7 @@ Extent = Annotated[tuple[int, int, int], Passed("3Q")]
 """A width in bytes, a height and a depth."""
 PitchedPointer = Annotated[tuple[int, int, int, int], Passed("4Q")]
 """An address, a pitch, a width and a height."""
-Major = Annotated[int, Passed("")]
+Release = Annotated[int, Passed("")]
 """Not an argument, but the major version of the library that was called."""
 
 _REGISTERS, _FIRST_ON_THE_STACK = 6, 7
