@@ -140,6 +140,8 @@ class Register(Slot, kind="register"):
                 # Written without its sign, a negative literal would assemble to a positive one of 64 bits.
                 literal = self._constants.literal_value(literal, code)
             text = self._constants.literal_text(literal, code)
+            if self._narrow and (word & self._high or not word & self._narrow) and literal >> 16:
+                text = f"lit({literal:#x})"  # A mixed FMA reads the upper half, which LLVM's text leaves out.
             is_number = not text.startswith("lit")
         else:
             text, is_number = self.processor.register(code, self._width(word))[2], False
