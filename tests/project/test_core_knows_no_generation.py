@@ -46,9 +46,15 @@ def test_the_search_finds(line):
 
 
 def test_no_code_outside_the_plugins_tests_for_a_generation():
-    found = {(path.name, each) for path in CORE for each in generation_tests(path.read_text())}
+    found = {
+        (path.name, each)
+        for path in CORE
+        for each in generation_tests(path.read_text())
+        if not ("major" in each and {"roc_hip", "roc_nvidia"} & set(path.parts))  # Versions of HIP, and NVIDIA's GPUs.
+    }
     assert len(CORE) > 200
-    assert found == {("clang.py", "gfx942"), ("target.py", "roc_encodings")}  # The default target; the one that asks.
+    # The default targets of sources and of devices, and the one place that asks the plugins.
+    assert found == {("clang.py", "gfx942"), ("choice.py", "gfx942"), ("target.py", "roc_encodings")}
 
 
 def test_the_core_defines_no_opcode_that_only_one_plugin_has():

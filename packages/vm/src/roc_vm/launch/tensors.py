@@ -71,7 +71,8 @@ class PinnedStorages:
         with _lock:
             loan = _loans.get(id(storage))
             if loan is None:
-                if not storage.resizable() or not (address := storage.data_ptr()):
+                can_swap = hasattr(storage, "_swap_data_ptr_")  # Older releases of PyTorch can't.
+                if not (can_swap and storage.resizable()) or not (address := storage.data_ptr()):
                     self._kept.append(storage)
                     return storage
                 construct = sys.modules["torch"]._C._construct_storage_from_data_pointer
