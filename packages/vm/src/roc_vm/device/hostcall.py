@@ -87,7 +87,7 @@ class Services:
         self.buffers: list[Array] = []
         self._packets: _Packets | None = None
         self._records: Array | None = None
-        self._formats, self._output = formats, output
+        self._formats, self.output = formats, output
         self._messages: dict[int, bytearray] = {}
         self._last_message = self._pending_bytes = 0
         self._errors: list[str] = []
@@ -178,7 +178,7 @@ class Services:
         return len(text)
 
     def _write(self, text: bytes) -> None:
-        output = self._output or sys.stdout
+        output = self.output or sys.stdout
         passes_bytes = getattr(output, "errors", None) == "surrogateescape"
         output.write(text.decode(errors="surrogateescape" if passes_bytes else "replace"))
 

@@ -22,7 +22,7 @@ from roc_vm.launch.arguments import Arguments, Signature
 from roc_vm.launch.geometry import DEFAULT_STACK_BYTES, Request, Size, settle, settle_items
 from roc_vm.launch.prepared import Plan, PreparedLaunch
 from roc_vm.launch.repeats import LastLaunch, fingerprint
-from roc_vm.launch.running import needs_services, run_to_end, start_services
+from roc_vm.launch.running import needs_services, run_to_end, services_for
 from roc_vm.native.library import current_library
 from roc_vm.runtime.engine import Engine, Options, Progress
 from roc_vm.runtime.grid import WaveShape
@@ -168,7 +168,7 @@ class Kernel:
                 key, workspace = self._workspace(request, runner.needs_mirrors)
             except LaunchError as error:
                 raise LaunchError(f"kernel {self.name!r}: {error}") from None
-            services = start_services(workspace, output) if self._needs_services else None
+            services = services_for(workspace, output) if self._needs_services else None
             if services:
                 workspace.set_hidden(services.hidden)
                 arguments.regions += services.regions
@@ -189,7 +189,7 @@ class Kernel:
         if workspace.is_reusable:
             if len(self._spare) >= _SPARE_WORKSPACES:
                 self._spare.clear()
-            workspace.fingerprint = identity
+            workspace.fingerprint, workspace.services = identity, services if output is None else None
             self._spare[key] = workspace
             self._last = LastLaunch(identity, runner, options, key) if identity else None
         if result is not None and isinstance(profile, str | os.PathLike):

@@ -8,14 +8,13 @@ from roc_isa.amdgpu.abi import Dim3
 from roc_vm.device.heap import heap_regions
 from roc_vm.errors import LaunchError
 from roc_vm.launch.geometry import Request, settle
-from roc_vm.launch.running import needs_services, run_to_end, start_services
+from roc_vm.launch.running import needs_services, run_to_end, services_for
 from roc_vm.runtime.engine import Engine, Options
 from roc_vm.runtime.tracer import Tracer
 from roc_vm.runtime.workspace import Workspace
 
 if TYPE_CHECKING:
     from roc_vm.device.device import Device
-    from roc_vm.device.hostcall import Services
 
 
 class Plan(NamedTuple):
@@ -38,26 +37,25 @@ class PreparedLaunch:
         self._plan, self._engine, self._tracer = plan, engine, tracer
         self._options = Options(plan.threads, timeout=None, shuffle=None, progress=None, strict_buffers=False)
         self._needs_services = needs_services(tracer.info)
-        self._spare: list[tuple[Workspace, Services | None]] = []
+        self._spare: list[Workspace] = []
 
     def run(self, items: Dim3, kernarg: bytes) -> None:
         """Run a grid of work-items that the kernel allows, with exactly the bytes of its parameters."""
         try:
-            workspace, services = self._spare.pop()
+            workspace = self._spare.pop()
         except IndexError:
-            workspace, services = self._new_workspace(items), None
+            workspace = self._new_workspace(items)
         else:
             workspace.reset()
             if items != workspace.geometry.items:
                 workspace.set_grid(items)
-                services = None
-        if self._needs_services:
-            services = services or start_services(workspace, self._plan.output)
+        workspace.services = services = services_for(workspace, self._plan.output) if self._needs_services else None
+        if services:
             workspace.set_hidden(services.hidden)
         workspace.set_arguments([(0, kernarg)], services.regions + heap_regions() if services else heap_regions())
         run_to_end(self._engine, workspace, self._options, services)
         if workspace.is_reusable:
-            self._spare.append((workspace, services))
+            self._spare.append(workspace)
 
     def _new_workspace(self, items: Dim3) -> Workspace:
         plan, image, info, abi = self._plan, self._tracer.image, self._tracer.info, self._tracer.abi

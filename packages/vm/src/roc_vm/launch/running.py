@@ -22,10 +22,12 @@ def needs_services(info: KernelInfo) -> bool:
     return any(arg.value_kind in _SERVED_KINDS for arg in info.args)
 
 
-def start_services(workspace: Workspace, output: TextIO | None) -> Services:
-    """Return the services for launches of a workspace's present grid."""
+def services_for(workspace: Workspace, output: TextIO | None) -> Services:
+    """Return the services for a launch of a workspace's present grid."""
     from roc_vm.device.hostcall import Services
 
+    if workspace.services and workspace.services.output is output:
+        return workspace.services
     return Services(
         kinds=[arg.value_kind for arg in workspace.info.args],
         waves=min(workspace.total, MAX_RESIDENT_WORKGROUPS) * len(workspace.first_workgroup.waves),

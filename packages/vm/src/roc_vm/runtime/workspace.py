@@ -18,6 +18,7 @@ from roc_vm.runtime.workgroup import Blueprint, Workgroup
 
 if TYPE_CHECKING:
     from roc_vm.device.device import Device
+    from roc_vm.device.hostcall import Services
 
 UNDECLARED_KERNARG_BYTES = 4096
 """The room for the arguments of a kernel that doesn't say how much it needs."""
@@ -50,6 +51,8 @@ class Workspace:
         """The part of `regions` that came with the launch's arguments."""
         self.fingerprint: bytes | None = None
         """That of the last launch, if that may be repeated."""
+        self.services: Services | None = None
+        """Those of the last launch, which can serve the next one of the same grid."""
         self._own_regions, self._own_memory = list(image.regions), list[Array]()
 
         declared = max([info.descriptor.kernarg_size, *(arg.offset + arg.size for arg in info.args)])
@@ -103,6 +106,7 @@ class Workspace:
     def set_grid(self, items: Dim3) -> None:
         """Change the number of work-items. That needs no new memory, unless the launch has clusters."""
         geometry = self.geometry = self.geometry._replace(items=items)
+        self.services = None
         (x, y, z), cluster, state = geometry.grid, geometry.cluster, self.state
         state.total = self.total = x * y * z
         state.items[:], state.clusters[:] = items, (x // cluster[0], y // cluster[1], z // cluster[2])
