@@ -19,7 +19,7 @@ from roc_vm.launch.kernel import default_threads
 
 FILLING = dict.fromkeys(WORKLOADS, 16) | {"stencil": 4, "transpose": 4, "spmv": 8, "attention": 11}
 FILLING |= dict.fromkeys(("nbody", "newton", "layer_norm", "libm"), 32)
-FILLING |= dict.fromkeys(("matmul_f16", "matmul_fp8", "matmul_int8"), 3)
+FILLING |= dict.fromkeys(("matmul_f16", "matmul_fp8", "matmul_int8"), 4)
 """How many times its large size a workload is given, so that it keeps the whole GPU busy."""
 _SHORT_SECONDS = 0.05
 """What takes all cores longer than this is timed only once on one core."""

@@ -172,7 +172,7 @@ def _matmul(a: Array, b: Array, result: type[np.generic], tolerance: float, twin
 @_workload(128, 896, _triton("matmul", "fp32", "fp16", "fp16"))
 def matmul_f16(side: int, _: str) -> Problem:
     a, b = _normal(2, side, side).astype(f16)
-    return _matmul(a, b, f32, 1e-3)
+    return _matmul(a, b, f32, 1e-3 * max(side / 896, 1))  # RDNA 3 cuts its terms, so its error grows with the side.
 
 
 def _has_fnuz(target: str) -> bool:
