@@ -11,6 +11,7 @@ import pytest
 
 import roc_vm
 from roc_nvidia import RanOnCpu
+from roc_nvidia.ptx import survey
 from roc_vm.extending import host_bytes
 from tests.support import waves
 from tests.support.command import ROOT
@@ -114,13 +115,33 @@ def test_lanes_store_in_rising_order_however_they_overlap(space, size, rng):
                 assert np.array_equal(memory if space == "global" else state.lds, expected)
 
 
+@pytest.mark.parametrize("space", ["global", "lds"])
+def test_stores_whose_addresses_are_known_beforehand(space, rng):
+    """The harness sets EXEC to what the kernel can't know, so the addresses are computed with all lanes active."""
+    for size, (wide, local) in STORES.items():
+        for stride, share in (size, 0), (16, 1), (4, 0), (48, 0), (3, 2):
+            data = f"v[2:{1 + size // 4}]" if size > 4 else "v2"
+            store = f"global_store_{wide} v0, {data}, s[4:5]" if space == "global" else f"ds_write_{local} v0, {data}"
+            lines = ["s_or_saveexec_b64 s[6:7], -1", "v_xor_b32 v0, 5, v60", f"v_lshrrev_b32 v0, {share}, v0"]
+            body = "\n".join([*lines, f"v_mul_u32_u24 v0, {stride}, v0", "s_mov_b64 exec, s[6:7]", store])
+            options, outcomes = {"v": {2: waves.noise(rng, (64, 16))}, "active": rng.random(64) < 0.8}, []
+            for engine in "numpy", "cuda":
+                memory = np.zeros(4096, np.uint8)
+                state = waves.run("gfx942", body, engine, s={4: waves.pointer(memory)}, buffers=[memory], **options)
+                outcomes.append((memory.tobytes(), state.lds.tobytes()))
+            assert outcomes[0] == outcomes[1]
+
+
 FLOATS = ["v_add_f32 {}, {}, -{}", "v_mul_f32 {}, |{}|, {}", "v_fma_f32 {0}, {1}, -{2}, {0}", "v_max_f32 {}, {}, {}"]
 FLOATS += ["v_xor_b32 {}, 0x80000000, {}", "v_and_b32 {}, 0x7fffffff, {}", "v_floor_f32 {}, {}", "v_exp_f32 {}, {}"]
 FLOATS += ["v_cvt_f16_f32 {}, {}", "v_cvt_f32_f16 {}, {}", "v_rsq_f32 {}, {}", "v_ldexp_f32 {}, {}, 3"]
+FLOATS += ["v_cvt_f64_f32 v[4:5], {}", "v_mul_f64 v[6:7], v[4:5], v[8:9]", "v_cvt_f32_f64 {}, v[6:7]"]
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_run_of_float_instructions_keeps_the_bits_of_its_nans(seed):
+@pytest.mark.parametrize("seed", range(12))
+def test_a_run_of_float_instructions_keeps_the_bits_of_its_nans(seed, monkeypatch):
+    if seed % 2:  # As in a long kernel, an interpreter then does what has to be exact.
+        monkeypatch.setattr(survey, "_MOST_COMPILED_TWICE", 0)
     choose, rng = random.Random(seed), np.random.default_rng(seed)
     body = "\n".join(choose.choice(FLOATS).format(*(f"v{choose.randrange(12)}" for _ in "dab")) for _ in range(30))
     for share_of_edges in 0, 0.002, 0.5:

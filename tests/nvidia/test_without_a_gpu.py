@@ -1,6 +1,7 @@
 """NVIDIA's assembler, which Triton's wheel has, accepts the PTX; and what is missing is named in one line."""
 
 import importlib.util
+import itertools
 import operator
 import random
 import subprocess
@@ -17,8 +18,9 @@ from roc_isa.semantics.ir import Node
 from roc_nvidia.changes import copy_changes
 from roc_nvidia.driver import Gpu
 from roc_nvidia.parts import largest_part, parts
-from roc_nvidia.ptx.addresses import terms
+from roc_nvidia.ptx.addresses import scaled, terms
 from roc_nvidia.ptx.facts import Fact, fact_of
+from roc_nvidia.ptx.order import with_late_loads
 from roc_nvidia.ptx.program import compile_kernel
 from roc_nvidia.records import Shape
 from roc_vm.launch.repeats import fingerprint
@@ -54,6 +56,14 @@ def test_every_kind_of_operation_assembles(arch, tmp_path):
 def test_a_compilers_kernel_assembles(name, tmp_path):
     module = roc_vm.load(ROOT / f"examples/kernels/{name}.hsaco")
     assemble(compile_kernel(module[next(iter(module))]._tracer, Shape(32)).ptx, tmp_path)
+
+
+def test_a_long_run_of_float_instructions_assembles(tmp_path):
+    body = "v_exp_f32 v1, v60\nv_cvt_f64_f32 v[2:3], v1\nv_rcp_f64 v[2:3], v[2:3]\nv_cvt_f16_f32 v60, v3\n" * 250
+    kernel = waves.kernel("gfx942", body + "global_store_dword v60, v60, s[90:91]")
+    ptx = compile_kernel(kernel._tracer, Shape(1, (64, 1, 1), 2048)).ptx
+    assert "interpret" in ptx
+    assemble(ptx, tmp_path)
 
 
 def test_a_product_and_a_sum_are_not_fused():
@@ -181,8 +191,42 @@ def test_the_terms_of_an_address_add_up_to_it():
 
     for _ in range(2000):
         low, high = halves(3)
-        found = terms(low, high)
+        found = terms(low, high, leaf())
         total = sum(value_of(lower) + (value_of(upper) << 32 if upper else 0) for lower, upper in found)
         assert total % (1 << 64) == value_of(high) << 32 | value_of(low)
         cut += len(found) > 1
     assert cut > 300
+
+
+def test_a_scaled_index_is_the_number_that_its_dwords_make():
+    choose, found = random.Random(0), 0
+    for _ in range(2000):
+        value, other = (Node("get", "i32", (), choose.getrandbits(32), True) for _ in "ab")
+        sign = Node("ashr", "i32", (choose.choice([value, other]), const("i32", choose.choice([30, 31]))), None, True)
+        upper, places, back = choose.choice([sign, other, const("i32", 0)]), choose.randrange(3), -choose.randrange(3)
+        low = Node("shl", "i32", (value, const("i32", places)), None, True)
+        high = Node("fshr", "i32", (upper, value, const("i32", back % (1 << 32))), None, True)
+        if index := scaled(low, high):
+            wide = value.attr - (value.attr >> 31 << 32) * index.is_signed
+            expected = ((value_of(upper) << 32 | value.attr) >> back % 32) % (1 << 32) << 32 | value_of(low)
+            assert (wide << index.places) % (1 << 64) == expected
+            found += 1
+    assert found > 100
+
+
+def test_loads_that_are_put_off_keep_their_order_and_come_before_their_uses():
+    choose, moved = random.Random(0), 0
+    for _ in range(300):
+        nodes = [Node("get", "i32", (), None, True)]
+        for op in choose.choices(["load", "store", "add", "fadd", "call"], [5, 1, 4, 1, 3], k=20):
+            access = SimpleNamespace(space=choose.choice("gl"))
+            nodes.append(Node(op, "i32", tuple(choose.choices(nodes, k=choose.randrange(3))), access, True))
+        ordered = list(with_late_loads(nodes))
+        assert sorted(ordered, key=nodes.index) == nodes
+        for first, second in itertools.combinations(nodes[1:], 2):
+            ops = {first.op, second.op}
+            are_ordered = ops <= {"load", "store"} and ("store" in ops or first.attr == second.attr)
+            if are_ordered or first in second.args:
+                assert ordered.index(first) < ordered.index(second)
+        moved += ordered != nodes
+    assert moved > 200

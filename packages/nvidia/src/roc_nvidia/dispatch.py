@@ -170,8 +170,6 @@ class Dispatch:
             self._upload(options)
             for start, size, address in self._saved:
                 gpu.call("cuMemcpyDtoDAsync", address, start, size, gpu.stream)
-            if self._group_scratch:
-                gpu.call("cuMemsetD8Async", mirror.spare, 0, math.prod(self._largest) * self._group_scratch, gpu.stream)
             started, finished, launch = time.perf_counter(), 0, None
             for part in self._only_part or parts(self._geometry.grid, self._largest):
                 self._start(part)

@@ -113,7 +113,7 @@ class CudaEngine(Engine):
             shared = [Moved(start, size, undo.enter_context(gpu.sharing(start, size))) for start, size in runtime]
             dispatch = Dispatch(gpu, code, self._tracer, workspace, reach, shared=shared, extras=self._extras)
             dispatch.run(options, services)
-            if workspace.is_reusable and not (services or shared):
+            if workspace.is_reusable and not shared:
                 if len(self._earlier) >= _MOST_KEPT:
                     del self._earlier[next(iter(self._earlier))]
                 self._earlier[_key(workspace)] = self._latest = dispatch
@@ -121,7 +121,8 @@ class CudaEngine(Engine):
     def _loaded(self, workspace: Workspace) -> Loaded:
         geometry, waves = workspace.geometry, waves_of(workspace)
         is_whole = not any(items % size for items, size in zip(geometry.items, geometry.block, strict=True))
-        shape = Shape(waves, geometry.block if is_whole else None, len(workspace.first_workgroup.lds))
+        lds_bytes, has_scratch = len(workspace.first_workgroup.lds), bool(geometry.scratch_bytes)
+        shape = Shape(waves, geometry.block if is_whole else None, lds_bytes, has_scratch)
         if shape not in self._code and len(self._code) >= _MOST_SHAPES:
             shape = Shape(most_waves=max(8, 1 << (waves - 1).bit_length()))
         if shape not in self._code:

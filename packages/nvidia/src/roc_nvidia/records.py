@@ -28,6 +28,7 @@ class Shape(NamedTuple):
     block: tuple[int, int, int] | None = None
     """The size of every workgroup, so that none is partial."""
     lds_bytes: int | None = None
+    has_scratch: bool = True
 
 
 class Program(NamedTuple):

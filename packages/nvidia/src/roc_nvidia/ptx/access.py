@@ -13,13 +13,16 @@ from typing import NamedTuple
 from roc_isa.semantics.ir import UNLIMITED, Access, Space
 from roc_nvidia.ptx import atomics, careful
 from roc_nvidia.ptx.careful import Where, is_aligned
-from roc_nvidia.ptx.ranges import Bounds, Sum, in_lds, in_window, likeliest_row, scratch_bounds
+from roc_nvidia.ptx.patterns import Pattern
+from roc_nvidia.ptx.ranges import Bounds, Sum, in_lds, in_scratch, in_window, likeliest_row
 from roc_nvidia.ptx.warp import Pieces, Warp, number_in, struct
 from roc_nvidia.records import WARP
 from roc_vm.extending import Var
 
 _WIDEST = 16
 """The most bytes that a thread can move at once."""
+_LONGEST_STRIDE = 1 << 26
+"""A warp's addresses can't wrap around in steps below that."""
 
 
 class Site(NamedTuple):
@@ -28,6 +31,8 @@ class Site(NamedTuple):
     access: Access
     alignment: int
     """A power of two that divides each of its addresses."""
+    pattern: Pattern | None
+    """That of its addresses' low dwords."""
     window: int | None
     coherent: bool
     """Whether a load must see what other workgroups have written."""
@@ -41,14 +46,18 @@ class Half(NamedTuple):
     where: Where
     data: Sequence[Var]
     address: Sum | None = None
-    """The same as `where.address`, if the access has a window."""
+    """The same as `where.address`, if its parts are known."""
 
 
-class _Usual(NamedTuple):
+class _Plan(NamedTuple):
     """How a half is done if none of the `problems` holds in any thread."""
 
     problems: list[Var]
-    carry_out: Callable[[], list[Var]]
+    address: Var
+    """The address on the GPU."""
+    active: Var
+    pieces: Pieces
+    data: Sequence[Var]
 
 
 def is_interleaved(where: Where) -> bool:
@@ -67,16 +76,45 @@ def perform(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]:
 
     if access.update and (site.is_used or not atomics.native_operation(access.update)):
         return carefully()
-    bounds = None
-    if access.space is Space.GLOBAL and (is_interleaved(first) or site.window is None):
-        bounds = scratch_bounds(warp) if is_interleaved(first) else likeliest_row(warp, first.hint)
-    plans = [_usual(warp, site, bounds, half) for half in halves]
+    has_hint = access.space is Space.GLOBAL and site.window is None and not is_interleaved(first)
+    row = likeliest_row(warp, first.hint) if has_hint else None
+    plans = [_plan(warp, site, row, half) for half in halves]
     problems = [problem for plan in plans for problem in plan.problems]
+    if access.update:
+        return _unless(warp, problems, carefully, lambda: _reduce(warp, access, plans))
+    if not halves[0].data:
+        return _unless(warp, problems, carefully, lambda: _load(warp, site, plans))
+    store = functools.partial(_store, warp, access.size, plans)
+    if _is_apart(site, first) or is_interleaved(first):
+        return _unless(warp, problems, carefully, lambda: store(in_order=not _is_apart(site, first)))
 
-    def usually() -> list[Var]:
-        return [dword for plan in plans for dword in plan.carry_out()]
+    def where_lanes_may_meet() -> list[Var]:
+        in_parts = [plan.pieces.by_dwords for plan in plans if plan.pieces.by_dwords is not None]
+        return _unless(warp, problems + in_parts, carefully, lambda: store(in_order=True, only_highest=True))
 
-    return warp.either(warp.any(functools.reduce(Var.__or__, problems)), carefully, usually) if problems else usually()
+    doubts = [~_rises(warp, half.where.address, access.size) for half in halves]
+    return _unless(warp, problems + doubts, where_lanes_may_meet, lambda: store(in_order=True))
+
+
+def _unless(
+    warp: Warp, problems: list[Var], rare: Callable[[], list[Var]], usual: Callable[[], list[Var]]
+) -> list[Var]:
+    return warp.either(warp.any(functools.reduce(Var.__or__, problems)), rare, usual) if problems else usual()
+
+
+def _is_apart(site: Site, where: Where) -> bool:
+    """Tell whether no two lanes can have a byte in common. Among interleaved dwords, each needs its own column."""
+    if site.pattern is None:
+        return False
+    if is_interleaved(where):
+        return site.pattern.is_apart(4, period=number_in(where.pitch) or 0)
+    return site.pattern.is_apart(site.access.size)
+
+
+def _rises(warp: Warp, address: Var, size: int) -> Var:
+    """Tell whether an access begins soon after that of the thread before has ended. If all do, none overlap."""
+    low = address.resize("i32")
+    return (low - warp.from_below(low) - size < _LONGEST_STRIDE) | (warp.lane == 0)
 
 
 def perform_by_call(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]:
@@ -88,7 +126,7 @@ def perform_by_call(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]
     def body(warp: Warp, *params: Var) -> None:
         where, data = Where(*params[: len(Where._fields)]), params[len(Where._fields) :]
         where = where if pitch is None else where._replace(pitch=warp.i32(pitch))
-        results = perform(warp, site._replace(alignment=1, window=None), [Half(where, data)])
+        results = perform(warp, site._replace(alignment=1, pattern=None, window=None), [Half(where, data)])
         warp.ret(None if stores else warp.pack(results))
 
     name = f"move.{access.size}.{access.space.name}.{access.in_buffer}.{pitch}.{stores}.{site.coherent}"
@@ -97,64 +135,70 @@ def perform_by_call(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]
     return [dword for each in moved for dword in warp.unpack(each, types)]
 
 
-def _usual(warp: Warp, site: Site, bounds: Bounds | None, half: Half) -> _Usual:
-    where, data = half.where, half.data
-    access, size, active = site.access, site.access.size, where.active
+def _plan(warp: Warp, site: Site, row: Bounds | None, half: Half) -> _Plan:
+    where, access, size, active = half.where, site.access, site.access.size, half.where.active
     width = size if access.update else min(size, 4)
-    pitch = number_in(where.pitch) if bounds and is_interleaved(where) and not access.update else 4
+    is_scratch = access.space is Space.GLOBAL and is_interleaved(where)
+    pitch = number_in(where.pitch) if is_scratch and not access.update else 4
     assert pitch
     is_whole = size == width or (pitch == 4 and size != 12 and site.alignment >= size)
     needs = [is_aligned(where.address, width)] if site.alignment < width else []
     if number_in(where.room) != UNLIMITED:
         active &= where.room >= width
         needs += [where.room >= size] * (size > width)
-    if bounds:
-        found = bounds.locate(where.address, size + (pitch - 4) * (access.dwords - 1))
-        needs += [found.allowed, *[where.pitch == pitch] * (size > width)]
-    elif site.window is not None:
-        assert half.address
-        found = in_window(warp, site.window, half.address)
+    if access.space is Space.GLOBAL:
+        address = half.address or Sum(where.address, where.address.like(0))
+        if is_scratch:
+            found = in_scratch(warp, address, size + (pitch - 4) * (access.dwords - 1))
+        else:
+            found = row.locate(where.address, size) if row else in_window(warp, site.window or 0, address)
         needs += [found.allowed, *[where.pitch == pitch] * (size > width)]
     else:
         found = in_lds(warp, where.address, size)
-        if is_whole and warp.shape.lds_bytes:  # What is outside is left out, with no fault.
+        if site.pattern and site.pattern.is_below((warp.shape.lds_bytes or 0) - size + 1):
+            pass
+        elif is_whole and warp.shape.lds_bytes:  # What is outside is left out, with no fault.
             active &= found.allowed
         else:
             needs.append(found.allowed)
-    may_be_whole = None if is_whole or pitch != 4 or size == 12 else is_aligned(where.address, size)
-
-    def pieces(active: Var) -> Pieces:
-        if may_be_whole is not None:
-            return Pieces(active & may_be_whole, active & ~may_be_whole)
-        return Pieces(whole=active) if is_whole else Pieces(by_dwords=active, pitch=pitch)
-
-    is_crowded = None
-    if data and not access.update:
-        if pitch != 4:
-            needs.append(careful.is_own_column(warp, where.address))
-        else:
-            low = where.address.resize("i32")
-            is_crowded = warp.any(~careful.follows(low, warp.from_below(low), size) & (warp.lane != 0))
-            if not is_whole:
-                needs.append(~is_crowded if may_be_whole is None else ~is_crowded | may_be_whole)
-
-    def carry_out() -> list[Var]:
-        if not data:
-            return warp.read_pieces(found.address, size, pieces(active), site.coherent)
-        if access.update and (native := atomics.native_operation(access.update)):
-            atomics.reduce(warp, native, found.address, data[0], active)
-            return []
-        storing = active
-        if is_crowded is not None:
-            (storing,) = warp.either(
-                is_crowded, lambda: [careful.is_highest(warp, found.address, active)], lambda: [active]
-            )
-        warp.write_pieces(found.address, size, data, pieces(storing))
-        warp.sync()
-        return []
-
+    if half.data and pitch != 4 and not _is_apart(site, where):
+        needs.append(careful.is_own_column(warp, where.address))
+    if is_whole:
+        pieces = Pieces(whole=active)
+    elif pitch != 4 or size == 12:
+        pieces = Pieces(by_dwords=active, pitch=pitch)
+    else:
+        may_be_whole = is_aligned(where.address, size)
+        pieces = Pieces(active & may_be_whole, active & ~may_be_whole)
     problems = [active & ~functools.reduce(Var.__and__, needs)] if needs else []
-    return _Usual(problems + [where.is_dropped] * access.in_buffer, carry_out)
+    return _Plan(problems + [where.is_dropped] * access.in_buffer, found.address, active, pieces, half.data)
+
+
+def _load(warp: Warp, site: Site, plans: list[_Plan]) -> list[Var]:
+    return [x for plan in plans for x in warp.read_pieces(plan.address, site.access.size, plan.pieces, site.coherent)]
+
+
+def _store(warp: Warp, size: int, plans: list[_Plan], in_order: bool, only_highest: bool = False) -> list[Var]:
+    """Store each half, `in_order` if they may overlap. Of lanes that share an address, `only_highest` may store."""
+    warp.sync()
+    for plan in plans:
+        pieces = Pieces(careful.is_highest(warp, plan.address, plan.active)) if only_highest else plan.pieces
+        if only_highest and plan.pieces.whole is None:  # No lane is active, or the careful routine would have it.
+            continue
+        warp.write_pieces(plan.address, size, plan.data, pieces)
+        if in_order:
+            warp.sync()
+    warp.sync()
+    return []
+
+
+def _reduce(warp: Warp, access: Access, plans: list[_Plan]) -> list[Var]:
+    native = access.update and atomics.native_operation(access.update)
+    assert native
+    warp.sync()
+    for plan in plans:
+        atomics.reduce(warp, native, plan.address, plan.data[0], plan.active)
+    return []
 
 
 def load_scalar(warp: Warp, site: Site, address: Var, room: Var, hint: Var) -> list[Var]:

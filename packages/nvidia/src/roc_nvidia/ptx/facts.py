@@ -1,4 +1,4 @@
-"""What is known of a value before the kernel runs: its lowest bits, and which pointer arguments it comes from."""
+"""What is known of a value before the kernel runs: its lowest bits, its `Pattern`, and the pointers it comes from."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from roc_isa.semantics.ir import Node
 from roc_isa.semantics.ops import BITS
+from roc_nvidia.ptx.patterns import Pattern, pattern_of
 
 _LOW_BITS_SUFFICE = {"add": operator.add, "sub": operator.sub, "xor": operator.xor}
 """The lowest bits of these operations' results depend only on as many of their operands'."""
@@ -30,6 +31,7 @@ class Fact(NamedTuple):
     pointers: frozenset[int] = frozenset()
     """The offsets of the pointer arguments that it is computed from. That is a guess, which accesses check."""
     in_kernarg: InKernarg | None = None
+    pattern: Pattern | None = None
 
     @property
     def zeros(self) -> int:
@@ -42,7 +44,8 @@ class Fact(NamedTuple):
             return self
         known = _trailing_zeros(self.bits ^ other.bits, min(self.known, other.known))
         in_kernarg = self.in_kernarg if self.in_kernarg == other.in_kernarg else None
-        return Fact(known, self.bits % (1 << known), self.pointers | other.pointers, in_kernarg)
+        pattern = self.pattern and other.pattern and self.pattern.meet(other.pattern)
+        return Fact(known, self.bits % (1 << known), self.pointers | other.pointers, in_kernarg, pattern)
 
 
 UNKNOWN = Fact()
@@ -54,13 +57,18 @@ def _trailing_zeros(bits: int, most: int) -> int:
 
 def fact_of(node: Node, facts: Mapping[Node, Fact]) -> Fact:
     """Return what holds for a constant, or for a pure operation given the facts of its operands."""
+    operands = [facts.get(arg) or fact_of(arg, facts) for arg in node.args]
+    pattern = pattern_of(node, [each.pattern for each in operands], [each.zeros for each in operands])
+    return _of_every_lane(node, operands)._replace(pattern=pattern)
+
+
+def _of_every_lane(node: Node, operands: list[Fact]) -> Fact:
     if node.op == "const":
         return Fact(BITS[node.type], node.attr)
     if node.op == "lanes":
         return functools.reduce(Fact.meet, [Fact(BITS[node.type], bits) for bits in set(node.attr)])
     if node.type not in ("i32", "i64") or node.op == "ballot":
         return UNKNOWN
-    operands = [facts.get(arg) or fact_of(arg, facts) for arg in node.args]
     if node.op == "select":
         return operands[1].meet(operands[2])
     known, bits = _low_bits(node, *operands)

@@ -14,6 +14,7 @@ from roc_isa.semantics.build import FALSE, Scope, const, make
 from roc_isa.semantics.ir import Node, Register, in_order
 from roc_isa.semantics.ops import Flag, having
 from roc_nvidia.ptx.facts import UNKNOWN, Fact, InKernarg, fact_of
+from roc_nvidia.ptx.patterns import UNIFORM
 from roc_vm.extending import Block, Edge, Location
 
 _IMPURE = having(Flag.EFFECT) | having(Flag.INDEXED) | {"get", "origin"}
@@ -78,15 +79,23 @@ class Flow:
         facts: dict[Node, Fact] = {}
         with Scope(self._lanes):
             for node in in_order([*block.trace.roots(), *writes.values()]):
-                made = new[node] = _remade(node, tuple([new[arg] for arg in node.args]), state)
-                for each in _without_facts(made, facts):
-                    facts[each] = self._fact(each, facts, state)
+                made = _remade(node, tuple([new[arg] for arg in node.args]), state)
+                pattern = self._learn(made, facts, state).pattern
+                if made.args and pattern and (bits := pattern.constant()) is not None:
+                    self._learn(made := const(made.type, bits), facts, state)
+                new[node] = made
         condition, edges = new.get(block.condition, block.condition), block.edges
         if len(edges) == 2 and condition.op == "const":
             edges = [edges[condition is FALSE]]
         edges = [edge._replace(target=new[edge.target]) if isinstance(edge.target, Node) else edge for edge in edges]
         code = Code([], {register: new[node] for register, node in writes.items()}, condition, edges, facts)
         return code._replace(nodes=in_order([*(new[each] for each in block.trace.effects), *code.results]))
+
+    def _learn(self, node: Node, facts: dict[Node, Fact], state: State) -> Fact:
+        for each in _without_facts(node, facts):
+            fact = self._fact(each, facts, state)
+            facts[each] = fact if each.varying or fact.pattern else fact._replace(pattern=UNIFORM)
+        return facts[node]
 
     def _fact(self, node: Node, facts: dict[Node, Fact], state: State) -> Fact:
         if node.op == "get":
@@ -116,7 +125,19 @@ def _remade(node: Node, args: tuple[Node, ...], state: State) -> Node:
         return Node(node.op, node.type, args, node.attr, node.varying)
     if node.op == "rarely" and args[0] is FALSE:
         return args[1]
+    if node.op == "or":
+        return _union(*args)
     return make(node.op, node.type, *args, attr=node.attr) if args else node
+
+
+def _union(left: Node, right: Node) -> Node:
+    """Return `left | right`. Where an `if` or an `else` ends, that is the EXEC which it began with."""
+    for one, other in (left, right), (right, left):
+        if other.op == "and" and one in other.args:
+            return one
+        if other.op == "xor" and one in other.args:
+            return _union(one, other.args[other.args[0] is one])
+    return make("or", left.type, left, right)
 
 
 def _state_after(code: Code, before: State) -> State:

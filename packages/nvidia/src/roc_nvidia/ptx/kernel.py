@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 
 from roc_isa.semantics import File, GroupSlot, Slot, Space, Stop
 from roc_isa.semantics.ir import Node
 from roc_nvidia.ptx import access
-from roc_nvidia.ptx.addresses import terms
+from roc_nvidia.ptx.addresses import scaled, terms
 from roc_nvidia.ptx.atomics import PART_OUTSIDE
 from roc_nvidia.ptx.careful import Where
 from roc_nvidia.ptx.halting import Fuel, begin_block, blame, halt_if
+from roc_nvidia.ptx.matrix import sums_of
+from roc_nvidia.ptx.order import with_late_loads
+from roc_nvidia.ptx.patterns import Pattern
 from roc_nvidia.ptx.ranges import Sum, hint_offset, window_offset
 from roc_nvidia.ptx.registers import Registers
+from roc_nvidia.ptx.replay import Interpreter, Replayer
 from roc_nvidia.ptx.survey import Survey
 from roc_nvidia.ptx.values import Values
 from roc_nvidia.ptx.warp import Warp
@@ -39,6 +44,7 @@ class KernelWriter:
         self._has_landings = False
         self.retries = warp.variable(warp.i32(0))
         """How often in a row the wave has found an instruction blocked."""
+        self.replayer = Interpreter() if survey.interprets_replays else Replayer()
         self.registers = Registers(warp, survey.lanes, survey.used, survey.arrays, survey.shared)
 
     def write(self) -> None:
@@ -60,6 +66,7 @@ class KernelWriter:
             warp.begin(unknown)
             reason = "a computed address or MODE leads to unforeseen code"
             self.leave_to_cpu(warp.constant("i1", 1), reason, self._source.get())
+        self.replayer.finish(warp)
 
     def _tell_host_of_block(self, place: list[Var]) -> None:
         warp = self.warp
@@ -92,13 +99,21 @@ class _BlockWriter:
     def __init__(self, kernel: KernelWriter, location: Location) -> None:
         self._kernel, self._location, self._warp, self._survey = kernel, location, kernel.warp, kernel.survey
         self._block, self._code = self._survey.blocks[location], self._survey.codes[location]
-        self._values, self._holds_lock = Values(self._warp, self._survey.lanes), False
+        self._values, self._holds_lock = Values(self._warp, self._survey.lanes, kernel.replayer), False
         self._has_results = {node["of"] for node in self._code.nodes if node.op == "result"}
+        self._masks: dict[int, set[Node]] = collections.defaultdict(set)
+        """Those of each instruction's accesses. A flat one has an access for each space, and uses few of them."""
+        for node in self._code.nodes:
+            if node.op in ("load", "store") and not node["mask"].is_const(0):
+                self._masks[node.attr.offset].add(node["mask"])
         self._writes: list[tuple[File, int | Var, Node]] = []
 
     def write(self) -> None:
         warp, code, values, registers = self._warp, self._code, self._values, self._kernel.registers
-        values.write(code.nodes, code.results, self._operation)
+        has_product = any(node.op == "call" and sums_of(node.attr) for node in code.nodes)
+        is_reordered = has_product and self._location not in self._survey.polling
+        nodes = list(with_late_loads(code.nodes)) if is_reordered else code.nodes
+        values.write(nodes, code.results, self._operation)
         self._writes += [(file, int(index), node) for (file, index), node in code.writes.items()]
         for file, index, node in self._writes:
             self._lock_for(file, index)
@@ -159,9 +174,13 @@ class _BlockWriter:
 
     def _site(self, node: Node, *parts: Node) -> access.Site:
         """Describe an access whose address is the sum of some parts."""
+        facts = [self._code.facts[part] for part in parts]
+        patterns = [fact.pattern for fact in facts if fact.pattern]
+        pattern = functools.reduce(Pattern.plus, patterns) if len(patterns) == len(facts) else None
         return access.Site(
             access=node.attr,
-            alignment=1 << min(self._code.facts[part].zeros for part in parts),
+            alignment=max(1 << min(fact.zeros for fact in facts), pattern.alignment() if pattern else 1),
+            pattern=pattern,
             window=self._survey.window_of.get(node),
             coherent=self._location in self._survey.polling,
             is_used=node in self._has_results,
@@ -175,9 +194,17 @@ class _BlockWriter:
         return access.load_scalar(warp, self._site(node, node["address"]), address, room, self._kernel.new_hint(False))
 
     def _access(self, node: Node) -> list[Var]:
-        warp, values, survey = self._warp, self._values, self._survey
+        warp, values = self._warp, self._values
+        zeros = [warp.constant(TYPES[type], 0) for _ in values.halves for type in node.result_types()]
         if node["mask"].is_const(0):
-            return [warp.constant(TYPES[type], 0) for _ in values.halves for type in node.result_types()]
+            return zeros
+        if len(self._masks[node.attr.offset]) > 1 and node.op != "atomic":
+            is_idle = warp.any(values.uniform(node["mask"]) == 0)
+            return warp.either(is_idle, lambda: zeros, lambda: self._perform(node))
+        return self._perform(node)
+
+    def _perform(self, node: Node) -> list[Var]:
+        warp, values, survey = self._warp, self._values, self._survey
         hint, data = self._kernel.new_hint(node.op != "load"), () if node.op == "load" else node.operands("data")
         halves = []
         for half in values.halves:
@@ -196,19 +223,24 @@ class _BlockWriter:
 
     def _address(self, node: Node, half: int) -> Sum:
         values, whole = self._values, [(node["low"], node["high"])]
-        parts = terms(node["low"], node["high"]) if node in self._survey.window_of else whole
+        parts = terms(node["low"], node["high"], node["mask"]) if node in self._survey.window_of else whole
         if any(each not in values.known for part in parts for each in part if each):  # It is inside a stretch.
             parts = whole
         sums = [values.half(node["base"], half), self._warp.constant("i64", 0)]
         for low, high in parts:
-            term = values.half(low, half).resize("i64") | (values.half(high, half).resize("i64") << 32 if high else 0)
+            if (index := scaled(low, high)) and index.value in values.known:
+                term = values.half(index.value, half).cast("sext" if index.is_signed else "zext", "i64") << index.places
+            else:
+                upper = values.half(high, half).resize("i64") << 32 if high else 0
+                term = values.half(low, half).resize("i64") | upper
             sums[low.varying or bool(high and high.varying)] += term
-        return Sum(*sums)
+        is_table = node["low"].op == "lanes" and node["high"].is_const(0) and max(node["low"].attr) < 1 << 16
+        return Sum(sums[0], sums[1], max(node["low"].attr) if is_table else None)
 
     def _where(self, node: Node, half: int, address: Var, hint: Var) -> Where:
         warp, values = self._warp, self._values
         low, room = (values.half(node[name], half) for name in ("low", "room"))
-        active = values.lane_bit(values.uniform(node["mask"]), half)
+        active = values.bit_of(node["mask"], half)
         is_dropped = is_negative = warp.constant("i1", 0)
         if node.attr.in_buffer:
             is_masked = low - MASKED_OFFSETS.start < len(MASKED_OFFSETS)

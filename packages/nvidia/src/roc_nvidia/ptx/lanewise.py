@@ -42,19 +42,27 @@ def table_entry(warp: Warp, node: Node, index: Var) -> Var:
     return warp.element(warp.table(TYPES[node.type], node.attr), TYPES[node.type], index)
 
 
-def apply(warp: Warp, callee: Subroutine, arguments: Sequence[Var], without_nans: bool = False) -> list[Var]:
+def apply(warp: Warp, callee: Subroutine, arguments: Sequence[Var]) -> list[Var]:
     """Return the results of a lane-wise subroutine, written in place."""
-    values = dict(zip(callee.parameters, arguments, strict=True))
+    return apply_to_each(warp, callee, [arguments])[0]
+
+
+def apply_to_each(
+    warp: Warp, callee: Subroutine, calls: Sequence[Sequence[Var]], without_nans: bool = False
+) -> list[list[Var]]:
+    """Return its results for each list of arguments, with their operations interleaved."""
+    frames = [dict(zip(callee.parameters, arguments, strict=True)) for arguments in calls]
     for node in callee.operations:
-        if node.op != "param":
-            method = _plainly if without_nans and node.op in (*_ARITHMETIC, *_TO_INTEGERS) else lanewise
+        method = _plainly if without_nans and node.op in (*_ARITHMETIC, *_TO_INTEGERS) else lanewise
+        for values in frames if node.op != "param" else ():
             values[node] = method(warp, node, [values[arg] for arg in node.args])
-    return [values[result] for result in callee.results]
+    return [[values[result] for result in callee.results] for values in frames]
 
 
 def attempt(warp: Warp, callee: Subroutine, arguments: Sequence[Var]) -> tuple[list[Var], Var]:
     """Return what the results of a lane-wise subroutine usually are, and whether they may be wrong."""
     values, doubts = dict(zip(callee.parameters, arguments, strict=True)), list[Var]()
+    untested: dict[str, Var] = {}  # One comparison tells whether either of two values is a NaN.
     passed_on = {arg for node in callee.operations if node.op in _KEEP_NAN - {"to_half"} for arg in node.args}
     for node in callee.operations:
         operands = [values[arg] for arg in node.args]
@@ -64,9 +72,14 @@ def attempt(warp: Warp, callee: Subroutine, arguments: Sequence[Var]) -> tuple[l
         elif node.op in _KEEP_NAN:
             values[node] = _plainly(warp, node, operands)
             if node.op == "to_half" or node not in passed_on:
-                doubts.append(_is_nan(operands[0] if node.op == "to_half" else values[node]))
+                number = operands[0] if node.op == "to_half" else values[node]
+                if (earlier := untested.pop(number.type, None)) is None:
+                    untested[number.type] = number
+                else:
+                    doubts.append(earlier.compare("uno", number, "fcmp"))
         elif node.op != "param":
             values[node] = lanewise(warp, node, operands)
+    doubts += map(_is_nan, untested.values())
     return [values[result] for result in callee.results], functools.reduce(Var.__or__, doubts)
 
 

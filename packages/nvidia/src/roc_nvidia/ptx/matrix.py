@@ -8,11 +8,12 @@ from __future__ import annotations
 import functools
 import hashlib
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from roc_isa.semantics.ir import Contraction, Fold, Node
-from roc_nvidia.ptx.lanewise import apply
+from roc_isa.semantics.ir import Contraction, Fold, Node, Subroutine
+from roc_nvidia.ptx.lanewise import apply_to_each
+from roc_nvidia.ptx.stash import ALIGNMENT, Stash
 from roc_nvidia.ptx.warp import Warp, struct
 from roc_nvidia.records import LDS_OFFSET, WARP
 from roc_vm.extending import Var, vector
@@ -22,8 +23,8 @@ _LOAD_BYTES = 16
 _UNROLLED = 1300
 """About how many operations a loop over the results has in its body."""
 
-Step = Callable[[Warp, list[Var], list[Var], Var], Var]
-"""Given the terms of A, those of B and the sum so far, this returns the next sum."""
+Step = Callable[[Warp, list[list[Var]]], list[Var]]
+"""Given lists that each have the terms of A, those of B and the sum so far, this returns the next sums."""
 
 
 class _Staged:
@@ -91,9 +92,32 @@ def _plan_of(node: Node) -> _Plan:
     return _plan(node.attr, 8 if node.result_types()[0] == "f64" else 4)
 
 
-def staging_bytes(node: Node) -> int:
-    """Return the shared memory that each wave needs for a product."""
-    return _plan_of(node).b.end
+def staging_bytes(nodes: Iterable[Node], lanes: int) -> int:
+    """Return the shared memory that each wave needs for the products among some nodes, or in what they call."""
+    sizes, callees = [0], set()
+    for node in nodes:
+        sizes += [_plan_of(node).b.end] if node.op in ("contract", "fold") else []
+        callees |= {node.attr} if node.op == "call" else set()
+    for callee in callees:
+        sums = -(-len(callee.results) // 4) * ALIGNMENT * lanes if sums_of(callee) else 0
+        sizes += sums, staging_bytes(callee.operations, lanes)
+    return max(sizes)
+
+
+@functools.lru_cache(maxsize=64)
+def sums_of(callee: Subroutine) -> slice | None:
+    """If a subroutine has a product, return where its last group of parameters is that has a dword for each result."""
+    has_product = any(node.op in ("contract", "fold") for node in callee.operations)
+    dwords, end, found = ["i32"] * len(callee.results), 0, None
+    for group in callee.params if has_product and [result.type for result in callee.results] == dwords else ():
+        end += len(group)
+        found = slice(end - len(group), end) if [param.type for param in group] == dwords else found
+    return found
+
+
+def stash_for_sums(warp: Warp) -> Stash:
+    """Return where such a subroutine finds those parameters, and leaves its results. A product overwrites it."""
+    return Stash(warp, _Memory(warp).start + warp.lane * ALIGNMENT)
 
 
 class _Memory:
@@ -101,14 +125,14 @@ class _Memory:
 
     def __init__(self, warp: Warp) -> None:
         self._warp = warp
-        self._start = warp.shared + LDS_OFFSET + warp.lds_bytes() + warp.wave * warp.field("staging_bytes")
+        self.start = warp.shared + LDS_OFFSET + warp.lds_bytes() + warp.wave * warp.field("staging_bytes")
         self._patterns: dict[tuple[int, ...], Var] = {}
 
     def at(self, offsets: Sequence[int]) -> tuple[Var, int]:
         """Return each thread's address, as a part that many lists of offsets share and a constant."""
         pattern = tuple(offset - offsets[0] for offset in offsets)
         if pattern not in self._patterns:
-            self._patterns[pattern] = self._start + self._warp.look_up(pattern, self._warp.lane)
+            self._patterns[pattern] = self.start + self._warp.look_up(pattern, self._warp.lane)
         return self._patterns[pattern], offsets[0]
 
     def pointer(self, address: Var, offset: int) -> Var:
@@ -144,11 +168,11 @@ def product(warp: Warp, node: Node, a: list[Var], b: list[Var], sums: list[Var],
         return [each.compare("uno", each, "fcmp").select(_QUIET_NAN[each.type], each) for each in results]
     fold: Fold = node.attr
 
-    def shortcut(warp: Warp, a: list[Var], b: list[Var], total: Var) -> Var:
-        return apply(warp, fold.shortcut, [*a, *b, total], without_nans=True)[0]
+    def shortcut(warp: Warp, calls: list[list[Var]]) -> list[Var]:
+        return [total for (total,) in apply_to_each(warp, fold.shortcut, calls, without_nans=True)]
 
-    def any_step(warp: Warp, a: list[Var], b: list[Var], total: Var) -> Var:
-        return apply(warp, fold.step, [*a, *b, total])[0]
+    def any_step(warp: Warp, calls: list[list[Var]]) -> list[Var]:
+        return [total for (total,) in apply_to_each(warp, fold.step, calls)]
 
     def in_general(warp: Warp, *sums: Var) -> None:
         warp.ret(warp.pack(_accumulate(warp, plan, any_step, _UNROLLED, sums)))
@@ -165,17 +189,18 @@ def _sync(warp: Warp) -> None:
     warp.intrinsic("void", "nvvm.bar.warp.sync", warp.i32(-1))
 
 
-def _chain(warp: Warp, a: list[Var], b: list[Var], total: Var) -> Var:
-    for left, right in zip(a, b, strict=True):
-        total = left.intrinsic("fma", right, total)
-    return total
+def _chain(warp: Warp, calls: list[list[Var]]) -> list[Var]:
+    totals, count = [each[-1] for each in calls], len(calls[0]) // 2
+    for k in range(count):
+        totals = [each[k].intrinsic("fma", each[count + k], total) for each, total in zip(calls, totals, strict=True)]
+    return totals
 
 
 def _accumulate(warp: Warp, plan: _Plan, step: Step, cost: int, sums: Sequence[Var]) -> list[Var]:
     """Return the sums after all steps, each of which has about `cost` operations.
 
     Each turn of a loop finishes the first few sums, and moves them to the end. So none is indexed, and all can stay in
-    registers.
+    registers. Their steps are interleaved, which NVIDIA's assembler doesn't do by itself when registers are short.
     """
     count, operands = len(sums), (plan.a, plan.b)
     groups = [n for n in range(1, count + 1) if count % n == 0 and plan.a.distances(n) and plan.b.distances(n)]
@@ -186,6 +211,7 @@ def _accumulate(warp: Warp, plan: _Plan, step: Step, cost: int, sums: Sequence[V
         distances = [warp.look_up(operand.distances(group) or (), turn.resize("i32")) for operand in operands]
         with warp.count(plan.steps) as (k, _):
             loaded: dict[tuple[int, str, int], list[Var]] = {}
+            calls = []
             for number, cell in enumerate(cells[:group]):
                 terms = []
                 for side, operand in enumerate(operands):
@@ -193,8 +219,10 @@ def _accumulate(warp: Warp, plan: _Plan, step: Step, cost: int, sums: Sequence[V
                     if (key := (side, address.ref, offset)) not in loaded:
                         address += distances[side] + k.resize("i32") * operand.step_bytes
                         loaded[key] = memory.terms(operand, cell.type, address, offset)
-                    terms.append(loaded[key])
-                cell.set(step(warp, terms[0], terms[1], cell.get()))
+                    terms += loaded[key]
+                calls.append([*terms, cell.get()])
+            for cell, total in zip(cells, step(warp, calls), strict=False):
+                cell.set(total)
         values = [cell.get() for cell in cells]
         for cell, value in zip(cells, values[group:] + values[:group], strict=True):
             cell.set(value)

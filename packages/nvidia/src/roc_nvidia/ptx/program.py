@@ -21,7 +21,7 @@ from roc_vm.extending import Tracer
 _PASSES = ("sroa", "ipsccp", "dead_arg_elimination", "aggressive_dce", "instruction_combine", "simplify_cfg")
 _REGISTERS = 512
 """A quarter of a multiprocessor has so many for each lane, which its warps share."""
-_SPARE_REGISTERS, _PRODUCT_REGISTERS = 20, 64
+_SPARE_REGISTERS, _PRODUCT_REGISTERS, _CALL_REGISTERS = 20, 64, 32
 _MOST_LINES_WITH_CALLS = 40_000
 """The driver takes half a minute to optimise twice so many, as the device library's `malloc` has."""
 
@@ -37,7 +37,7 @@ def _most_registers(survey: Survey) -> int:
     """Return the registers that a thread may have. Left to itself, NVIDIA's assembler takes far too many or few."""
     counts = collections.Counter(file for file, _ in survey.touched)
     wanted = counts[File.VECTOR] * survey.lanes // WARP + counts[File.SCALAR] // 2 + _SPARE_REGISTERS
-    wanted += _PRODUCT_REGISTERS * bool(survey.staging_bytes)
+    wanted += _PRODUCT_REGISTERS * bool(survey.staging_bytes) + _CALL_REGISTERS * bool(survey.landings)
     warps = max(_REGISTERS // (wanted + -wanted % 8), -(-survey.shape.most_waves // 4))
     return min(_REGISTERS // warps & ~7, 255)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import NamedTuple
 
-from roc_nvidia.ptx.warp import Warp
+from roc_nvidia.ptx.warp import Warp, packed
 from roc_nvidia.records import HINTS, LDS_OFFSET, Launch, Parameters, Row, Window
 from roc_vm.extending import Var
 
@@ -24,6 +24,8 @@ class Sum(NamedTuple):
 
     shared: Var
     own: Var
+    most: int | None = None
+    """A bound on `own`, if a small one is known."""
 
 
 class Bounds(NamedTuple):
@@ -65,6 +67,14 @@ def in_window(warp: Warp, number: int, address: Sum) -> Located:
     return Located(address.shared - start + address.own < places, address.shared + shift + address.own)
 
 
+def in_scratch(warp: Warp, address: Sum, size: Var | int) -> Located:
+    """Locate bytes in the part of the wave's scratch that is on the GPU."""
+    first = address.shared - warp.scratch_start
+    places = warp.field("wave_scratch").intrinsic("usub.sat", size - 1 + (address.most or 0)).resize("i64")
+    tested = first + address.own if address.most is None else first
+    return Located(tested < places, warp.scratch_home + first + address.own)
+
+
 def in_lds(warp: Warp, address: Var, size: int) -> Located:
     start, length = address.resize("i32"), warp.lds_bytes()
     return Located((start <= length - size) & (length >= size), warp.shared + LDS_OFFSET + start)
@@ -74,7 +84,7 @@ def by_search(warp: Warp, hint: Var, address: Var, size: int, active: Var, writi
     """Try the wave's scratch and all rows. A row that is hit becomes the hint, and if `writing` is marked so."""
 
     def body(warp: Warp, hint: Var, address: Var, extent: Var, active: Var) -> None:
-        own = scratch_bounds(warp).locate(address, extent.resize("i64"))
+        own = in_scratch(warp, Sum(address, address.like(0)), extent)
         with warp.when(~warp.any(active & ~own.allowed)):
             warp.ret(warp.pack(own))
         row, count = warp.variable(warp.field("tables", writing)), warp.variable(warp.field("row_counts", writing))
@@ -94,17 +104,5 @@ def by_search(warp: Warp, hint: Var, address: Var, size: int, active: Var, writi
         warp.write(warp.launch + hint.resize("i64"), 4, [row.get()], hits)
         warp.ret(warp.pack([own.allowed | found.allowed, own.allowed.select(own.address, found.address)]))
 
-    found = warp.outline(f"search.{writing}", "{i1, i64}", body, hint, address, warp.i32(size), active)
+    found = warp.outline(f"search.{writing}", packed(["i1", "i64"]), body, hint, address, warp.i32(size), active)
     return Located(*warp.unpack(found, ["i1", "i64"]))
-
-
-def scratch_start(warp: Warp) -> Var:
-    """Return the address at which the wave sees its scratch."""
-    return warp.field("scratch_start") + warp.wave.resize("i64") * warp.field("scratch_stride")
-
-
-def scratch_bounds(warp: Warp) -> Bounds:
-    """Return the part of the wave's scratch that is on the GPU."""
-    start, length = scratch_start(warp), warp.field("wave_scratch").resize("i64")
-    number = warp.block_number() * (warp.special("ntid.x") >> 5) + warp.wave
-    return Bounds(start, start + length, warp.field("scratch") + number.resize("i64") * length - start)

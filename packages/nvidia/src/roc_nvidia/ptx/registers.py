@@ -5,16 +5,22 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 from roc_isa.semantics import ITEM_ID, File, GroupSlot, Slot
 from roc_isa.semantics.ir import FILE_SIZES, Register
 from roc_nvidia.ptx.halting import Fuel
-from roc_nvidia.ptx.ranges import scratch_start
 from roc_nvidia.ptx.warp import Warp
 from roc_nvidia.records import LDS_OFFSET, LOCK_OFFSET, WARP, Launch
 from roc_vm.extending import TICKS_PER_SECOND, Var
 
 _LOCK_TRY_COST = 50
+
+
+def item_id(item: Any, sizes: Sequence[Any]) -> Any:
+    """Return `ITEM_ID` for a work-item's number in its workgroup, as a `Var` or as an array."""
+    row = item // sizes[0]
+    return item % sizes[0] | row % sizes[1] << 10 | row // sizes[1] << 20
 
 
 class Registers:
@@ -38,7 +44,7 @@ class Registers:
         return self._warp.field("registers", index) if file is File.GROUP else self._warp.i32(0)
 
     def start_wave(self, place: Sequence[Var], mode: int) -> None:
-        """Set the registers that depend on the wave and on its workgroup's place, and clear the LDS."""
+        """Set the registers that depend on the wave and on its workgroup's place, and clear its memory."""
         warp, lanes, block = self._warp, self._lanes, self._warp.shape.block
         sizes = [
             warp.i32(block[axis])
@@ -52,13 +58,15 @@ class Registers:
         self._fill_shared_memory(group)
         if not block:  # The last workgroup on an axis may be partial.
             warp.ptx([], "@$0 exit", warp.any(warp.wave >= waves))
+        if warp.shape.has_scratch:
+            self._clear_scratch()
         present = (items - warp.wave * lanes).min(lanes).resize("i64")
         scalars = {
             Slot.MODE: warp.i32(mode),
             Slot.WAVE_INDEX: warp.wave,
             Slot.SCRATCH_BYTES: warp.field("item_scratch"),
         }
-        pairs = {Slot.LANES: present.like(-1) >> present.like(64) - present, Slot.SCRATCH: scratch_start(warp)}
+        pairs = {Slot.LANES: present.like(-1) >> present.like(64) - present, Slot.SCRATCH: warp.scratch_start}
         values: dict[Register, list[Var]] = {(File.GROUP, slot): [value] for slot, value in group.items()}
         values |= {(File.SCALAR, slot): [value] for slot, value in scalars.items()}
         for slot, pair in pairs.items():
@@ -66,9 +74,7 @@ class Registers:
         values[File.VECTOR, ITEM_ID] = []
         for half in range(lanes // WARP):
             item = warp.wave * lanes + warp.lane + WARP * half
-            row = item // sizes[0]
-            packed = item % sizes[0] | row % sizes[1] << 10 | row // sizes[1] << 20
-            values[File.VECTOR, ITEM_ID].append((item < items).select(packed, 0))
+            values[File.VECTOR, ITEM_ID].append((item < items).select(item_id(item, sizes), 0))
         for (file, index), value in values.items():
             if (file, index) in self._cells or (file in self._arrays and index != ITEM_ID):
                 self.set(file, index, value)
@@ -89,6 +95,14 @@ class Registers:
                 warp.write(warp.shared + LDS_OFFSET + at, 16, [warp.i32(0)] * 4)
         if self.shared or warp.shape.lds_bytes != 0:
             warp.ptx([], "barrier.sync 0")
+
+    def _clear_scratch(self) -> None:
+        warp = self._warp
+        length = warp.field("wave_scratch").resize("i64")
+        with warp.count(length, 16 * WARP) as (first, _):
+            at = first + warp.lane.resize("i64") * 16
+            warp.write(warp.scratch_home + at, 16, [warp.i32(0)] * 4, at < length)
+        warp.sync()
 
     @contextlib.contextmanager
     def _in_turn(self, end: Var, step: int) -> Iterator[Var]:

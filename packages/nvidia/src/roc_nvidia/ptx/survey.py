@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import collections
 import math
-from collections.abc import Iterable
 
-from roc_isa.semantics import File, Slot, Space, Stop
+import numpy as np
+
+from roc_isa.semantics import ITEM_ID, File, Slot, Space, Stop
 from roc_isa.semantics.build import const, make
 from roc_isa.semantics.ir import FILE_SIZES, Node, Register, in_order
 from roc_isa.semantics.ops import Flag, having
 from roc_nvidia.errors import NeedsCpu
 from roc_nvidia.ptx.facts import Fact
 from roc_nvidia.ptx.flow import Code, Flow, State, barriers_alternate
+from roc_nvidia.ptx.lanewise import DOUBTFUL
 from roc_nvidia.ptx.matrix import staging_bytes
+from roc_nvidia.ptx.patterns import Pattern
+from roc_nvidia.ptx.registers import item_id
 from roc_nvidia.records import KERNARG_BYTES, WARP, WINDOWS, Shape
 from roc_vm.extending import KERNARG_PADDING, START, Block, Location, Tracer, units
 
 MAX_INSTRUCTIONS = 30_000
 _MOST_INLINE_ACCESSES, _MOST_INLINE_WITH_LIBRARY = 1200, 100
+_MOST_COMPILED_TWICE, _MOST_COMPILED_TWICE_WITH_PRODUCTS = 2000, 300
+"""Counts of float operations. Beside matrix products, the time that the others take hardly matters."""
 _ANY_ORIGIN = 1 << 40
 _POLLED = File.SCALAR, Slot.POLLED
 _FOR_THE_SCHEDULER = {_POLLED, (File.SCALAR, Slot.POLL_SIGNATURE)}
@@ -59,7 +65,7 @@ class Survey:
         self.talks_to_host = any(arg.value_kind == "hidden_hostcall_buffer" for arg in info.args)
         self.has_atomics = any(node.op == "atomic" for node in nodes)
         self.indexes_scratch = any(map(_indexes_scratch, nodes))
-        self.staging_bytes = _staging_bytes(nodes)
+        self.staging_bytes = staging_bytes(nodes, self.lanes)
         self._kernarg_bytes = min(info.descriptor.kernarg_size + KERNARG_PADDING, KERNARG_BYTES)
         self.windows: dict[tuple[int, bool, int], int] = {}
         """The number of each of `Program.windows`."""
@@ -69,6 +75,9 @@ class Survey:
             self._choose_windows(code)
         self.by_call = self._not_worth_inlining([node for node in nodes if node.op in ("load", "store", "atomic")])
         """The accesses that are left to routines, which are slower to run and quicker to compile."""
+        most = _MOST_COMPILED_TWICE_WITH_PRODUCTS if self.staging_bytes else _MOST_COMPILED_TWICE
+        self.interprets_replays = sum(node.op in DOUBTFUL for node in nodes) > most
+        """Whether the exact forms of its float operations would take too long to compile."""
 
     @property
     def may_wait(self) -> bool:
@@ -106,7 +115,12 @@ class Survey:
         if self.shape.block is None or math.prod(self.shape.block) % self.lanes:
             return {}
         every_lane = (1 << self.lanes) - 1
-        return {(File.SCALAR, Slot.LANES + half): Fact(32, every_lane >> 32 * half & 0xFFFF_FFFF) for half in (0, 1)}
+        items = np.arange(math.prod(self.shape.block), dtype=np.uint32).reshape(-1, self.lanes)
+        return {
+            (File.VECTOR, ITEM_ID): Fact(pattern=Pattern(item_id(items, self.shape.block), is_exact=True)),
+            (File.SCALAR, Slot.WAVE_INDEX): Fact(pattern=Pattern(items[:, :1] // self.lanes, is_exact=True)),
+            **{(File.SCALAR, Slot.LANES + half): Fact(32, every_lane >> 32 * half & 0xFFFF_FFFF) for half in (0, 1)},
+        }
 
     def _writes_that_matter(self) -> dict[Location, dict[Register, Node]]:
         """Leave out the workgroup's registers that feed only themselves, such as most counts of arrivals."""
@@ -194,10 +208,3 @@ def _observes_others(node: Node) -> bool:
     if node.op == "result" and node["of"].op == "atomic":
         return node["of"].attr.space is Space.GLOBAL
     return node.op == "fence"
-
-
-def _staging_bytes(nodes: Iterable[Node]) -> int:
-    nodes = list(nodes)
-    own = [staging_bytes(node) for node in nodes if node.op in ("contract", "fold")]
-    callees = {node.attr for node in nodes if node.op == "call"}
-    return max([0, *own, *(_staging_bytes(callee.operations) for callee in callees)])

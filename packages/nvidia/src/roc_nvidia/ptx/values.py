@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from roc_isa.semantics.ir import Node, Subroutine
 from roc_isa.semantics.ops import Flag, having
-from roc_nvidia.ptx.lanewise import apply, attempt, lanewise, table_entry
-from roc_nvidia.ptx.matrix import product
+from roc_nvidia.ptx.lanewise import attempt, lanewise, table_entry
+from roc_nvidia.ptx.matrix import product, stash_for_sums, sums_of
+from roc_nvidia.ptx.replay import Replayer
 from roc_nvidia.ptx.stretches import Stretch, grouped
-from roc_nvidia.ptx.warp import Warp, number_in, struct
+from roc_nvidia.ptx.warp import Warp, number_in, packed
 from roc_nvidia.records import WARP
 from roc_vm.extending import TYPES, Var
 
@@ -21,10 +22,12 @@ _ALL = (1 << WARP) - 1
 class Values:
     """The values of nodes so far. A varying one has a `Var` for each of a thread's lanes, and a uniform one has one."""
 
-    def __init__(self, warp: Warp, lanes: int) -> None:
-        self.warp, self.lanes, self.halves = warp, lanes, range(lanes // WARP)
+    def __init__(self, warp: Warp, lanes: int, replayer: Replayer) -> None:
+        self.warp, self.lanes, self.halves, self._replayer = warp, lanes, range(lanes // WARP), replayer
         self.known: dict[Node, list[Var]] = {}
         """For an operation with several results, it has one after another."""
+        self._last_call: Node | None = None
+        """It is None once a product has been written since."""
 
     def uniform(self, node: Node) -> Var:
         return self.known[node][0]
@@ -56,19 +59,14 @@ class Values:
 
     def _stretch(self, stretch: Stretch) -> None:
         warp, callee = self.warp, stretch.callee
-        types = [TYPES[node.type] for node in stretch.outputs]
         arguments = [[self.half(node, half) for node in stretch.inputs] for half in self.halves]
         usual, doubts = zip(*(attempt(warp, callee, each) for each in arguments), strict=True)
 
-        def body(warp: Warp, *params: Var) -> None:
-            warp.ret(warp.pack(apply(warp, callee, params)))
-
         def exactly() -> list[Var]:
-            calls = [warp.outline(repr(callee), struct(types), body, *each) for each in arguments]
-            return [value for call in calls for value in warp.unpack(call, types)]
+            return [value for each in arguments for value in self._replayer.replay(warp, callee, each)]
 
         results = warp.either(warp.any(doubts[0] | doubts[-1]), exactly, lambda: [x for half in usual for x in half])
-        self.known |= {node: results[index :: len(types)] for index, node in enumerate(stretch.outputs)}
+        self.known |= {node: results[index :: len(stretch.outputs)] for index, node in enumerate(stretch.outputs)}
 
     def _compute(self, node: Node) -> list[Var]:
         warp, halves = self.warp, self.halves
@@ -79,7 +77,7 @@ class Values:
                 count = len(halves) if node["of"].varying else 1
                 return self.known[node["of"]][node.attr * count :][:count]
             case "lane_bit":
-                return [self._bit_of(node["mask"], half) for half in halves]
+                return [self.bit_of(node["mask"], half) for half in halves]
             case "ballot":
                 low, *high = (warp.ballot(each).resize(node.type) for each in self.spread(node["condition"]))
                 return [high[0] << WARP | low if high else low]
@@ -93,15 +91,22 @@ class Values:
             case "push":
                 return self._push(node)
             case "contract" | "fold":
+                self._last_call = None
                 a, b, sums = (self.spread(*node.operands(name)) for name in "abc")
                 return product(warp, node, a, b, sums, self.uniform(node["ordinary"]) if node.op == "fold" else None)
             case "call":
-                return self._call(node.attr, self.spread(*node.args))
+                return self._call(node)
         wanted = halves if node.varying else [0]
         return [lanewise(warp, node, [self.half(arg, half) for arg in node.args]) for half in wanted]
 
-    def _bit_of(self, mask: Node, half: int) -> Var:
-        return self.half(mask["condition"], half) if mask.op == "ballot" else self.lane_bit(self.uniform(mask), half)
+    def bit_of(self, mask: Node, half: int) -> Var:
+        """Return a lane's bit of a mask. If that is made of conditions, those serve, and need no vote."""
+        if mask.op == "ballot":
+            return self.half(mask["condition"], half)
+        if mask.op == "const" or not _is_made_of_conditions(mask):
+            return self.lane_bit(self.uniform(mask), half)
+        first, *others = (self.bit_of(arg, half) for arg in mask.args)
+        return first.binary(mask.op, *others) if others else first
 
     def _per_lane(self, node: Node, half: int) -> Var:
         own = node.attr[WARP * half :][:WARP]
@@ -124,17 +129,45 @@ class Values:
                 result.set((target & self.lanes - 1 == self.lane(half)).select(value, result.get()))
         return [result.get() for result in results]
 
-    def _call(self, callee: Subroutine, arguments: Sequence[Var]) -> list[Var]:
-        def results(warp: Warp, params: Sequence[Var]) -> list[Var]:
-            inner, count = Values(warp, self.lanes), len(self.halves)
-            inner.known = {param: list(params[count * at :][:count]) for at, param in enumerate(callee.parameters)}
-            inner.write(callee.operations, callee.results, other=lambda param: None)
-            return inner.spread(*callee.results)
+    def _call(self, node: Node) -> list[Var]:
+        callee: Subroutine = node.attr
+        if len(callee.operations) <= _INLINE_LIMIT and all(each.type != "void" for each in callee.operations):
+            return self._inline(self.warp, callee, self.spread(*node.args))
+        types = [TYPES[result.type] for result in callee.results for _ in self.halves]
+        earlier, self._last_call = self._last_call, node
+        if sums := sums_of(callee):
+            return self._call_product(node, sums, types, earlier)
 
         def body(warp: Warp, *params: Var) -> None:
-            warp.ret(warp.pack(results(warp, params)))
+            warp.ret(warp.pack(self._inline(warp, callee, params)))
 
-        if len(callee.operations) <= _INLINE_LIMIT and all(node.type != "void" for node in callee.operations):
-            return results(self.warp, arguments)
-        types = [TYPES[result.type] for result in callee.results for _ in self.halves]
-        return self.warp.unpack(self.warp.outline(f"call.{callee.digest}", struct(types), body, *arguments), types)
+        results = self.warp.outline(f"call.{callee.digest}", packed(types), body, *self.spread(*node.args))
+        return self.warp.unpack(results, types)
+
+    def _call_product(self, node: Node, sums: slice, types: list[str], earlier: Node | None) -> list[Var]:
+        """Its sums go through a stash, where they are already if the call just before has made them."""
+        stash, others = stash_for_sums(self.warp), node.args[: sums.start] + node.args[sums.stop :]
+        sources = [(each["of"], each.attr) if each.op == "result" else None for each in node.args[sums]]
+        if not (earlier and earlier.attr is node.attr and sources == [(earlier, at) for at in range(len(sources))]):
+            stash.put(self.spread(*node.args[sums]))
+
+        def body(warp: Warp, *params: Var) -> None:
+            stash, before = stash_for_sums(warp), sums.start * len(self.halves)
+            results = self._inline(warp, node.attr, [*params[:before], *stash.take(types), *params[before:]])
+            warp.sync()
+            stash.put(results)
+
+        self.warp.outline(f"call.{node.attr.digest}", "void", body, *self.spread(*others))
+        return stash.take(types)
+
+    def _inline(self, warp: Warp, callee: Subroutine, arguments: Sequence[Var]) -> list[Var]:
+        inner, count = Values(warp, self.lanes, Replayer()), len(self.halves)
+        inner.known = {param: list(arguments[count * at :][:count]) for at, param in enumerate(callee.parameters)}
+        inner.write(callee.operations, callee.results, other=lambda param: None)
+        return inner.spread(*callee.results)
+
+
+def _is_made_of_conditions(mask: Node, depth: int = 3) -> bool:
+    if mask.op in ("and", "or", "xor", "zext") and depth:
+        return all(_is_made_of_conditions(arg, depth - 1) for arg in mask.args)
+    return mask.op in ("ballot", "const")

@@ -11,6 +11,8 @@ from roc_vm.extending import Builder, Host, Var
 
 HOST = Host("nvptx64-nvidia-cuda", "sm_80", frozenset(), 1)
 _CONSTRAINTS = {"i1": "b", "i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+_NARROW = ("i1", "i8", "i16")
+"""Routines return these as dwords. NVIDIA's assembler has spilled the wrong register for a result of 16 bits."""
 
 
 class Pieces(NamedTuple):
@@ -23,6 +25,10 @@ class Pieces(NamedTuple):
     @property
     def conditions(self) -> list[Var]:
         return [each for each in (self.whole, self.by_dwords) if each is not None]
+
+    @property
+    def is_unconditional(self) -> bool:
+        return any(number_in(each) for each in self.conditions)
 
     def instructions(self, address: Var, size: int) -> Iterator[tuple[str, str, str, str]]:
         """Yield the guard, form, place and data of each. The operands are the dwords, the address, and `conditions`."""
@@ -43,12 +49,19 @@ class Warp(Builder):
 
     launch: Var
     """The address of the `Launch`."""
+    scratch_start: Var
+    """The address at which the wave sees its scratch."""
+    scratch_home: Var
+    """Where on the GPU that is."""
 
     def __init__(self, name: str, result: str, params: Sequence[str], shape: Shape, functions: dict[str, Warp]) -> None:
         """`functions` collects all those of the program, by name."""
         super().__init__(HOST, name, result, params, "ptx_kernel" if name == ENTRY else "")
         self.shape, self.functions, self.attributes = shape, functions, "noinline"
         functions[name] = self
+        self._local_sizes: dict[str, int] = {}
+        self._synced_block: str | None = None
+        """The block whose last effect so far is a `sync`."""
         self.declare("@shared = external addrspace(3) global [0 x i8], align 16")
         self.shared = self.value("i32", "ptrtoint ptr addrspace(3) @shared to i32")
         self.thread = self.special("tid.x") & (1 << (WARP * shape.most_waves - 1).bit_length()) - 1
@@ -58,25 +71,41 @@ class Warp(Builder):
     def kernel(cls, shape: Shape, parameter_bytes: int) -> Warp:
         """Return the program's entry, which takes so much of the `Parameters`."""
         warp = cls(ENTRY, "void", [f"ptr byval([{parameter_bytes} x i8]) align 8"], shape, {})
-        warp.launch = warp.parameter("i64", 0)
+        warp._begin_with(warp.parameter("i64", 0))
         return warp
+
+    def _begin_with(self, launch: Var) -> None:
+        self.launch = launch
+        self.scratch_start = self.field("scratch_start") + self.wave.resize("i64") * self.field("scratch_stride")
+        number = self.block_number() * (self.special("ntid.x") >> 5) + self.wave
+        self.scratch_home = self.field("scratch") + number.resize("i64") * self.field("wave_scratch").resize("i64")
 
     def parameter(self, type: str, offset: int) -> Var:
         """Return some of the `Parameters`. Only the entry can."""
         return self.value(type, f"load {type}, {Var(self, 'ptr', self.params[0].ref) + offset}")
 
     def text(self) -> str:
-        return super().text().replace(' nounwind "min-legal', f' convergent {self.attributes} nounwind "min-legal')
+        text = super().text().replace(' nounwind "min-legal', f' convergent {self.attributes} nounwind "min-legal')
+        arrays = [f"%local.{name} = alloca [{size} x i8], align 16\n" for name, size in self._local_sizes.items()]
+        return text.replace("\nentry:\n", "\nentry:\n" + "".join(arrays))
 
     def outline(self, name: str, result: str, body: Callable[..., None], *arguments: Var) -> Var:
         """Call the function of this name, which `body(warp, *parameters)` writes if the program lacks it."""
-        name, types = re.sub(r"\W", "_", name), [argument.type for argument in arguments]
+        name = re.sub(r"\W", "_", name)
         if name not in self.functions:
-            callee = Warp(name, result, ["i64", *types], self.shape, self.functions)
-            callee.launch = callee.params[0]
-            body(callee, *callee.params[1:])
-        self.declare(f"declare {result} @{name}({', '.join(['i64', *types])}) convergent nounwind")
-        return self.call_pointer(result, f"@{name}", [self.launch, *arguments], "")
+            self.define(name, result, body, [argument.type for argument in arguments])
+        return self.call_routine(name, result, *arguments)
+
+    def define(self, name: str, result: str, body: Callable[..., None], types: Sequence[str]) -> None:
+        """Add a function to the program."""
+        callee = Warp(name, result, ["i64", *types], self.shape, self.functions)
+        callee._begin_with(callee.params[0])
+        body(callee, *callee.params[1:])
+
+    def call_routine(self, name: str, result: str, *arguments: Var) -> Var:
+        arguments, self._synced_block = (self.launch, *arguments), None
+        self.declare(f"declare {result} @{name}({', '.join([each.type for each in arguments])}) convergent nounwind")
+        return self.call_pointer(result, f"@{name}", arguments, "")
 
     def i32(self, bits: int) -> Var:
         return self.constant("i32", bits)
@@ -84,26 +113,36 @@ class Warp(Builder):
     def special(self, register: str) -> Var:
         return self.intrinsic("i32", f"nvvm.read.ptx.sreg.{register}")
 
-    def ptx(self, results: Sequence[str], text: str, *operands: Var, pure: bool = False) -> list[Var]:
-        """Write PTX, in which $0, $1 and so on are the results and then the operands."""
+    def ptx(
+        self, results: Sequence[str], text: str, *operands: Var, pure: bool = False, only_reads: bool = False
+    ) -> list[Var]:
+        """Write PTX, in which $0, $1 and so on are the results and then the operands.
+
+        What is `pure` or `only_reads` memory is dropped if its results aren't used. The latter keeps its place.
+        """
         constraints = [*(f"=&{_CONSTRAINTS[each]}" for each in results), *(_CONSTRAINTS[x.type] for x in operands)]
         type = struct(results) if len(results) > 1 else results[0] if results else "void"
         assembly = f'asm {"" if pure else "sideeffect"} "{text};", "{",".join(constraints)}"'
-        attributes = "memory(none) willreturn" if pure else "convergent"
+        attributes = "memory(none) willreturn" if pure else "memory(read) willreturn" if only_reads else "convergent"
         call = f"call {type} {assembly}({', '.join(map(str, operands))}) nounwind {attributes}"
+        self._synced_block = self._synced_block if pure else None
         if not results:
             self.emit(call)
             return []
-        return self.unpack(self.value(type, call), results) if len(results) > 1 else [self.value(type, call)]
+        whole = self.value(type, call)
+        return self.unpack(whole, results) if len(results) > 1 else [whole]
 
     def pack(self, values: Sequence[Var]) -> Var:
-        whole = Var(self, struct([value.type for value in values]), "poison")
+        """Return several values as a routine's result, whose type `packed` gives."""
+        whole = Var(self, packed([value.type for value in values]), "poison")
         for index, value in enumerate(values):
-            whole = self.value(whole.type, f"insertvalue {whole}, {value}, {index}")
+            member = value.resize("i32") if value.type in _NARROW else value
+            whole = self.value(whole.type, f"insertvalue {whole}, {member}, {index}")
         return whole
 
     def unpack(self, whole: Var, types: Sequence[str]) -> list[Var]:
-        return [self.value(type, f"extractvalue {whole}, {index}") for index, type in enumerate(types)]
+        members = [self.value(_widened(type), f"extractvalue {whole}, {index}") for index, type in enumerate(types)]
+        return [each.resize(type) if type in _NARROW else each for each, type in zip(members, types, strict=True)]
 
     def either(self, condition: Var, rare: Callable[[], list[Var]], usual: Callable[[], list[Var]]) -> list[Var]:
         """Return the values that `rare` writes if a condition holds, or else those of `usual`."""
@@ -140,8 +179,10 @@ class Warp(Builder):
         return same & self.ballot(active)
 
     def sync(self) -> None:
-        """Let each thread see what the others have written."""
-        self.ptx([], "bar.warp.sync -1")
+        """Order each thread's accesses so far before the others' later ones."""
+        if self._synced_block != self.block:
+            self.ptx([], "bar.warp.sync -1")
+            self._synced_block = self.block
 
     # Memory
 
@@ -177,7 +218,7 @@ class Warp(Builder):
     def read_pieces(self, address: Var, size: int, pieces: Pieces, coherent: bool) -> list[Var]:
         """Do the same, whole or by dwords."""
         count = -(-size // 4)
-        lines = [f"mov.b32 ${index}, 0" for index in range(count)]
+        lines = [] if pieces.is_unconditional else [f"mov.b32 ${index}, 0" for index in range(count)]
         for guard, form, place, data in pieces.instructions(address, size):
             lines.append(f"{guard} ld{'.volatile' * (coherent or address.type == 'i32')}{form} {data}, {place}")
         return self.ptx(["i32"] * count, "; ".join(lines), address, *pieces.conditions)
@@ -193,6 +234,12 @@ class Warp(Builder):
             for guard, form, place, data in pieces.instructions(address, size)
         ]
         self.ptx([], "; ".join(lines), *dwords, address, *pieces.conditions)
+
+    def local(self, name: str, size: int) -> Var:
+        """Return the address of the function's local memory of that name, which is as large as anyone has asked."""
+        self._local_sizes[name] = max(size, self._local_sizes.get(name, 0))
+        pointer = self.value("ptr addrspace(5)", f"addrspacecast ptr %local.{name} to ptr addrspace(5)")
+        return pointer.cast("ptrtoint", "i64")
 
     def element(self, array: Var, type: str, index: Var) -> Var:
         """Return an element of a table or of an array on the stack."""
@@ -218,6 +265,14 @@ class Warp(Builder):
 
 def struct(types: Sequence[str]) -> str:
     return f"{{{', '.join(types)}}}"
+
+
+def packed(types: Sequence[str]) -> str:
+    return struct([_widened(type) for type in types])
+
+
+def _widened(type: str) -> str:
+    return "i32" if type in _NARROW else type
 
 
 def space_of(address: Var) -> str:
