@@ -282,9 +282,13 @@ class Kernel:
             from roc_vm.tools.profiling.engine import ProfilingEngine, ProfilingTracer
 
             return ProfilingEngine(self._program(ProfilingTracer, matrix, shape=None))
-        from roc_vm.tools.checks.engine import CheckingEngine, CheckingTracer
+        from roc_vm.tools.checks.engine import CheckingEngine
 
-        return CheckingEngine(lambda shape: self._program(CheckingTracer, matrix, checks, shape=shape), self.info)
+        def program_for(kind: type[Tracer], *settings: object, shape: WaveShape) -> Program:
+            return self._program(kind, matrix, *settings, shape=shape)
+
+        assert checks
+        return CheckingEngine(program_for, checks, self.info)
 
     def _program(self, *settings: Any, shape: WaveShape | None) -> Program:
         """Return the code that `_new_tracer(*settings)` leads to, for waves of one shape or of any."""

@@ -151,6 +151,10 @@ class Workspace:
         for memory in self._to_clear:
             memory.fill(0)
 
+    def rewind(self, finished: int) -> None:
+        """Get ready to run the last launch again with its arguments, as if some workgroups had finished."""
+        self.state.next_id, self.first_workgroup = finished, Workgroup(self._blueprint)
+
     def set_arguments(self, fields: list[tuple[int, bytes]], regions: list[Region]) -> None:
         """Write bytes at offsets of the kernarg segment, and let the kernel reach some regions."""
         kernarg = self._kernarg

@@ -16,13 +16,14 @@ from roc_vm.engines.jit.ranges import search_table
 from roc_vm.native.builder import Builder, Operand, Record, Routine, Var, mangled, vector
 from roc_vm.runtime.state import RANGE_HINTS, GroupState
 from roc_vm.tools.checks.deferred import before_lds_write
+from roc_vm.tools.checks.journal import SAVE_RUN, save_lanes
 from roc_vm.tools.checks.lasting import check_overwrite
 from roc_vm.tools.checks.lines import LINE_BYTES, Lines
 from roc_vm.tools.checks.races import LaneAccess, Ordering, StampTables, changes_nothing, check_lane
 from roc_vm.tools.checks.records import GroupChecks, Problem, StampedBuffer, note_store, report
 from roc_vm.tools.checks.restamping import Restamper
 from roc_vm.tools.checks.runs import Lanes, Run
-from roc_vm.tools.checks.stamps import MOMENT_TYPES, Moment
+from roc_vm.tools.checks.stamps import MOMENT_TYPES
 from roc_vm.tools.checks.transfers import begin_transfer
 from roc_vm.tools.checks.unwritten import Touch, any_marked, touch_run
 from roc_vm.tools.checks.uses import WAVE_ACCESS_TYPES, Use, WaveAccess
@@ -30,7 +31,7 @@ from roc_vm.tools.checks.uses import WAVE_ACCESS_TYPES, Use, WaveAccess
 _RUN_FUEL, _LANE_FUEL = 2, 4
 """The checks burn fuel for their own work, so that the scheduler returns to Python as often as without them."""
 _FEW_RUNS = 3
-_MASKED_OFF = range((1 << 31) - (1 << 16), (1 << 31) + (1 << 20))
+MASKED_OFF = range((1 << 31) - (1 << 16), (1 << 31) + (1 << 20))
 """Triton turns a lane off by giving it the LDS address 0x7fffffff."""
 
 
@@ -105,7 +106,7 @@ class _Check:
 
     def in_lds(self) -> None:
         builder, group, order, use, checks = self.builder, self.group, self.order, self.use, self.order.checks
-        if use not in (Use.READ, Use.LASTING_READ):
+        if not (is_read := use in (Use.READ, Use.LASTING_READ)):
             before_lds_write(group, self.moment)
         if use is Use.UPDATE:
             order.release(order.now, published=0)
@@ -120,19 +121,21 @@ class _Check:
             builder.ret()
             builder.begin(by_runs)
         with self.lanes.each_run() as (run, next_run):
+            by_lanes = builder.label()
             with builder.when(run.end > end, rare=True):
-                with builder.when(run.start - _MASKED_OFF.start >= len(_MASKED_OFF)):
-                    self._report_overhang(Problem.PAST_LDS, run, end)
-                builder.goto(next_run)
+                with builder.when(run.start - MASKED_OFF.start >= len(MASKED_OFF)):
+                    self._report_overhang(Problem.READ_PAST_LDS if is_read else Problem.PAST_LDS, run, end)
+                # Such a read may prove harmless, so its lanes that are in range must be checked for races too.
+                builder.goto(by_lanes if use is Use.READ else next_run)
             if use in (Use.WRITE, Use.TRANSFER):
                 check_overwrite(group, run.start, run.end, self.moment.site, is_transfer=use is Use.TRANSFER)
             if use is Use.TRANSFER:
                 begin_transfer(group, run.start, run.end, self.moment.epoch)
             if self.is_plain:
-                self.restamper.run(stamps, run, by_lanes := builder.label())
+                self.restamper.run(stamps, run, by_lanes)
                 builder.goto(next_run)
                 builder.begin(by_lanes)
-            self._by_lanes(stamps, run)
+            self._by_lanes(stamps, run, end)
 
     def in_global_memory(self, touch: Touch | None) -> None:
         builder, use, lanes = self.builder, self.use, self.lanes
@@ -143,12 +146,14 @@ class _Check:
             builder.ret()
             builder.begin(by_runs)
         with lanes.each_run() as (run, next_run):
-            buffer = _find_buffer(self.group, run.start, self.moment)
+            buffer = find_buffer(self.group, run.start, self.moment.site)
             with builder.when(run.end > buffer.end.get(), rare=True):
                 if use in (Use.READ, Use.WRITE):
                     self._report_overhang(Problem.PAST_BUFFER, run, buffer.end.get())
                 builder.goto(next_run)
             builder.goto_if(buffer.writes.get() == 0, next_run)
+            if use.writes:
+                builder.call(SAVE_RUN, self.group, buffer.marks.get(), run.start, run.end)
             if touch:
                 with builder.when(buffer.marks.get() != 0):
                     touch_run(self.group, touch, lanes, run, buffer.marks.get(), self.moment.site, self.wave_size)
@@ -174,22 +179,27 @@ class _Check:
     def _scatter_over_buffer(self, touch: Touch | None, otherwise: str) -> None:
         builder, size = self.builder, self.lanes.size
         origin, offsets = self._scattered_lanes(otherwise)
-        buffer = _find_buffer(self.group, origin + _extreme("umin", offsets), self.moment)
+        buffer = find_buffer(self.group, origin + _extreme("umin", offsets), self.moment.site)
         is_within = origin + _extreme("umax", offsets) + size <= buffer.start.get() + buffer.size.get()
         builder.goto_if(~is_within, otherwise, rare=True)
         with builder.when(buffer.writes.get() != 0):
             if touch:
                 with builder.when(buffer.marks.get() != 0):
                     builder.goto_if(any_marked(buffer.marks.get() + origin, offsets, size), otherwise)
+            if self.use.writes:
+                save_lanes(self.group, buffer.marks.get(), origin, offsets, size)
             Lines.of(self.group, buffer).split_lanes(origin, offsets, size)
             stamps = StampTables(buffer.writes.get() + origin * 2, buffer.reads.get() + origin * 2)
             self.restamper.scattered(stamps, offsets, size // 4, otherwise)
 
-    def _by_lanes(self, stamps: StampTables, run: Run) -> None:
+    def _by_lanes(self, stamps: StampTables, run: Run, end: Var | None = None) -> None:
+        """Check a run one lane at a time, but for the lanes that pass an end."""
         builder, space = self.builder, Space.LOCAL if self.order.in_lds else Space.GLOBAL
         with builder.count(run.last_lane - run.first_lane + 1) as (index, next_lane):
             Record(self.group, GroupState).fuel.add(-_LANE_FUEL)
             lane = self._lane(run.first_lane + index)
+            if end is not None:
+                builder.goto_if(lane.address + lane.size > end, next_lane)
             if self.use is Use.WRITE:  # Of the lanes that store to one address, only the last has an effect.
                 sharing = self.lanes.sharing(lane.lane)
                 builder.goto_if(sharing.lowest_bit() != lane.lane, next_lane)
@@ -224,10 +234,10 @@ def _extreme(which: str, offsets: Var) -> Var:
     return offsets.builder.intrinsic("i32", name, offsets).resize("i64")
 
 
-def _find_buffer(group: Var, address: Var, moment: Moment) -> Record:
+def find_buffer(group: Var, address: Var, site: Var) -> Record:
     """Return the `StampedBuffer` that holds an address. If none does, it is one with no stamps and no end."""
     builder, checks = group.builder, tool_record(group, GroupChecks)
-    hint: Record = checks.hints[moment.site >> 2 & RANGE_HINTS - 1]
+    hint: Record = checks.hints[site >> 2 & RANGE_HINTS - 1]
     with builder.when(address - hint.start.get() >= hint.size.get(), rare=True):
         hint.set_fields(start=address, size=1, end=-1, writes=0)
         with search_table(checks.buffers.get(), checks.buffer_count.get(), StampedBuffer, address) as row:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from roc_isa.semantics import UNSIGNED, Bool, ballot, select
+from roc_isa.semantics import UNSIGNED, Bool, Value, ballot, select
 from roc_isa.semantics.build import FALSE, const, make
 from roc_isa.semantics.ir import Node, Subroutine
 from roc_isa.semantics.ops import BITS, OPS, Flag, having
@@ -40,9 +40,9 @@ class Shadows(Shadowing):
     def assume_defined(self, node: Node) -> None:
         self._shadows[node] = FALSE
 
-    def assign(self, node: Node, is_unset: Bool) -> None:
+    def assign(self, node: Node, unset: Value) -> None:
         """Give a result its shadow, in place of the one that would be derived."""
-        self._shadows[node] = is_unset.node
+        self._shadows[node] = unset.node
 
     def stored(self, node: Node) -> Node:
         bits: Node = self.bits(node).node
@@ -111,9 +111,25 @@ class Shadows(Shadowing):
             return self._shadows[sources[0]]
         if origin.op == "call" and not _crosses_lanes(origin.attr):
             return either(map(self.any, sources)).node
-        # Padding may fill some rows of a matrix with anything, so only a register that is wholly unset counts.
-        unset = either(self.bits(source) == -1 for source in sources)
-        return (ballot(~unset) == 0).node
+        return self._of_whole_wave(sources).node
+
+    def _of_whole_wave(self, sources: Sequence[Node]) -> Bool:
+        """Padding may fill some rows of a matrix with anything, so only a register that is wholly unset counts."""
+        return ballot(~either(self.bits(source) == -1 for source in sources)) == 0
+
+
+class CautiousShadows(Shadows):
+    """Shadows for proving a value set. Where it is unclear which lanes an unset bit reaches, it reaches all."""
+
+    def _of_whole_wave(self, sources: Sequence[Node]) -> Bool:
+        return ballot(either(map(self.any, sources))) != 0
+
+    def _of_move(self, node: Node) -> Node:
+        shadow = super()._of_move(node)
+        if node.op != "push":
+            return shadow
+        is_lost = self.any(node["mask"]) | (ballot(self.any(node["target"])) & _word(node["mask"]) != 0)
+        return make("select", node.type, is_lost.node, const(node.type, -1), shadow)
 
 
 @functools.cache

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import itertools
+import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -23,17 +25,21 @@ from roc_vm.tools.checks.buffers import dword_stamp_bytes, stamped_buffers
 from roc_vm.tools.checks.gaps import strays
 from roc_vm.tools.checks.idioms import is_widened, land_in_order
 from roc_vm.tools.checks.records import (
+    MAX_CONTESTS,
     MAX_FINDINGS,
+    MAX_SAVED_LINES,
     SPILLED,
     STORE_SLOTS,
     WAVE_SHIFT,
     Chains,
     Finding,
     GroupChecks,
+    Journal,
     Problem,
     Release,
     store_slot,
 )
+from roc_vm.tools.checks.suspects import case_of
 from roc_vm.tools.checks.tracer import CheckingTracer, Extras
 
 if TYPE_CHECKING:
@@ -42,7 +48,7 @@ if TYPE_CHECKING:
     from roc_vm.engines.jit.program import Program
     from roc_vm.tools.checks.wording import Wording
 
-__all__ = ["CheckingEngine", "CheckingTracer", "Extras"]
+__all__ = ["CheckingEngine", "Extras"]
 
 MAX_CHECKED_WORKGROUPS = 1 << 27
 _UNSET_USES = Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH
@@ -53,11 +59,13 @@ class CheckingEngine(Engine):
 
     needs_mirrors = True
 
-    def __init__(self, program_for: Callable[[WaveShape], Program], info: KernelInfo) -> None:
-        self._program_for, self._lanes = program_for, info.wave_size
+    def __init__(self, program_for: Callable[..., Program], extras: Extras, info: KernelInfo) -> None:
+        """`program_for` takes a class of tracer, its settings, and the `shape` of the waves."""
+        self._program_for, self._extras, self._lanes = program_for, extras, info.wave_size
 
     def run(self, workspace: Workspace, options: Options, services: Services | None) -> None:
-        self._launch = _CheckedLaunch(self._program_for(WaveShape.of(workspace.geometry, self._lanes)))
+        program_for = functools.partial(self._program_for, shape=WaveShape.of(workspace.geometry, self._lanes))
+        self._launch = _CheckedLaunch(program_for, self._extras)
         self._launch.run(workspace, options, services)
 
     def conclude(self, fault: KernelFault | None) -> None:
@@ -71,6 +79,14 @@ class _CheckedLaunch(JitEngine):
     _workspace: Workspace | None = None
     tracer: CheckingTracer
 
+    def __init__(self, program_for: Callable[..., Program], extras: Extras) -> None:
+        super().__init__(program_for(CheckingTracer, extras))
+        self._program_for = program_for
+
+    def run(self, workspace: Workspace, options: Options, services: Services | None) -> None:
+        self._options, self._began = options, time.perf_counter()
+        super().run(workspace, options, services)
+
     def prepare(self, workspace: Workspace) -> None:
         super().prepare(workspace)
         if self._workspace is not None:  # This is called again when code has been compiled anew.
@@ -81,6 +97,7 @@ class _CheckedLaunch(JitEngine):
         self._findings = (Finding * MAX_FINDINGS)()
         self._storing_waves = np.zeros(STORE_SLOTS, np.uint64)
         self._chains = allocate(ctypes.sizeof(Chains), sparse=True)
+        self._journal = Journal.from_buffer(allocate(ctypes.sizeof(Journal), sparse=True).data)
         self._births = Births.from_buffer(allocate(ctypes.sizeof(Births)).data) if self.tracer.extras.nans else None
         self._epoch_bits = stamps.GROUP_AND_EPOCH_BITS - workspace.total.bit_length()
         self._releases = allocate(ctypes.sizeof(Release) * (workspace.total + 1))
@@ -94,7 +111,8 @@ class _CheckedLaunch(JitEngine):
         lds_stamps = allocate(2 * dword_stamp_bytes(workspace.geometry.lds_bytes)).reshape(2, -1)
         record.lds_writes, record.lds_reads = (each.ctypes.data for each in lds_stamps)
         record.epoch_bits, record.storing_waves = self._epoch_bits, self._storing_waves.ctypes.data
-        record.chains = self._chains.ctypes.data
+        record.chains, record.journal = self._chains.ctypes.data, ctypes.addressof(self._journal)
+        self._journal.is_kept |= bool(self._kept)  # From now on, a workgroup may begin before another has ended.
         record.births = ctypes.addressof(self._births) if self._births else None
         self._kept += record, lds_stamps
         group.state.tool = ctypes.addressof(record)
@@ -104,7 +122,7 @@ class _CheckedLaunch(JitEngine):
         if len(rows) == MAX_FINDINGS:
             rows[-1].problem, rows[-1].stamp, rows[-1].other_site = Problem.TOO_MANY_FINDINGS, 0, NOWHERE
         if not fault:  # Otherwise a load may have caused the fault.
-            rows = [row for row in rows if not self._is_idle_load(row)]
+            rows = self._without_cleared_suspects([row for row in rows if not self._is_idle_load(row)])
         rows = [row for row in rows if not (self._is_in_order(row) or self._is_mere_choice(row))]
         rows = self._without_padding(rows)
         loads = [row for row in rows if row.problem == Problem.UNWRITTEN_LOAD]
@@ -119,6 +137,19 @@ class _CheckedLaunch(JitEngine):
             wording = self._wording()
             found = [wording.finding(row, self._load_behind(row, loads)) for row in rows]
             raise_findings(self.tracer, found + [wording.birth(each) for each in births], fault)
+
+    def _without_cleared_suspects(self, rows: list[Finding]) -> list[Finding]:
+        """Drop the suspects if a replay shows that none of them has an effect."""
+        case, journal = case_of(self.tracer, rows), self._journal
+        if not case.suspects or journal.line_count == MAX_SAVED_LINES or journal.contest_count == MAX_CONTESTS:
+            return rows
+        from roc_vm.tools.checks.replay.engine import FirstRun, Replayer
+        from roc_vm.tools.checks.replay.tracer import ReplayTracer
+
+        assert self._workspace is not None
+        seconds = time.perf_counter() - self._began
+        first = FirstRun(self._workspace, self._options, seconds, journal, self._table, self._epoch_bits)
+        return case.others if Replayer(self._program_for(ReplayTracer), first, case).finds_no_effect() else rows
 
     def _wording(self) -> Wording:
         from roc_vm.tools.checks.wording import Wording

@@ -14,6 +14,7 @@ from roc_isa.semantics import Space
 from roc_vm.native.builder import Builder, Operand, Record, Routine, Var
 from roc_vm.runtime.state import GroupState
 from roc_vm.tools.checks.chains import Flags, Order, order_of
+from roc_vm.tools.checks.journal import note_contest
 from roc_vm.tools.checks.records import NEVER, WAVE_SHIFT, Acquire, Problem, report
 from roc_vm.tools.checks.stamps import BYTES, MARK_SHIFT, MOMENT_TYPES, WAVE_BITS, Clock, Mark, Moment, mark_of, site_of
 from roc_vm.tools.checks.uses import Use
@@ -154,6 +155,12 @@ class _Dword:
             report(
                 order.group, problem, site, lanes=lanes, detail=access.address, other_site=site_of(rival), stamp=rival
             )
+            if order.in_lds and use.writes:
+                with builder.when(problem == Problem.OVERWRITTEN_LDS_READ):
+                    note_contest(order.group, self.address, read=rival, write=order.now | self.touched)
+            elif order.in_lds:
+                with builder.when(problem == Problem.RACING_LDS_READ):
+                    note_contest(order.group, self.address, read=order.now, write=rival)
             builder.begin(harmless)
         if use is Use.UPDATE:
             self.release()
@@ -221,9 +228,9 @@ class _Dword:
             is_own_transfer = order.is_of_wave(write) & int(use is Use.TRANSFER)
             cases = [
                 (is_in_flight & ~is_own_transfer, write, Problem.LDS_IN_FLIGHT),
-                (with_write, write, Problem.LDS_RACE),
+                (with_write, write, Problem.LDS_RACE if use.writes else Problem.RACING_LDS_READ),
                 (with_read & (mark_of(read) == Mark.IN_FLIGHT), read, Problem.LDS_READ_IN_FLIGHT),
-                (with_read, read, Problem.LDS_RACE),
+                (with_read, read, Problem.OVERWRITTEN_LDS_READ),
                 (is_in_flight, write, Problem.OVERLAPPING_TRANSFERS),
             ]
         else:

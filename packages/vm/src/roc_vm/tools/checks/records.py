@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import enum
-from ctypes import c_int32, c_uint32, c_uint64, c_void_p
+from ctypes import c_int32, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import TypeVar
 
 from roc_isa import Architecture
@@ -28,6 +28,8 @@ MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
 MAX_LASTING_READS = 128
 MAX_LINKS = 1 << 20
+SAVED_BYTES, MAX_SAVED_LINES, RECENT_LINES = 64, 1 << 21, 1 << 11
+MAX_CONTESTS = 1 << 22
 FLAG_SLOTS, LDS_FLAG_SLOTS, REACHED_SLOTS = 1_048_573, 251, 1 << 14
 """Flags share these, by their addresses, and workgroups by their numbers."""
 NEVER = -1
@@ -47,6 +49,10 @@ class Problem(enum.IntEnum):
     OVERLAPPING_TRANSFERS = enum.auto()
     """Two of one wave. It counts only if they may land out of order."""
     LDS_RACE = enum.auto()
+    RACING_LDS_READ = enum.auto()
+    """A read after a write that it races with."""
+    OVERWRITTEN_LDS_READ = enum.auto()
+    """The same race, where the write came second."""
     GLOBAL_RACE = enum.auto()
     RACING_LOAD = enum.auto()
     """A load after a store that it races with. It counts only if its value is used: see influence.py."""
@@ -60,16 +66,24 @@ class Problem(enum.IntEnum):
     """A store whose unset bytes lie as a structure's padding does. It counts unless it is a copy: see padding.py."""
     UNDEFINED_ADDRESS = enum.auto()
     UNDEFINED_BRANCH = enum.auto()
+    EFFECT_IN_DOUBT = enum.auto()
+    """In a replay: unset bits decide whether a lane writes global memory, or whether a wave ends or meets others."""
     UNWRITTEN_LOAD = enum.auto()
-    """Of global memory. It is no finding, but says where the value of one of the last four may come from."""
+    """Of global memory. It is no finding, but says where the value of an UNDEFINED problem may come from."""
     UNWRITTEN_UPDATE = enum.auto()
     PAST_LDS = enum.auto()
+    READ_PAST_LDS = enum.auto()
     PAST_BUFFER = enum.auto()
     IN_GAP = enum.auto()
     """Between the elements of a strided view. It is found after the launch, by gaps.py."""
     PAST_REGISTERS = enum.auto()
     TOO_MANY_BARRIERS = enum.auto()
     TOO_MANY_FINDINGS = enum.auto()
+
+
+ARBITRARY_READS = Problem.RACING_LDS_READ, Problem.OVERWRITTEN_LDS_READ, Problem.READ_PAST_LDS
+SUSPECTS = *ARBITRARY_READS, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH
+"""The problems that a replay may show to be harmless."""
 
 
 class Finding(ctypes.Structure):
@@ -101,6 +115,39 @@ class StampedBuffer(ctypes.Structure):
         ("line_writes", c_void_p),  # and those of its lines.
         ("line_reads", c_void_p),
         ("marks", c_void_p),  # With an address added, this leads to that byte in `Block.marks`. It may be null.
+    )
+
+
+class SavedLine(ctypes.Structure):
+    """What some aligned bytes of global memory held, and their marks if they have any."""
+
+    _fields_ = (("address", c_uint64), ("data", c_uint8 * SAVED_BYTES), ("marks", c_uint8 * SAVED_BYTES))
+
+
+class Contest(ctypes.Structure):
+    """Bytes of LDS that one wave writes while others read them."""
+
+    _fields_ = (
+        ("time", c_uint64),  # The workgroup and the epoch of the read, as its stamp has them.
+        ("start", c_uint32),
+        ("end", c_uint32),
+        ("writer", c_uint32),  # That wave's index.
+        ("is_met", c_uint32),  # Whether the replay has made such a read too.
+    )
+
+
+class Journal(ctypes.Structure):
+    """What a launch keeps for a replay. A table that is full may lack rows."""
+
+    _fields_ = (
+        ("workgroups", c_uint64),  # How many have begun,
+        ("first_workgroup", c_uint64),  # and how many of those it has forgotten.
+        ("is_kept", c_uint32),  # Whether it forgets no more.
+        ("line_count", c_uint32),
+        ("contest_count", c_uint32),
+        ("recent", c_uint32 * RECENT_LINES),  # By a hash of a line's address, the row that may have it already.
+        ("lines", SavedLine * MAX_SAVED_LINES),
+        ("contests", Contest * MAX_CONTESTS),
     )
 
 
@@ -204,7 +251,7 @@ class WaveStores(ctypes.Structure):
 
 
 class GroupChecks(ctypes.Structure):
-    """What the checks know of a workgroup. The first nine fields are the same for the whole launch."""
+    """What the checks know of a workgroup. The first ten fields are the same for the whole launch."""
 
     _fields_ = (
         ("findings", c_void_p),
@@ -214,8 +261,10 @@ class GroupChecks(ctypes.Structure):
         ("releases", c_void_p),  # A Release for each workgroup.
         ("chains", c_void_p),
         ("storing_waves", c_void_p),  # By `store_slot`, a bit for the index of each wave that has stored there.
+        ("journal", c_void_p),
         ("births", c_void_p),  # The launch's Births, if it looks for NaNs.
         ("epoch_bits", c_uint64),  # How many of a stamp's bits hold the epoch.
+        ("replay", c_void_p),  # Null in the first run.
         ("lds_writes", c_void_p),  # The stamps of LDS.
         ("lds_reads", c_void_p),
         ("stamp_bits", c_uint64),  # The part of a stamp that names the current workgroup.
@@ -302,6 +351,10 @@ def wave_checks(group: Var) -> Record:
     return Record(Record(group, GroupState).wave.get() + WAVE_TOOL, WaveChecks)
 
 
+def journal_of(group: Var) -> Record:
+    return Record(tool_record(group, GroupChecks).journal.get(), Journal)
+
+
 def report(
     group: Var,
     problem: Operand,
@@ -350,6 +403,7 @@ def _report(
             row.set_fields(problem=problem, site=site, other_site=other_site, lane=lane, wave=wave)
             row.workgroup.pointer.store(state.registers[GroupSlot.X].pointer.load("<3 x i32>"))
             row.set_fields(detail=detail, stamp=stamp)
+            journal_of(group).is_kept.raise_to(problem.like(sum(1 << each for each in SUSPECTS)) >> problem & 1)
         with builder.when(
             (row.problem.get() == problem) & (row.site.get() == site) & (row.other_site.get() == other_site)
         ):

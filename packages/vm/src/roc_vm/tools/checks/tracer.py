@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 from roc_isa import target
 from roc_isa.amdgpu.analysis.memory_model import MemoryModel, memory_model
 from roc_isa.amdgpu.analysis.objects import register_allocation
-from roc_isa.amdgpu.registers import AGPR_BASE, EXEC, split_register
+from roc_isa.amdgpu.registers import EXEC, split_register
 from roc_isa.amdgpu.semantics.barriers import WORKGROUP, barrier_number
 from roc_isa.lazy import cached_property
 from roc_isa.semantics import U32, U64, File, Machine, Slot, Space, join, lane_bit, read_lane, select
-from roc_isa.semantics.build import const, effect, make
-from roc_isa.semantics.ir import UNLIMITED, Access, Node
+from roc_isa.semantics.build import const
+from roc_isa.semantics.ir import Access, Node
 from roc_isa.semantics.ops import Flag, having
 from roc_vm.engines.jit.probe import add_probe, ask_routine, call_routine, lanes_of_access, tool_record
 from roc_vm.native.builder import Builder, Var
@@ -23,15 +23,15 @@ from roc_vm.runtime.tracer import Tracer
 from roc_vm.tools.checks import visibility
 from roc_vm.tools.checks.accesses import check_access
 from roc_vm.tools.checks.deferred import deferring
-from roc_vm.tools.checks.definedness import Shadows, either
+from roc_vm.tools.checks.definedness import Shadows
 from roc_vm.tools.checks.detours import is_mere_choice
+from roc_vm.tools.checks.following import UnsetBits, as_load_in_lane_0, may_reach_buffers, moving_lanes
 from roc_vm.tools.checks.idioms import is_transfer, may_last, polls_lds, precedes_exchange
 from roc_vm.tools.checks.influence import Influence, influence_of
 from roc_vm.tools.checks.lasting import PROLONG, logging_read
-from roc_vm.tools.checks.padding import is_copy, report_unset_store
-from roc_vm.tools.checks.products import Product, plain_product
+from roc_vm.tools.checks.padding import is_copy
 from roc_vm.tools.checks.records import REPORT, GroupChecks, Problem, register_number, report
-from roc_vm.tools.checks.shadowing import Mirror, MirroredAccess, lanes_where
+from roc_vm.tools.checks.shadowing import MirroredAccess
 from roc_vm.tools.checks.transfers import LAND
 from roc_vm.tools.checks.unwritten import Touch, touch_of
 from roc_vm.tools.checks.uses import Use
@@ -126,12 +126,11 @@ class _TraceChecks:
     site = NOWHERE
     is_scripted = True
     nans: NanSearch | None = None
-    _product: Product | None = None
 
     def __init__(self, tracer: CheckingTracer, trace: Machine) -> None:
         self.tracer, self.trace = tracer, trace
         self.shadows, self.script = Shadows(trace), Script(trace, bool(tracer.info.descriptor.tg_split))
-        self._unset: list[tuple[File, int]] = []
+        self.unset = UnsetBits(trace, self.shadows)
         trace.intercept = self._effect
         if tracer.extras.nans:
             from roc_vm.tools.checks.nans import NanSearch
@@ -144,36 +143,29 @@ class _TraceChecks:
         call_routine(self.trace, BEGIN_WAVE)
         visibility.begin_wave(self.trace, self.tracer.memory_model)
         self.script.wait_for_everything()
-        vgprs, agprs, _ = register_allocation(self.tracer.info)
-        vectors = [*range(vgprs), *range(AGPR_BASE, AGPR_BASE + agprs * self.trace.arch.has("mai-insts"))]
-        registers = [(File.SCALAR, index) for index in range(Slot.SCC + 1)] + [
-            (File.VECTOR, index) for index in vectors
-        ]
-        self._unset = [register for register in registers if register not in self.trace.writes]
+        self.unset.begin_wave(self.tracer.info)
         self._exec = self._settle_exec()
         self.trace.branch(self.trace.next_offset)
 
     def before_instruction(self, inst: Instruction, site: int) -> None:
         self.inst, self.site, self.is_scripted = inst, site, False
-        self._product = plain_product(cast("Wave", self.trace), inst)
+        self.unset.before_instruction(inst, site)
         if self.nans:
             self.nans.before_instruction(inst, site)
 
     def after_instruction(self, signals_before: Node) -> None:
         inst, trace = self.inst, self.trace
-        if self._product:
-            self._product.give_shadows(cast("Wave", trace), self.shadows)
+        self.unset.after_instruction()
         self._script_instruction()
         self._check_allocation()
         if self.nans:
             self.nans.after_instruction(inst)
         if trace.scalar(EXEC).node is not self._exec[0] or trace.scalar(EXEC + 1).node is not self._exec[1]:
             halves = [self.shadows.bits(trace.scalar(EXEC + half).node) for half in range(2)]
-            self._report(Problem.UNDEFINED_BRANCH, join(halves[0], halves[1] if trace.lanes == 64 else U32(0), U64))
+            in_doubt = join(halves[0], halves[1] if trace.lanes == 64 else U32(0), U64)
+            self.unset.report(Problem.UNDEFINED_BRANCH, in_doubt)
             self._exec = self._settle_exec()
-        if trace.exit:
-            deciders = [trace.exit.when, *([trace.exit.target] if isinstance(trace.exit.target, Node) else [])]
-            self._report_uniform(Problem.UNDEFINED_BRANCH, deciders)
+        self.unset.check_exit()
         if "gws" in inst.flags or (inst.opcode in _BARRIERS and barrier_number(inst) != WORKGROUP):
             call_routine(trace, OTHER_BARRIER, *self._clock())
         if inst.opcode == "ds_atomic_async_barrier_arrive_b64":
@@ -186,10 +178,8 @@ class _TraceChecks:
 
     def finish(self) -> None:
         self.script.flush()
-        writes = self.shadows.register_writes() | dict.fromkeys(
-            map(self.shadows.register, self._unset), const("i32", -1)
-        )
-        self.trace.writes |= writes | (self.nans.register_writes(self._unset) if self.nans else {})
+        nans = self.nans.register_writes(self.unset.fresh_registers) if self.nans else {}
+        self.trace.writes |= self.unset.register_writes() | nans
 
     def _settle_exec(self) -> list[Node]:
         """EXEC is checked whenever it changes, so masks and masked writes need no shadow of it."""
@@ -222,13 +212,6 @@ class _TraceChecks:
                 call_routine(self.trace, REPORT, Problem.PAST_REGISTERS, self.site, 0, detail, NOWHERE, 0)
                 return
 
-    def _report(self, problem: Problem, lanes: U64) -> None:
-        call_routine(self.trace, REPORT, problem, self.site, lanes.node, 0, NOWHERE, 0, when=(lanes != 0).node)
-
-    def _report_uniform(self, problem: Problem, values: list[Node]) -> None:
-        for value in values:
-            call_routine(self.trace, REPORT, problem, self.site, 0, 0, NOWHERE, 0, when=self.shadows.any(value).node)
-
     # Effects
 
     def _effect(self, draft: Node) -> Node:
@@ -239,9 +222,9 @@ class _TraceChecks:
         if op in having(Flag.ACCESS):
             return self._access(draft)
         if op == "load_scalar":
-            self._report_uniform(Problem.UNDEFINED_ADDRESS, [draft["address"], draft["room"]])
+            self.unset.check_uniform(Problem.UNDEFINED_ADDRESS, [draft["address"], draft["room"]])
             unset = self._watch(
-                Use.READ_FLAG if self._is_coherent() else Use.WIDENED_READ, _as_load_in_lane_0(draft), is_scalar=True
+                Use.READ_FLAG if self._is_coherent() else Use.WIDENED_READ, as_load_in_lane_0(draft), is_scalar=True
             )
             node = trace.record(draft)
             if unset:
@@ -273,12 +256,12 @@ class _TraceChecks:
         return Use.WIDENED_READ if access.size == 4 and precedes_exchange(self.tracer, self.site) else Use.READ
 
     def _watch(self, use: Use, draft: Node, is_scalar: bool = False) -> list[U32]:
-        """Check an access for races. Scratch, where the pitch is not 4, is private to a lane and has none.
+        """Check an access for races. Scratch is private to a lane and has none.
 
         For a load that may meet memory that was never written, return those bits of each dword.
         """
         trace, access, pitch = self.trace, draft.attr, draft["pitch"]
-        if pitch.op == "const" and pitch.attr != 4:
+        if not may_reach_buffers(draft):
             return []
         lanes, data = lanes_of_access(draft), draft.operands("data") if use in (Use.WRITE, Use.TRANSFER) else ()
         touch = touch_of(draft) if self.tracer.extras.unwritten and access.space is Space.GLOBAL else None
@@ -301,37 +284,21 @@ class _TraceChecks:
         return is_transfer(self.inst) or may_last(self.tracer, self.site)
 
     def _access(self, draft: Node) -> Node:
-        op, access, active, room = draft.op, draft.attr, U64(draft["mask"]), draft["room"]
-        in_lds = access.space is Space.LOCAL
-        if in_lds:
-            self._before_lds_access(op, active)
-        moving = active & lanes_where(U32(room) >= min(access.size, 4))
-        lost = lanes_where(either(self.shadows.any(draft[name]) for name in ("base", "low", "high")))
-        self._report(Problem.UNDEFINED_ADDRESS, lost & moving | lanes_where(self.shadows.any(room)) & active)
+        op, access = draft.op, draft.attr
+        if access.space is Space.LOCAL:
+            self._before_lds_access(op, U64(draft["mask"]))
+        self.unset.report(Problem.UNDEFINED_ADDRESS, self.unset.lost_lanes(draft))
         use, mirrored = self._use(op, access), MirroredAccess(self.trace, draft)
         unwritten = self._watch(use, draft)
         if use is Use.WIDENED_READ or (use is Use.READ_FLAG and precedes_exchange(self.tracer, self.site)):
             unwritten = [select(bits == -1, bits, 0) for bits in unwritten]  # The exchange puts the rest back.
         if op != "load":
-            self._check_stored(draft, moving if op == "atomic" else moving & ~mirrored.lanes)
+            self.unset.check_stored(draft, mirrored)
         node = self.trace.record(draft)
-        shadows = self._mirror(node, mirrored) if mirrored.lanes.known != 0 else []
-        if shadows and unwritten:  # A flat load may reach both scratch and a block.
-            shadows = [(bits | U32(other)).node for bits, other in zip(unwritten, shadows, strict=True)]
-        if shadows or unwritten:
-            self.shadows.set_results(node, shadows or [bits.node for bits in unwritten])
+        self.unset.follow(node, mirrored, unwritten)
         if self.nans:
-            self.nans.access(node, mirrored, moving)
+            self.nans.access(node, mirrored, moving_lanes(draft))
         return node
-
-    def _check_stored(self, draft: Node, storing: U64) -> None:
-        size, unset = draft.attr.size, [self.shadows.bits(each) for each in draft.operands("data")]
-        lanes = lanes_where(either(bits.field(0, 8 * size) != 0 if size < 4 else bits != 0 for bits in unset)) & storing
-        if draft.op == "atomic" or size < 4:
-            self._report(Problem.UNDEFINED_STORE, lanes)
-        else:
-            routine, arguments = report_unset_store(len(unset), self.trace.lanes), (self.site, lanes.node, storing.node)
-            call_routine(self.trace, routine, *arguments, lists=[[each.node for each in unset]], when=(lanes != 0).node)
 
     def _before_lds_access(self, op: str, mask: U64) -> None:
         if is_transfer(self.inst):
@@ -340,24 +307,6 @@ class _TraceChecks:
             self.script.flush()
         if op == "atomic" and is_transfer(self.inst):  # The transfer itself tells of its completion.
             call_routine(self.trace, LAND, self._epoch(), 1, when=(mask != 0).node)
-
-    def _mirror(self, node: Node, mirrored: MirroredAccess) -> list[Node]:
-        """Do to the shadows of LDS or scratch what an access does to that. Return those of its results."""
-        if node.op == "store":
-            mirrored.store(Mirror.UNSET_BITS, [self.shadows.stored(each) for each in node.operands("data")])
-            return []
-        dwords = mirrored.load(Mirror.UNSET_BITS)
-        if touch_of(node) is Touch.OVERWRITE:
-            mirrored.store(Mirror.UNSET_BITS, [const("i32", 0)] * len(dwords))
-        return [make("pack", "i64", *dwords)] if node.op == "atomic" and node.attr.size == 8 else dwords
-
-
-def _as_load_in_lane_0(scalar_load: Node) -> Node:
-    """Return the `load` that reads what a `load_scalar` does, or nothing if that is cut short."""
-    access, zero = scalar_load.attr, const("i32", 0)
-    mask = (U32(scalar_load["room"]) >= access.size).to(U64).node
-    pitch, room = const("i32", 4), const("i32", UNLIMITED)
-    return effect("load", access, base=scalar_load["address"], low=zero, high=zero, mask=mask, pitch=pitch, room=room)
 
 
 def _limit_epochs(builder: Builder, group: Var, epoch: Var, site: Var) -> None:

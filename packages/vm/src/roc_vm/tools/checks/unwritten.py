@@ -64,7 +64,7 @@ def touch_run(group: Var, touch: Touch, lanes: Lanes, run: Run, marks: Var, site
     builder.begin(done)
 
 
-def _unwritten_bits(marks: Var, address: Var, size: Var) -> Var:
+def unwritten_bits(marks: Var, address: Var, size: Var) -> Var:
     """Return which bits of up to four bytes were never written."""
     marked = (marks + address).load("i32") & ((size.like(1) << size.min(4) * 8) - 1).resize("i32")
     changed = marked.like(0)
@@ -79,7 +79,7 @@ def _load(builder: Builder, group: Var, *params: Var) -> None:
     with builder.count(last_lane - first_lane + 1) as (index, _), builder.count(size, 4) as (byte, _):
         lane = first_lane + index
         address = (addresses + lane * 8).load("i64") + byte
-        bits = _unwritten_bits(marks, address, size)
+        bits = unwritten_bits(marks, address, size)
         (unset + (byte >> 2) * stride + lane * 4).store(bits)
         with builder.when((bits != 0) & ~is_reported.get()):
             is_reported.set(1)
@@ -93,7 +93,7 @@ def _update(builder: Builder, group: Var, *params: Var) -> None:
     with builder.count(last_lane - first_lane + 1) as (index, _):
         lane = first_lane + index
         address = (addresses + lane * 8).load("i64")
-        with builder.when(_unwritten_bits(marks, address, size) == -1):
+        with builder.when(unwritten_bits(marks, address, size) == -1):
             report(group, Problem.UNWRITTEN_UPDATE, site, lanes=lane.like(1) << lane, detail=address)
 
 

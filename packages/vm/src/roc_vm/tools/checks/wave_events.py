@@ -7,6 +7,7 @@ from roc_vm.engines.jit.probe import tool_record
 from roc_vm.native.builder import Builder, Record, Routine, Var
 from roc_vm.runtime.state import LDS_MIRROR, GroupState, LaunchState, WaveState, scratch_mirror
 from roc_vm.tools.checks.chains import give_up
+from roc_vm.tools.checks.journal import begin_workgroup
 from roc_vm.tools.checks.records import NEVER, WAVE_SHIFT, Acquire, GroupChecks, wave_checks
 from roc_vm.tools.checks.stamps import EPOCH_SHIFT, Clock, Moment
 from roc_vm.tools.checks.visibility import complete_acquire
@@ -25,6 +26,7 @@ def _begin_wave(builder: Builder, group: Var) -> None:
     with builder.when(checks.stamp_bits.get() != group_bits):  # This is the first wave of its workgroup.
         checks.set_fields(stamp_bits=group_bits, first_acquire=NEVER, first_flag_read=NEVER, published=0)
         checks.set_fields(lds_quiet_from=0, transfers_in_flight=0, deferred_count=0)
+        begin_workgroup(group)
         for record in checks.flags_read, checks.flags_acquired, checks.lds_flags:
             record.clear()
         _mark_uninitialised(state, state.lds.get() + LDS_MIRROR, state.lds_bytes.get().resize("i64") % LDS_MIRROR)

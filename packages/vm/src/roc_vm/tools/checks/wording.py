@@ -19,6 +19,7 @@ _OTHER_IN_FLIGHT = {
     Problem.LDS_READ_IN_FLIGHT: "read",
     Problem.OVERLAPPING_TRANSFERS: "first load",
 }
+_LDS_RACES = Problem.LDS_RACE, Problem.RACING_LDS_READ, Problem.OVERWRITTEN_LDS_READ
 _GLOBAL_RACES = (
     Problem.GLOBAL_RACE,
     Problem.RACING_LOAD,
@@ -29,12 +30,16 @@ _GLOBAL_RACES = (
 _AT_GLOBAL_ADDRESS = *_GLOBAL_RACES, Problem.PAST_BUFFER, Problem.IN_GAP, Problem.UNWRITTEN_UPDATE
 _KINDS = {
     **dict.fromkeys((Problem.REGISTER_IN_FLIGHT, *_OTHER_IN_FLIGHT), "missing wait"),
-    **dict.fromkeys((Problem.LDS_RACE, *_GLOBAL_RACES), "race"),
+    **dict.fromkeys((*_LDS_RACES, *_GLOBAL_RACES), "race"),
     **dict.fromkeys(
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
     Problem.UNWRITTEN_UPDATE: "uninitialised value",
-    **dict.fromkeys((Problem.PAST_LDS, Problem.PAST_BUFFER, Problem.IN_GAP, Problem.PAST_REGISTERS), "out of bounds"),
+    **dict.fromkeys((Problem.PAST_LDS, Problem.READ_PAST_LDS), "out of bounds"),
+    **dict.fromkeys(
+        (Problem.PAST_BUFFER, Problem.IN_GAP, Problem.PAST_REGISTERS),
+        "out of bounds",
+    ),
     **dict.fromkeys((Problem.TOO_MANY_BARRIERS, Problem.TOO_MANY_FINDINGS), "limit"),
 }
 _UNDEFINED_USES = {
@@ -115,13 +120,13 @@ class Wording:
                     f"global memory {self._place(row.detail)}, is accessed when another wave's store may not be visible"
                     f" (the {'barrier' if is_near else 'flag'} between them needs {needs})"
                 )
-            case Problem.LDS_RACE:
+            case _ if problem in _LDS_RACES:
                 return f"LDS address {row.detail:#x} is accessed with no barrier since another wave's access"
             case _ if problem in _GLOBAL_RACES:
                 return f"global memory {self._place(row.detail)}, is accessed in no order with another wave's access"
             case Problem.UNWRITTEN_UPDATE:
                 return f"an atomic updates {self._never_written(row.detail)}"
-            case Problem.PAST_LDS:
+            case Problem.PAST_LDS | Problem.READ_PAST_LDS:
                 return f"LDS address {row.detail:#x} is past the workgroup's {self.workspace.geometry.lds_bytes} bytes"
             case Problem.PAST_BUFFER:
                 return f"an access {self._place(row.detail)}, ends outside it"
