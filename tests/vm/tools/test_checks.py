@@ -30,6 +30,7 @@ TWO_SCALAR_LOADS = "s_load_dword s2, s[90:91], 0\ns_load_dword s3, s[90:91], 4\n
         ("gfx942", TWO_LOADS + "global_store_dword v1, v1, s[90:91]\ns_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", None),
         ("gfx1100", TWO_LOADS + "global_store_dword v1, v1, s[90:91]\ns_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", "v3"),
         ("gfx1200", TWO_LOADS + "s_wait_loadcnt 1\nv_mov_b32 v4, v2", None),
+        ("gfx1200", TWO_LOADS + "s_waitcnt vmcnt(1)\nv_mov_b32 v4, v3", None),
         ("gfx1200", TWO_LOADS + "s_wait_dscnt 0\nv_mov_b32 v4, v2", "v2"),
         ("gfx942", TWO_SCALAR_LOADS + "s_waitcnt lgkmcnt(1)\ns_mov_b32 s4, s2", "s2"),
         ("gfx942", TWO_SCALAR_LOADS + "s_cmp_eq_u32 0, 0\ns_cbranch_scc1 over\ns_mov_b32 s4, s2\nover:", None),

@@ -65,9 +65,9 @@ class WaitCounters:
 
     def waited_by_name(self, inst: Instruction) -> dict[str, int]:
         """Do as `waited`, with the names of counters for their indices."""
-        if inst.opcode == "s_wait_idle":
-            return dict.fromkeys(self.limits, 0)
         wait = self._waits.get(inst.opcode)
+        if wait is None and inst.opcode in ("s_wait_idle", "s_waitcnt"):  # With no fields left, it waits for all.
+            return dict.fromkeys(self.limits, 0)
         if wait is None or any(operand.register for operand in inst.operands.values()):
             return {}  # A register adds an unknown amount to the count.
         immediate = inst.operands["simm16"].value
