@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import itertools
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -84,8 +83,12 @@ class _CheckedLaunch(JitEngine):
         self._program_for = program_for
 
     def run(self, workspace: Workspace, options: Options, services: Services | None) -> None:
-        self._options, self._began = options, time.perf_counter()
+        self._options, self._seconds = options, 0.0
         super().run(workspace, options, services)
+
+    def has_run_for(self, seconds: float, workspace: Workspace, group: Workgroup) -> None:
+        self._seconds += seconds
+        super().has_run_for(seconds, workspace, group)
 
     def prepare(self, workspace: Workspace) -> None:
         super().prepare(workspace)
@@ -147,8 +150,7 @@ class _CheckedLaunch(JitEngine):
         from roc_vm.tools.checks.replay.tracer import ReplayTracer
 
         assert self._workspace is not None
-        seconds = time.perf_counter() - self._began
-        first = FirstRun(self._workspace, self._options, seconds, journal, self._table, self._epoch_bits)
+        first = FirstRun(self._workspace, self._options, self._seconds, journal, self._table, self._epoch_bits)
         return case.others if Replayer(self._program_for(ReplayTracer), first, case).finds_no_effect() else rows
 
     def _wording(self) -> Wording:

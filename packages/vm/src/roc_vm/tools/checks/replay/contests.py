@@ -46,8 +46,9 @@ def arbitrary_bits(size: int, lanes: int) -> Routine:
         offsets = low.load(whole) + base.resize("i32")
         last_valid = Record(group, GroupState).registers[GroupSlot.LDS_BYTES].get().intrinsic("usub.sat", size - 1)
         is_outside = (offsets >= last_valid) & (offsets - MASKED_OFF.start >= len(MASKED_OFF)) & mask.lanes(lanes)
+        outside = is_outside.select(offsets.like((1 << 8 * min(size, 4)) - 1), 0)
         for _, place in rows:
-            (results + place).store(is_outside.select(offsets.like((1 << 8 * min(size, 4)) - 1), 0))
+            (results + place).store(outside)
         time = tool_record(group, GroupChecks).stamp_bits.get() >> EPOCH_SHIFT | epoch.resize("i64")
         reader = wave_of(wave_checks(group).stamp_bits.get()).resize("i32")
         with (

@@ -7,12 +7,14 @@ sides of a branch meet again, and that code which the wave skips might have run.
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from typing import TYPE_CHECKING
 
 from roc_isa.amdgpu.registers import EXEC, locate_register
 from roc_isa.amdgpu.semantics.wave import scalar_index
 from roc_isa.semantics import U32, U64, Bool, File, Int, Slot, join, read_lane, split
+from roc_isa.semantics.build import const, make
 from roc_isa.semantics.ir import FILE_SIZES, Node, Register
 from roc_isa.semantics.machine import Exit
 from roc_vm.engines.jit.probe import ask_routine
@@ -83,11 +85,14 @@ class Doubts:
         is_ranked = bool(read & self._ranks) or (inst.opcode.startswith("v_mbcnt") and inst.operands["src0"].is_vgpr)
         self._ranks = self._ranks | written - {"exec_lo", "exec_hi"} if is_ranked else self._ranks - written
         if trace.exec.node is not self._exec_before:
-            self._writes[Slot.MODE] = self._read(Slot.MODE) + (trace.exec != 0).to(U32)
+            if self._masks:  # A spill turns all lanes on with a constant, and that ends no pause.
+                self._writes[Slot.MODE] = self._read(Slot.MODE) + (trace.exec != 0).to(U32)
             if stem in ("s_or", "s_or_saveexec") and len(self._masks) == 1 and "exec_lo" in read:
-                self._settle(trace.exec & ~self._at_entry(self._masks[0]))
-            elif is_ranked:
-                self._settle(~trace.exec)  # Each group elects a lane. One with no item loses, whatever it has computed.
+                self._settle(EXEC, trace.exec & ~self._at_entry(self._masks[0]))
+            elif is_ranked:  # Each group elects a lane. One with no item loses, whatever it has computed.
+                self._settle(EXEC, ~trace.exec)
+        if stem == "s_xor":
+            self._part_sides(inst)
         self._note_masks(inst, stem)
         if stem in ("s_and", "s_andn2") and "exec_lo" in read and "vcc_lo" in written:
             self._of_whole_wave[trace.vcc.node] = self._are_masks_set
@@ -96,13 +101,22 @@ class Doubts:
         elif stem in ("s_cbranch_vccz", "s_cbranch_vccnz") and trace.vcc.node in self._of_whole_wave:
             self._branch_with_whole_wave(stem)
 
-    def _settle(self, lanes: Int) -> None:
-        """End the doubt of some lanes."""
-        trace, rest = self._trace, self.lanes & ~lanes
-        halves = [trace.scalar(EXEC + half) for half in self._halves]
-        for half, bits in zip(halves, split(rest.to(U64), U32), strict=False):
-            self._shadows.assign(half.node, bits)
-        self._shadows.assign(trace.exec.node, rest)
+    def _settle(self, place: int, lanes: Int) -> None:
+        """Make some lanes' bits of a mask count as set."""
+        trace, mask = self._trace, self._trace.mask(place)
+        rest = self._shadows.bits(mask.node) & ~lanes
+        for half, bits in zip(self._halves, split(rest.to(U64), U32), strict=False):
+            self._shadows.assign(trace.scalar(place + half).node, bits)
+        self._shadows.assign(mask.node, rest)
+
+    def _part_sides(self, inst: Instruction) -> None:
+        """An xor takes a branch's first side from the lanes of both, and leaves none that is sure to take that."""
+        place = scalar_index(inst.operands["sdst"])
+        if place is None or (second := self._trace.mask(place)).node.op != "xor":
+            return
+        for first, both in itertools.permutations(second.node.args):
+            if (condition := _if_all_on(first, both)) is not first:
+                self._settle(place, type(second)(condition) & ~self._shadows.bits(condition))
 
     def _note_masks(self, inst: Instruction, stem: str) -> None:
         """Give the scalar registers that an instruction has written their second shadows."""
@@ -147,6 +161,17 @@ class Doubts:
         when = has_lanes if stem.endswith("nz") else ~has_lanes
         self._shadows.assign(when.node, Bool(False) if is_unset is None else is_unset)
         self._trace.exit = Exit(when.node, self._trace.exit.target)
+
+
+def _if_all_on(narrowed: Node, mask: Node) -> Node:
+    """Return what the narrowing of a mask would leave if that had all lanes; or `narrowed`, if it is no such thing."""
+    if narrowed is mask:
+        return const(mask.type, -1)
+    if narrowed.op not in ("and", "ballot", "lane_bit"):
+        return narrowed
+    operands = tuple(_if_all_on(each, mask) for each in narrowed.args)
+    is_same = all(map(operator.is_, operands, narrowed.args))
+    return narrowed if is_same else make(narrowed.op, narrowed.type, *operands)
 
 
 def _second_shadow(index: int) -> Register:

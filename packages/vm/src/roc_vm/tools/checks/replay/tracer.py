@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
-from roc_isa.semantics import U32, U64, Bool, File, Machine, Slot, Space, join, lane_bit, read_lane, select
+from roc_isa.semantics import U32, U64, File, Machine, Slot, Space, join, lane_bit, read_lane, select
 from roc_isa.semantics.addresses import addressing
 from roc_isa.semantics.build import const, effect
 from roc_isa.semantics.ir import Node, Stop
@@ -100,12 +100,16 @@ class _ReplayChecks:
 
     def _access(self, draft: Node) -> Node:
         trace, unset, is_load = self._trace, self.unset, draft.op == "load"
-        in_lds, mirrored = draft.attr.space is Space.LOCAL, MirroredAccess(trace, draft)
-        in_doubt = self._shadows.bits(draft["mask"])
-        lost = unset.lost_lanes(_changed(draft, mask=(U64(draft["mask"]) | in_doubt).node))
-        if not (is_load and in_lds):  # That can't fault, so only its result counts.
-            unset.report(Problem.UNDEFINED_ADDRESS, lost)
+        in_lds, active = draft.attr.space is Space.LOCAL, U64(draft["mask"])
+        in_doubt = self._shadows.bits(active.node)
+        lost = unset.lost_lanes(_changed(draft, mask=(active | in_doubt).node))
+        if is_load:  # The lanes in doubt load too, for what their values would be if they were on.
+            draft = _changed(draft, mask=(active | in_doubt & ~lost).node)
+        mirrored = MirroredAccess(trace, draft)
+        if is_load and not in_lds:  # An address that a lane computes while in doubt is unset, however tame it is.
+            unset.report(Problem.UNDEFINED_ADDRESS, lost & ~in_doubt)
         if not is_load:
+            unset.report(Problem.UNDEFINED_ADDRESS, lost)
             unset.report(Problem.EFFECT_IN_DOUBT, in_doubt if draft.op == "atomic" else in_doubt & ~mirrored.lanes)
             unset.check_stored(draft, mirrored)
         arbitrary: list[U32] = []
@@ -116,17 +120,15 @@ class _ReplayChecks:
             low, high, *arbitrary = self._redirect(draft, moving_lanes(draft) & ~mirrored.lanes)
             placed = _changed(draft, base=const("i64", 0), low=low.node, high=high.node)
         if is_load:
-            unknown = select(self._lanes_in(in_doubt | lost), U32((1 << 8 * min(draft.attr.size, 4)) - 1), 0)
-            arbitrary = [bits | unknown for bits in arbitrary or [U32(0)] * draft.attr.dwords]
+            is_lost = lane_bit(lost if trace.lanes == 64 else lost.to(U32))
+            anything = select(is_lost, U32((1 << 8 * min(draft.attr.size, 4)) - 1), 0)
+            arbitrary = [bits | anything for bits in arbitrary or [U32(0)] * draft.attr.dwords]
         node = trace.record(placed)
         unset.follow(node, mirrored, arbitrary)
         if draft.op == "store" and mirrored.lanes.known != 0:
             doubtful = MirroredAccess(trace, _changed(draft, mask=in_doubt.node))
             doubtful.store(Mirror.UNSET_BITS, [const("i32", -1)] * draft.attr.dwords)
         return node
-
-    def _lanes_in(self, mask: U64) -> Bool:
-        return lane_bit(mask if self._trace.lanes == 64 else mask.to(U32))
 
     def _read_lds(self, draft: Node) -> list[U32]:
         """Return the bits of each dword that might have been anything."""
