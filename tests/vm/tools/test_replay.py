@@ -83,6 +83,9 @@ def test_a_merge_may_read_one_key_ahead(arch, guard, expected, rng):
         "if (x > 5) { if (HAS_ITEM) { out[ITEM] = 1; HIDE(x); } else never[ITEM] = 1; } if (!n) out[128] = 1",
         "int r = 0; if (x > 5) for (int i = 0; i <= ITEM % 5; i++) r += in[i ^ ITEM]; HIDE(r);"
         "if (HAS_ITEM) out[ITEM] = r",
+        "int at = 0; for (int step = 64; step; step /= 2) { at += in[at + step] <= x ? step : 0; HIDE(at); }"
+        "if (HAS_ITEM) out[ITEM] = at",
+        "volatile int own[2] = {4, 5}; int r = own[x > 5]; if (HAS_ITEM) out[ITEM] = r",
         "if (x > 5 && in[ITEM] < m) out[ITEM] = 1",
         "if (x > 5) { HIDE(x); if (HAS_ITEM) __sync_fetch_and_add(out, 1); }",
         "local volatile int tile[128]; tile[ITEM] = 0; if (x > 5) tile[ITEM] = 1; SYNC;"
@@ -96,6 +99,15 @@ def test_a_lane_with_no_item_may_follow_an_unset_value_if_nothing_comes_of_it(ar
     for count in 0, 10, 64, 70:
         assert not found(launcher, 1, 128, np.zeros(256, np.int32), items, count, count)
         assert kinds(launcher, 1, 128, np.zeros(256, np.int32), items, count, count + 1) == {"uninitialised value"}
+
+
+@on_both_wave_sizes
+@pytest.mark.parametrize("load", ["r = in[x]", "if (x < 100) { r = in[x]; HIDE(r); }"])
+def test_a_load_that_might_fault_is_reported_though_its_result_is_dropped(arch, load):
+    source = f"""{HIDE} kernel void k(global int *out, global const int *in, int n) {{ {UNSET}
+        int r = 0; {load}; HIDE(r); if (ITEM < n) out[ITEM] = r; }}"""
+    findings = found(kernel(source, arch), 1, 128, *np.zeros((2, 128), np.int32), 70)
+    assert any("is used as an address" in str(each) for each in findings)
 
 
 @on_both_wave_sizes

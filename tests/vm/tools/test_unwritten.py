@@ -99,6 +99,18 @@ def test_only_a_use_is_reported(arch, statement, use):
     assert all("never written" in each for each in findings)
 
 
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1100"])
+@pytest.mark.parametrize("items", [32, 33])
+def test_a_branch_on_memory_that_the_kernel_writes_later_is_still_unset(arch, items):
+    source = f"""kernel void k(global volatile int *data, global int *out) {{
+        int x = data[ITEM]; data[ITEM] = 1;
+        if (x > 0) {{ __asm volatile(""); if (ITEM < {items}) out[ITEM] = 1; }} }}"""
+    device = roc_vm.shared_device(arch)
+    data = device.allocate(256)
+    data.bytes[:128] = 0
+    assert len(found(device, kernel(source, arch), data, device.allocate(256))) == (items > 32)
+
+
 @pytest.mark.parametrize(
     ("arch", "builtin", "factor", "sums"),
     [

@@ -132,6 +132,13 @@ class CautiousShadows(Shadows):
         return make("select", node.type, is_lost.node, const(node.type, -1), shadow)
 
 
+class DirectShadows(CautiousShadows):
+    """Shadows of only what is computed from unset bits. What a comparison of them chooses counts as set."""
+
+    def _apply_rule(self, node: Node) -> Node:
+        return FALSE if node.type == "i1" else super()._apply_rule(node)
+
+
 @functools.cache
 def _crosses_lanes(subroutine: Subroutine) -> bool:
     return any(node.op in _PURE_WHOLE_WAVE for node in subroutine.operations)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -36,6 +35,7 @@ from roc_vm.tools.checks.records import (
     Journal,
     Problem,
     Release,
+    filled,
     store_slot,
 )
 from roc_vm.tools.checks.suspects import case_of
@@ -121,7 +121,7 @@ class _CheckedLaunch(JitEngine):
         group.state.tool = ctypes.addressof(record)
 
     def conclude(self, fault: KernelFault | None) -> None:
-        rows = list(itertools.takewhile(lambda row: row.count, self._findings))
+        rows = filled(self._findings)
         if len(rows) == MAX_FINDINGS:
             rows[-1].problem, rows[-1].stamp, rows[-1].other_site = Problem.TOO_MANY_FINDINGS, 0, NOWHERE
         if not fault:  # Otherwise a load may have caused the fault.
@@ -146,12 +146,11 @@ class _CheckedLaunch(JitEngine):
         case, journal = case_of(self.tracer, rows), self._journal
         if not case.suspects or journal.line_count == MAX_SAVED_LINES or journal.contest_count == MAX_CONTESTS:
             return rows
-        from roc_vm.tools.checks.replay.engine import FirstRun, Replayer
-        from roc_vm.tools.checks.replay.tracer import ReplayTracer
+        from roc_vm.tools.checks.replay.engine import FirstRun, clears
 
         assert self._workspace is not None
         first = FirstRun(self._workspace, self._options, self._seconds, journal, self._table, self._epoch_bits)
-        return case.others if Replayer(self._program_for(ReplayTracer), first, case).finds_no_effect() else rows
+        return case.others if clears(self._program_for, first, case) else rows
 
     def _wording(self) -> Wording:
         from roc_vm.tools.checks.wording import Wording

@@ -39,7 +39,7 @@ def _save_line(group: Var, to_marks: Var, line: Var) -> None:
         row.address.set(line)
         row.data.pointer.store(line.cast("inttoptr", "ptr").load(whole))
         with builder.when(to_marks != 0):
-            row.marks.pointer.store((to_marks + line).load(whole))
+            journal.marks[count].pointer.store((to_marks + line).load(whole))
 
 
 def _save_run(builder: Builder, group: Var, to_marks: Var, start: Var, end: Var) -> None:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import ctypes
 import enum
+import itertools
+from collections.abc import Iterable
 from ctypes import c_int32, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import TypeVar
 
@@ -28,7 +30,7 @@ MAX_TRANSFERS = 8192
 MAX_DEFERRED_READS = 1024
 MAX_LASTING_READS = 128
 MAX_LINKS = 1 << 20
-SAVED_BYTES, MAX_SAVED_LINES, RECENT_LINES = 64, 1 << 21, 1 << 11
+SAVED_BYTES, MAX_SAVED_LINES, RECENT_LINES = 64, 1 << 22, 1 << 11
 MAX_CONTESTS = 1 << 22
 FLAG_SLOTS, LDS_FLAG_SLOTS, REACHED_SLOTS = 1_048_573, 251, 1 << 14
 """Flags share these, by their addresses, and workgroups by their numbers."""
@@ -68,6 +70,8 @@ class Problem(enum.IntEnum):
     UNDEFINED_BRANCH = enum.auto()
     EFFECT_IN_DOUBT = enum.auto()
     """In a replay: unset bits decide whether a lane writes global memory, or whether a wave ends or meets others."""
+    LOST_LOAD = enum.auto()
+    """In a replay: a load that may fault has an unset address."""
     UNWRITTEN_LOAD = enum.auto()
     """Of global memory. It is no finding, but says where the value of an UNDEFINED problem may come from."""
     UNWRITTEN_UPDATE = enum.auto()
@@ -119,9 +123,9 @@ class StampedBuffer(ctypes.Structure):
 
 
 class SavedLine(ctypes.Structure):
-    """What some aligned bytes of global memory held, and their marks if they have any."""
+    """What some aligned bytes of global memory held."""
 
-    _fields_ = (("address", c_uint64), ("data", c_uint8 * SAVED_BYTES), ("marks", c_uint8 * SAVED_BYTES))
+    _fields_ = (("address", c_uint64), ("data", c_uint8 * SAVED_BYTES))
 
 
 class Contest(ctypes.Structure):
@@ -147,6 +151,7 @@ class Journal(ctypes.Structure):
         ("contest_count", c_uint32),
         ("recent", c_uint32 * RECENT_LINES),  # By a hash of a line's address, the row that may have it already.
         ("lines", SavedLine * MAX_SAVED_LINES),
+        ("marks", c_uint8 * SAVED_BYTES * MAX_SAVED_LINES),  # Of those lines that have any.
         ("contests", Contest * MAX_CONTESTS),
     )
 
@@ -332,6 +337,11 @@ class WaveChecks(ctypes.Structure):
 
 
 assert ctypes.sizeof(WaveChecks) <= WAVE_TOOL_BYTES
+
+
+def filled(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the rows of a table of findings that are in use."""
+    return list(itertools.takewhile(lambda row: row.count, findings))
 
 
 def register_number(name: str) -> int | None:

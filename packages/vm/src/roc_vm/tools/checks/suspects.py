@@ -51,6 +51,6 @@ def _is_suspect(tracer: CheckingTracer, row: Finding) -> bool:
         return False
     if row.problem == Problem.UNDEFINED_BRANCH:
         return "exec_lo" in inst.defs | inst.implicit_defs and not tracer.is_mere_choice(site)
-    if row.problem == Problem.UNDEFINED_ADDRESS and (inst.encoding != "DS" or inst.flags & {"store", "atomic"}):
+    if row.problem == Problem.UNDEFINED_ADDRESS and (inst.encoding == "SMEM" or inst.flags & {"store", "atomic"}):
         return False
     return any(tracer.influence(site))  # A read that no lane could ever use is no way to read ahead.

@@ -28,15 +28,15 @@ class Copies:
 
         self._memory = allocate(2 * SAVED_BYTES * len(lines))
         data, marks = self._memory.reshape(2, len(lines), SAVED_BYTES)
-        restored, earliest_saved = lines.searchsorted(written), saved[earliest]
+        restored = lines.searchsorted(written)
         for buffer, numbers in owned:
             if len(numbers):
                 data[lines.searchsorted(numbers)] = _lines_at(numbers, 0)
             if len(numbers) and buffer.marks:
                 marks[lines.searchsorted(numbers)] = _lines_at(numbers, buffer.marks)
                 is_own = _meets(written, buffer)
-                marks[restored[is_own]] = earliest_saved["marks"][is_own]
-        data[restored] = earliest_saved["data"]
+                marks[restored[is_own]] = np.ctypeslib.as_array(journal.marks)[earliest[is_own]]
+        data[restored] = saved["data"][earliest]
 
         start = self._memory.ctypes.data
         self.region = Region(start, start + data.nbytes, True, RUNTIME_MEMORY)

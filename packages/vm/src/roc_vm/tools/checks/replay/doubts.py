@@ -47,7 +47,7 @@ class Doubts:
         """The second shadows that the trace has written, by register. MODE's counts the wave's *pauses*: the stretches
         of time in which it has no active lane."""
         self._ranks: set[str] = set()
-        """The registers that depend on a lane's rank among a group of lanes."""
+        """The registers that hold a lane's rank in a group of lanes, or a condition on that."""
         self._of_whole_wave: dict[Node, Bool] = {}
         """The values of VCC that are EXEC and some mask, and whether that mask is set."""
 
@@ -82,7 +82,10 @@ class Doubts:
     def after_instruction(self, inst: Instruction, site: int) -> None:
         trace, stem = self._trace, inst.opcode.removesuffix(f"_b{self._trace.lanes}")
         read, written = inst.uses | inst.implicit_uses, inst.defs | inst.implicit_defs
-        is_ranked = bool(read & self._ranks) or (inst.opcode.startswith("v_mbcnt") and inst.operands["src0"].is_vgpr)
+        if inst.opcode.startswith("v_mbcnt"):
+            is_ranked = inst.operands["src0"].is_vgpr  # Only then has each lane a group of its own.
+        else:
+            is_ranked = bool(read & self._ranks and inst.flags & {"compare", "SALU"})
         self._ranks = self._ranks | written - {"exec_lo", "exec_hi"} if is_ranked else self._ranks - written
         if trace.exec.node is not self._exec_before:
             if self._masks:  # A spill turns all lanes on with a constant, and that ends no pause.

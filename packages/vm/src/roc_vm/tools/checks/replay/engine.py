@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -13,10 +14,21 @@ from roc_vm.errors import KernelFault
 from roc_vm.runtime.engine import Options
 from roc_vm.runtime.workgroup import Workgroup
 from roc_vm.runtime.workspace import Workspace
-from roc_vm.tools.checks.records import MAX_FINDINGS, Contest, Finding, GroupChecks, Journal, StampedBuffer
+from roc_vm.tools.checks.definedness import CautiousShadows, DirectShadows
+from roc_vm.tools.checks.records import (
+    MAX_FINDINGS,
+    Contest,
+    Finding,
+    GroupChecks,
+    Journal,
+    Problem,
+    StampedBuffer,
+    filled,
+)
 from roc_vm.tools.checks.replay.contests import epochs_of, joined
 from roc_vm.tools.checks.replay.copies import Copies
 from roc_vm.tools.checks.replay.records import Replay
+from roc_vm.tools.checks.replay.tracer import ReplayTracer
 from roc_vm.tools.checks.suspects import Case
 
 if TYPE_CHECKING:
@@ -37,11 +49,23 @@ class FirstRun(NamedTuple):
     epoch_bits: int
 
 
+def clears(program_for: Callable[..., Program], first: FirstRun, case: Case) -> bool:
+    """Tell whether replays show that no suspect has an effect. `program_for` takes a class of tracer and its settings.
+
+    A load may fault even if its result is dropped. So if one's address is unset, a second replay must show that the
+    unset bits only choose it, as in a binary search, and aren't part of it.
+    """
+    uses = _Replayer(program_for(ReplayTracer, CautiousShadows), first, case).harmless_uses()
+    if uses is not None and Problem.LOST_LOAD in uses:
+        uses = _Replayer(program_for(ReplayTracer, DirectShadows), first, case).harmless_uses()
+    return uses is not None and Problem.LOST_LOAD not in uses
+
+
 class _HasEffect(Exception):
     """The replay need not go on."""
 
 
-class Replayer(JitEngine):
+class _Replayer(JitEngine):
     """Runs one replay, with the program of a `ReplayTracer`."""
 
     runs_in_parallel = False
@@ -55,8 +79,11 @@ class Replayer(JitEngine):
         self._epochs = epochs_of(self._contests)
         self._findings, self._kept = (Finding * MAX_FINDINGS)(), list[object]()
 
-    def finds_no_effect(self) -> bool:
-        """Run the replay. One that can't finish, or that misses a race of the first run, proves nothing."""
+    def harmless_uses(self) -> set[int] | None:
+        """Run the replay, and return the problems that it has met; or None if a suspect may have had an effect.
+
+        One that can't finish, or that misses a race of the first run, proves nothing.
+        """
         first, workspace = self._first, self._first.workspace
         regions, timeout = workspace.argument_regions or [], _LEAST_SECONDS + _SLOWDOWN * first.seconds
         options = first.options._replace(
@@ -67,10 +94,11 @@ class Replayer(JitEngine):
         try:
             self.run(workspace, options, None)
         except (KernelFault, _HasEffect):
-            return False
+            return None
         finally:
             workspace.set_arguments([], regions)
-        return not self._has_effect() and bool(self._contests["is_met"].all())
+        is_harmless = not self._has_effect() and self._contests["is_met"].all()
+        return {row.problem for row in filled(self._findings)} if is_harmless else None
 
     def equip(self, workspace: Workspace, group: Workgroup) -> None:
         checks, replay = (each.from_buffer(allocate(ctypes.sizeof(each)).data) for each in (GroupChecks, Replay))
@@ -90,5 +118,6 @@ class Replayer(JitEngine):
         super().has_run_for(seconds, workspace, group)
 
     def _has_effect(self) -> bool:
-        rows = self._findings[: len(self._known) + 1]
-        return any(row.count and (row.problem, row.site) not in self._known for row in rows)
+        rows = filled(self._findings)
+        uses = {(row.problem, row.site) for row in rows if row.problem != Problem.LOST_LOAD}
+        return len(rows) == MAX_FINDINGS or not uses <= self._known

@@ -12,7 +12,7 @@ from roc_isa.semantics.ops import Flag, having
 from roc_vm.engines.jit.probe import ask_routine, call_routine, lanes_of_access
 from roc_vm.runtime.state import NOWHERE, START
 from roc_vm.runtime.tracer import Tracer
-from roc_vm.tools.checks.definedness import CautiousShadows
+from roc_vm.tools.checks.definedness import Shadows
 from roc_vm.tools.checks.following import UnsetBits, as_load_in_lane_0, may_reach_buffers, moving_lanes
 from roc_vm.tools.checks.records import Problem
 from roc_vm.tools.checks.replay.contests import arbitrary_bits
@@ -23,7 +23,10 @@ from roc_vm.tools.checks.wave_events import BEGIN_WAVE
 
 if TYPE_CHECKING:
     from roc_isa import Instruction
+    from roc_isa.amdgpu.abi import LaunchAbi
+    from roc_isa.amdgpu.objects import KernelInfo
     from roc_isa.amdgpu.semantics.wave import Wave
+    from roc_vm.device.image import Image
 
 
 class ReplayTracer(Tracer):
@@ -31,12 +34,16 @@ class ReplayTracer(Tracer):
 
     _checks: _ReplayChecks
 
+    def __init__(self, image: Image, info: KernelInfo, abi: LaunchAbi, shadows: type[Shadows]) -> None:
+        super().__init__(image, info, abi)
+        self._shadows = shadows
+
     def identity(self, starts: bool) -> tuple[object, ...]:
-        return super().identity(starts=True)
+        return *super().identity(starts=True), self._shadows.__name__
 
     def begin(self, mode: int) -> Machine:
         trace = super().begin(mode)
-        self._checks = _ReplayChecks(cast("Wave", trace))
+        self._checks = _ReplayChecks(cast("Wave", trace), self._shadows(trace))
         return trace
 
     def add(self, trace: Machine, offset: int) -> None:
@@ -61,8 +68,8 @@ class ReplayTracer(Tracer):
 
 
 class _ReplayChecks:
-    def __init__(self, trace: Wave) -> None:
-        self._trace, self._shadows = trace, CautiousShadows(trace)
+    def __init__(self, trace: Wave, shadows: Shadows) -> None:
+        self._trace, self._shadows = trace, shadows
         self.unset, self.doubts = UnsetBits(trace, self._shadows), Doubts(trace, self._shadows)
         trace.intercept = self._effect
 
@@ -106,8 +113,8 @@ class _ReplayChecks:
         if is_load:  # The lanes in doubt load too, for what their values would be if they were on.
             draft = _changed(draft, mask=(active | in_doubt & ~lost).node)
         mirrored = MirroredAccess(trace, draft)
-        if is_load and not in_lds:  # An address that a lane computes while in doubt is unset, however tame it is.
-            unset.report(Problem.UNDEFINED_ADDRESS, lost & ~in_doubt)
+        if is_load and not in_lds:
+            unset.report(Problem.LOST_LOAD, lost)
         if not is_load:
             unset.report(Problem.UNDEFINED_ADDRESS, lost)
             unset.report(Problem.EFFECT_IN_DOUBT, in_doubt if draft.op == "atomic" else in_doubt & ~mirrored.lanes)
