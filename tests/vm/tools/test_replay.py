@@ -1,13 +1,16 @@
 """A read of LDS that races or overruns, or a lane's branch on an unset value, is a finding only if it has an effect."""
 
+import io
 import random
 from collections import Counter
 
 import numpy as np
 import pytest
 
+import roc_vm
 from tests.support import waves
 from tests.support.checking import assembled, found, kinds
+from tests.support.hip import build_hip
 from tests.support.opencl import kernel
 
 pytestmark = pytest.mark.usefixtures("tier")
@@ -255,3 +258,32 @@ def test_a_race_is_never_cleared_if_another_value_changes_the_output(arch, rng):
     verdicts = Counter(each for seed in range(10) for each in _verdicts(arch, seed, rng))
     assert not verdicts[True, False]
     assert min(verdicts[True, True], verdicts[False, False]) > 10
+
+
+@pytest.mark.parametrize(("records", "expected"), [(4 * 63, []), (4 * 64, ["race"])])
+def test_a_buffer_descriptor_may_drop_the_lane_that_read_ahead(records, expected):
+    body = f"""s_mov_b64 s[4:5], s[90:91]
+        s_mov_b32 s6, {records}
+        s_mov_b32 s7, 0x20000
+        buffer_load_dword v3, v1, s[4:7], 0 offen
+        ds_write_b32 v1, v1
+        s_waitcnt vmcnt(0) lgkmcnt(0)
+        s_barrier
+        ds_write_b32 v1, v60
+        ds_read_b32 v2, v1 offset:4
+        s_waitcnt lgkmcnt(0)
+        v_add_u32 v2, v2, v3
+        buffer_store_dword v2, v1, s[4:7], 0 offen"""
+    assert [each.kind for each in assembled("gfx942", body, 128)] == expected
+
+
+def test_a_replay_prints_nothing():
+    source = """KERNEL k(int *out) {
+        __attribute__((shared)) volatile int tile[128];
+        tile[ITEM] = 0; __builtin_amdgcn_s_barrier(); tile[ITEM] = 1;
+        int x = tile[127 - ITEM];
+        if (ITEM == 5) printf("once\\n");
+        out[ITEM] = x; }"""
+    launcher, output = roc_vm.load(build_hip(source, "gfx942"))["k"], io.StringIO()
+    assert "race" in kinds(launcher, 1, 128, np.zeros(128, np.int32), output=output)
+    assert output.getvalue() == "once\n"

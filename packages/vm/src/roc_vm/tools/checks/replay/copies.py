@@ -22,20 +22,22 @@ class Copies:
     def __init__(self, journal: Journal, buffers: ctypes.Array[StampedBuffer]) -> None:
         saved = np.frombuffer(journal.lines, np.dtype(SavedLine), journal.line_count)
         written, earliest = np.unique(saved["address"].astype(np.int64) // SAVED_BYTES, return_index=True)
-        near = np.unique(np.concatenate([written - 1, written, written + 1]))
-        owned = [(each, near[_meets(near, each)]) for each in buffers if each.writes]
-        lines = np.unique(np.concatenate([written, *(numbers for _, numbers in owned)]))
+        near = np.sort(np.concatenate([written - 1, written, written + 1]), kind="stable")
+        writable, is_mapped = [each for each in buffers if each.writes], np.zeros(len(near), bool)
+        for buffer in writable:
+            is_mapped[_meets(near, buffer)] = True
+        lines = near[is_mapped & (np.diff(near, prepend=-1) != 0)]
 
         self._memory = allocate(2 * SAVED_BYTES * len(lines))
         data, marks = self._memory.reshape(2, len(lines), SAVED_BYTES)
         restored = lines.searchsorted(written)
-        for buffer, numbers in owned:
-            if len(numbers):
-                data[lines.searchsorted(numbers)] = _lines_at(numbers, 0)
-            if len(numbers) and buffer.marks:
-                marks[lines.searchsorted(numbers)] = _lines_at(numbers, buffer.marks)
-                is_own = _meets(written, buffer)
-                marks[restored[is_own]] = np.ctypeslib.as_array(journal.marks)[earliest[is_own]]
+        for buffer in writable:
+            part, own = _meets(lines, buffer), _meets(written, buffer)
+            if part.start < part.stop:
+                data[part] = _lines_at(lines[part], 0)
+            if part.start < part.stop and buffer.marks:
+                marks[part] = _lines_at(lines[part], buffer.marks)
+                marks[restored[own]] = np.ctypeslib.as_array(journal.marks)[earliest[own]]
         data[restored] = saved["data"][earliest]
 
         start = self._memory.ctypes.data
