@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import roc_vm
+from benchmarks.measure import Launch
+from benchmarks.toolchain import Toolchain
+from benchmarks.workloads import WORKLOADS
 from roc_nvidia import RanOnCpu
-from roc_nvidia.ptx import survey
+from roc_nvidia.ptx import program, survey
 from roc_vm.extending import host_bytes
 from tests.support import waves
 from tests.support.command import ROOT
@@ -149,6 +152,21 @@ def test_a_run_of_float_instructions_keeps_the_bits_of_its_nans(seed, monkeypatc
         values = np.where(rng.random(values.shape) < share_of_edges, agree.edgy_words(rng, values.shape), values)
         expected, found = (waves.run("gfx942", body, engine, v={0: values}).v for engine in ("numpy", "cuda"))
         assert np.array_equal(found, expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("registers", [64, 128])
+def test_attention_keeps_its_bits_when_registers_are_short(registers, tmp_path, monkeypatch):
+    """NVIDIA's assembler then spills across calls, where it has made wrong code."""
+    pytest.importorskip("triton")
+    monkeypatch.setenv("ROC_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(program, "_most_registers", lambda _: registers)
+    workload = WORKLOADS["attention"]
+    launch = Launch(workload.build(Toolchain(tmp_path), "gfx942"), workload.problem(256, "gfx942"))
+    expected = launch.arguments[0].tobytes()
+    launch.arguments[0].fill(0)
+    launch.run(engine="cuda", timeout=20)
+    assert launch.arguments[0].tobytes() == expected
 
 
 def test_a_kernel_serves_many_shapes_of_workgroup():
