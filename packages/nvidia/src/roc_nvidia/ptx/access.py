@@ -45,8 +45,8 @@ class Half(NamedTuple):
 
     where: Where
     data: Sequence[Var]
-    address: Sum | None = None
-    """The same as `where.address`, if its parts are known."""
+    address: Sum
+    """The same as `where.address`, in its parts."""
 
 
 class _Plan(NamedTuple):
@@ -78,15 +78,16 @@ def perform(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]:
         return carefully()
     has_hint = access.space is Space.GLOBAL and site.window is None and not is_interleaved(first)
     row = likeliest_row(warp, first.hint) if has_hint else None
-    plans = [_plan(warp, site, row, half) for half in halves]
+    is_apart = bool(halves[0].data) and _is_apart(site, first)
+    plans = [_plan(warp, site, row, half, is_apart) for half in halves]
     problems = [problem for plan in plans for problem in plan.problems]
     if access.update:
         return _unless(warp, problems, carefully, lambda: _reduce(warp, access, plans))
     if not halves[0].data:
         return _unless(warp, problems, carefully, lambda: _load(warp, site, plans))
     store = functools.partial(_store, warp, access.size, plans)
-    if _is_apart(site, first) or is_interleaved(first):
-        return _unless(warp, problems, carefully, lambda: store(in_order=not _is_apart(site, first)))
+    if is_apart or is_interleaved(first):
+        return _unless(warp, problems, carefully, lambda: store(in_order=not is_apart))
 
     def where_lanes_may_meet() -> list[Var]:
         in_parts = [plan.pieces.by_dwords for plan in plans if plan.pieces.by_dwords is not None]
@@ -126,7 +127,8 @@ def perform_by_call(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]
     def body(warp: Warp, *params: Var) -> None:
         where, data = Where(*params[: len(Where._fields)]), params[len(Where._fields) :]
         where = where if pitch is None else where._replace(pitch=warp.i32(pitch))
-        results = perform(warp, site._replace(alignment=1, pattern=None, window=None), [Half(where, data)])
+        half = Half(where, data, Sum(where.address, where.address.like(0)))
+        results = perform(warp, site._replace(alignment=1, pattern=None, window=None), [half])
         warp.ret(None if stores else warp.pack(results))
 
     name = f"move.{access.size}.{access.space.name}.{access.in_buffer}.{pitch}.{stores}.{site.coherent}"
@@ -135,7 +137,7 @@ def perform_by_call(warp: Warp, site: Site, halves: Sequence[Half]) -> list[Var]
     return [dword for each in moved for dword in warp.unpack(each, types)]
 
 
-def _plan(warp: Warp, site: Site, row: Bounds | None, half: Half) -> _Plan:
+def _plan(warp: Warp, site: Site, row: Bounds | None, half: Half, is_apart: bool) -> _Plan:
     where, access, size, active = half.where, site.access, site.access.size, half.where.active
     width = size if access.update else min(size, 4)
     is_scratch = access.space is Space.GLOBAL and is_interleaved(where)
@@ -147,11 +149,13 @@ def _plan(warp: Warp, site: Site, row: Bounds | None, half: Half) -> _Plan:
         active &= where.room >= width
         needs += [where.room >= size] * (size > width)
     if access.space is Space.GLOBAL:
-        address = half.address or Sum(where.address, where.address.like(0))
         if is_scratch:
-            found = in_scratch(warp, address, size + (pitch - 4) * (access.dwords - 1))
+            found = in_scratch(warp, half.address, size + (pitch - 4) * (access.dwords - 1))
+        elif row:
+            found = row.locate(where.address, size)
         else:
-            found = row.locate(where.address, size) if row else in_window(warp, site.window or 0, address)
+            assert site.window is not None
+            found = in_window(warp, site.window, half.address)
         needs += [found.allowed, *[where.pitch == pitch] * (size > width)]
     else:
         found = in_lds(warp, where.address, size)
@@ -161,7 +165,7 @@ def _plan(warp: Warp, site: Site, row: Bounds | None, half: Half) -> _Plan:
             active &= found.allowed
         else:
             needs.append(found.allowed)
-    if half.data and pitch != 4 and not _is_apart(site, where):
+    if half.data and pitch != 4 and not is_apart:
         needs.append(careful.is_own_column(warp, where.address))
     if is_whole:
         pieces = Pieces(whole=active)

@@ -96,8 +96,10 @@ def staging_bytes(nodes: Iterable[Node], lanes: int) -> int:
     """Return the shared memory that each wave needs for the products among some nodes, or in what they call."""
     sizes, callees = [0], set()
     for node in nodes:
-        sizes += [_plan_of(node).b.end] if node.op in ("contract", "fold") else []
-        callees |= {node.attr} if node.op == "call" else set()
+        if node.op in ("contract", "fold"):
+            sizes.append(_plan_of(node).b.end)
+        elif node.op == "call":
+            callees.add(node.attr)
     for callee in callees:
         sums = -(-len(callee.results) // 4) * ALIGNMENT * lanes if sums_of(callee) else 0
         sizes += sums, staging_bytes(callee.operations, lanes)
@@ -109,9 +111,12 @@ def sums_of(callee: Subroutine) -> slice | None:
     """If a subroutine has a product, return where its last group of parameters is that has a dword for each result."""
     has_product = any(node.op in ("contract", "fold") for node in callee.operations)
     dwords, end, found = ["i32"] * len(callee.results), 0, None
-    for group in callee.params if has_product and [result.type for result in callee.results] == dwords else ():
+    if not has_product or [result.type for result in callee.results] != dwords:
+        return None
+    for group in callee.params:
         end += len(group)
-        found = slice(end - len(group), end) if [param.type for param in group] == dwords else found
+        if [param.type for param in group] == dwords:
+            found = slice(end - len(group), end)
     return found
 
 

@@ -73,12 +73,11 @@ UNIFORM = Pattern(from_bits("i32", 0)[None], is_exact=False)
 def pattern_of(node: Node, operands: Sequence[Pattern | None], zeros: Sequence[int]) -> Pattern | None:
     """Return that of a constant or a pure operation. `zeros` says how many of each operand's lowest bits are zero."""
     known = [each for each in operands if each is not None]
-    if node.type not in ("f32", "f64", "void") and len(known) == len(operands):
-        if all(each.is_exact for each in known) and (table := _exactly(node, *(x.table for x in known))) is not None:
-            return Pattern(table, is_exact=True)
-        if node.varying and node.type in ("i32", "i64") and (found := _relatively(node, known, zeros)):
-            return found
-    return None if node.varying else UNIFORM
+    if node.type in ("f32", "f64", "void") or len(known) < len(operands):
+        return None
+    if all(each.is_exact for each in known) and (table := _exactly(node, *(x.table for x in known))) is not None:
+        return Pattern(table, is_exact=True)
+    return _relatively(node, known, zeros) if node.varying and node.type in ("i32", "i64") else None
 
 
 def _exactly(node: Node, *tables: Array) -> Array | None:

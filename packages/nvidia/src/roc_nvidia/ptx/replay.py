@@ -13,7 +13,7 @@ from roc_nvidia.ptx.stash import ALIGNMENT, Stash, size_of
 from roc_nvidia.ptx.warp import Warp
 from roc_vm.extending import TYPES, Var
 
-_STASH, _INTERPRETER = "replay", "interpret"
+_INTERPRETER = "interpret"
 
 
 def _types(nodes: Sequence[Node]) -> list[str]:
@@ -31,7 +31,7 @@ class Replayer:
             stash = Stash(warp, address)
             stash.put(apply(warp, stretch, stash.take(inputs)))
 
-        stash = Stash.named(warp, _STASH, max(size_of(*inputs), size_of(*outputs)))
+        stash = Stash(warp, warp.local(max(size_of(*inputs), size_of(*outputs))))
         stash.put(arguments)
         warp.outline(repr(stretch), "void", body, stash.address)
         return stash.take(outputs)
@@ -62,7 +62,7 @@ class Interpreter(Replayer):
                 kind = repr((node.op, node.type, node.attr, _types(node.args)))
                 number, _ = self._kinds.setdefault(kind, (len(self._kinds) + 1, node))
                 steps += number, *(offset_of[each] for each in (node, *node.args))
-        stash = Stash.named(warp, _STASH, size)
+        stash = Stash(warp, warp.local(size))
         stash.at(min((offset_of[each] for each in stretch.parameters), default=0)).put(arguments)
         warp.call_routine(_INTERPRETER, "void", stash.address, warp.table("i16", [*steps, 0]))
         return stash.take(_types(stretch.results))

@@ -10,22 +10,19 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from roc_isa.semantics.ops import BITS
 from roc_nvidia.ptx.warp import Warp, struct
 from roc_nvidia.records import WARP
-from roc_vm.extending import Var
+from roc_vm.extending import TYPES, Var
 
 ALIGNMENT = 16
 """That at which four dwords move at once."""
-_BITS = {"float": 32, "double": 64}
-
-
-def _bits(type: str) -> int:
-    return _BITS.get(type) or int(type[1:])
+_BITS = {TYPES[type]: bits for type, bits in BITS.items()}
 
 
 def size_of(*types: str) -> int:
     """Return the bytes that values take in a stash. Each takes one dword or two."""
-    return sum(max(_bits(type) // 8, 4) for type in types)
+    return sum(max(_BITS[type] // 8, 4) for type in types)
 
 
 class Stash(NamedTuple):
@@ -38,11 +35,6 @@ class Stash(NamedTuple):
     address: Var
     alignment: int = ALIGNMENT
 
-    @classmethod
-    def named(cls, warp: Warp, name: str, size: int) -> Stash:
-        """Return the function's stash of that name, which then has room for `size` bytes."""
-        return cls(warp, warp.local(name, size))
-
     def at(self, offset: Var | int, alignment: int = ALIGNMENT) -> Stash:
         """Return a later place in local memory. `alignment` must divide the offset."""
         address = self.address + (offset if isinstance(offset, int) else offset.resize("i64"))
@@ -51,7 +43,7 @@ class Stash(NamedTuple):
     def put(self, values: Sequence[Var]) -> None:
         dwords = []
         for value in values:
-            bits = value.view(f"i{_bits(value.type)}")
+            bits = value.view(f"i{_BITS[value.type]}")
             dwords += [bits.resize("i32"), *([(bits >> 32).resize("i32")] if bits.type == "i64" else [])]
         if dwords:
             self.warp.ptx(
@@ -65,7 +57,7 @@ class Stash(NamedTuple):
         text = self._instructions("ld.{space}{form} {data}, {place}", count)
         dwords, values = iter(self.warp.ptx(["i32"] * count, text, self.address, only_reads=True)), []
         for type in types:
-            bits = next(dwords).resize(f"i{_bits(type)}")
+            bits = next(dwords).resize(f"i{_BITS[type]}")
             values.append((bits | next(dwords).resize("i64") << 32 if bits.type == "i64" else bits).view(type))
         return values
 

@@ -59,7 +59,7 @@ class Warp(Builder):
         super().__init__(HOST, name, result, params, "ptx_kernel" if name == ENTRY else "")
         self.shape, self.functions, self.attributes = shape, functions, "noinline"
         functions[name] = self
-        self._local_sizes: dict[str, int] = {}
+        self._local_bytes: int | None = None
         self._synced_block: str | None = None
         """The block whose last effect so far is a `sync`."""
         self.declare("@shared = external addrspace(3) global [0 x i8], align 16")
@@ -86,8 +86,9 @@ class Warp(Builder):
 
     def text(self) -> str:
         text = super().text().replace(' nounwind "min-legal', f' convergent {self.attributes} nounwind "min-legal')
-        arrays = [f"%local.{name} = alloca [{size} x i8], align 16\n" for name, size in self._local_sizes.items()]
-        return text.replace("\nentry:\n", "\nentry:\n" + "".join(arrays))
+        if self._local_bytes is None:
+            return text
+        return text.replace("\nentry:\n", f"\nentry:\n%local = alloca [{self._local_bytes} x i8], align 16\n")
 
     def outline(self, name: str, result: str, body: Callable[..., None], *arguments: Var) -> Var:
         """Call the function of this name, which `body(warp, *parameters)` writes if the program lacks it."""
@@ -129,8 +130,7 @@ class Warp(Builder):
         if not results:
             self.emit(call)
             return []
-        whole = self.value(type, call)
-        return self.unpack(whole, results) if len(results) > 1 else [whole]
+        return self.unpack(self.value(type, call), results) if len(results) > 1 else [self.value(type, call)]
 
     def pack(self, values: Sequence[Var]) -> Var:
         """Return several values as a routine's result, whose type `packed` gives."""
@@ -235,10 +235,10 @@ class Warp(Builder):
         ]
         self.ptx([], "; ".join(lines), *dwords, address, *pieces.conditions)
 
-    def local(self, name: str, size: int) -> Var:
-        """Return the address of the function's local memory of that name, which is as large as anyone has asked."""
-        self._local_sizes[name] = max(size, self._local_sizes.get(name, 0))
-        pointer = self.value("ptr addrspace(5)", f"addrspacecast ptr %local.{name} to ptr addrspace(5)")
+    def local(self, size: int) -> Var:
+        """Return the address of the function's local memory, which is as large as anyone has asked."""
+        self._local_bytes = max(size, self._local_bytes or 0)
+        pointer = self.value("ptr addrspace(5)", "addrspacecast ptr %local to ptr addrspace(5)")
         return pointer.cast("ptrtoint", "i64")
 
     def element(self, array: Var, type: str, index: Var) -> Var:

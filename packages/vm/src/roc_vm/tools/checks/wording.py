@@ -35,9 +35,8 @@ _KINDS = {
         (Problem.UNDEFINED_STORE, Problem.UNDEFINED_ADDRESS, Problem.UNDEFINED_BRANCH), "uninitialised value"
     ),
     Problem.UNWRITTEN_UPDATE: "uninitialised value",
-    **dict.fromkeys((Problem.PAST_LDS, Problem.READ_PAST_LDS), "out of bounds"),
     **dict.fromkeys(
-        (Problem.PAST_BUFFER, Problem.IN_GAP, Problem.PAST_REGISTERS),
+        (Problem.PAST_LDS, Problem.READ_PAST_LDS, Problem.PAST_BUFFER, Problem.IN_GAP, Problem.PAST_REGISTERS),
         "out of bounds",
     ),
     **dict.fromkeys((Problem.TOO_MANY_BARRIERS, Problem.TOO_MANY_FINDINGS), "limit"),
